@@ -1,0 +1,1 @@
+"""Maths on arrays, with no I/O."""

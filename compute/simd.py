@@ -1,0 +1,150 @@
+"""Sixteen float32 lanes as one Numba value, for kernels whose sums should stay in registers.
+
+LLVM maps the lanes to whatever the CPU has. Numba has no float16 on the CPU, so such arrays are passed as
+uint16 views, which `load` and `store` convert. Positions are flat, in a C-contiguous array, and unchecked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+
+_INT = ir.IntType(32)
+_FLOATS, _HALVES, _INTS = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), ir.HalfType(), _INT))
+_FAST = ("contract", "nsz")
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    pass
+
+
+_lanes = _Lanes("lanes")
+
+
+@register_model(_Lanes)  # type: ignore[untyped-decorator]
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+def _builtin(typer: Callable[..., Any]) -> Callable[..., Any]:
+    compiled: Callable[..., Any] = intrinsic(typer)
+    return compiled
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _everywhere(value: float) -> Any:
+    return ir.Constant(_FLOATS, [value] * LANES)
+
+
+def padded(width: int) -> int:
+    return -(-width // LANES) * LANES
+
+
+@_builtin
+def load(_: Any, array: Any, position: Any) -> Any:
+    half = array.dtype == types.uint16
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _address(context, builder, signature, args)
+        value = builder.load(builder.bitcast(pointer, (_HALVES if half else _FLOATS).as_pointer()), align=2)
+        return builder.fpext(value, _FLOATS) if half else value
+
+    return (_lanes(array, types.intp), emit) if half or array.dtype == types.float32 else None
+
+
+@_builtin
+def store(_: Any, array: Any, position: Any, value: Any) -> Any:
+    half = array.dtype == types.uint16
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        stored = builder.fptrunc(args[2], _HALVES) if half else args[2]
+        pointer = _address(context, builder, signature, args)
+        builder.store(stored, builder.bitcast(pointer, stored.type.as_pointer()), align=2)
+
+    return (types.void(array, types.intp, _lanes), emit) if half or array.dtype == types.float32 else None
+
+
+@_builtin
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Start fetching the cache line of an element of any array. A position out of range is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
+
+    return types.void(array, types.intp), emit
+
+
+@_builtin
+def splat(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), args[0], _INT(0))
+        return builder.shuffle_vector(first, first, ir.Constant(_INTS, [0] * LANES))
+
+    return _lanes(types.float32), emit
+
+
+@_builtin
+def total(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = args[0]
+        for step in (8, 4, 2, 1):
+            swapped = ir.Constant(_INTS, [lane ^ step for lane in range(LANES)])
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, swapped))
+        return builder.extract_element(sums, _INT(0))
+
+    return types.float32(_lanes), emit
+
+
+@_builtin
+def exp(_: Any, value: Any) -> Any:
+    """e to the power of values up to 80, within 1e-5 of it. Those below -60 count as -60."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low = _everywhere(-60.0)
+        x = builder.select(builder.fcmp_ordered("<", args[0], low), low, args[0])
+        twos = builder.fmul(x, _everywhere(1.4426950408889634))
+        whole = _call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, twos)
+        rest = builder.fmul(builder.fsub(twos, whole), _everywhere(0.6931471805599453))
+        series = _everywhere(1 / 120)
+        for term in (1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+            series = builder.fadd(builder.fmul(series, rest, flags=_FAST), _everywhere(term), flags=_FAST)
+        exponent = builder.add(builder.fptosi(whole, _INTS), ir.Constant(_INTS, [127] * LANES))
+        scale = builder.bitcast(builder.shl(exponent, ir.Constant(_INTS, [23] * LANES)), _FLOATS)
+        return builder.fmul(series, scale)
+
+    return _lanes(_lanes), emit
+
+
+def _define(symbol: Any, instruction: str) -> None:
+    @_builtin
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args, flags=_FAST)
+
+        return _lanes(_lanes, _lanes), emit
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+
+    overload(symbol)(choose)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")

@@ -1,0 +1,29 @@
+"""Run GIL-free kernels side by side, without touching any library's global thread pool."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Team(ThreadPoolExecutor):
+    """Threads that last as long as a `with` block."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.size = size
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        return list(map(function, items) if self.size == 1 else self.map(function, items))
+
+    def split(self, function: Callable[..., R], count: int, *args: Any, least: int = 1) -> list[R]:
+        """Call `function(start, stop, *args)` on even shares of range(count), none shorter than `least`."""
+        parts = max(min(self.size, count // least), 1)
+        cuts = [count * part // parts for part in range(parts + 1)]
+        others = [self.submit(function, cuts[part], cuts[part + 1], *args) for part in range(1, parts)]
+        return [function(cuts[0], cuts[1], *args), *(other.result() for other in others)]
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown(cancel_futures=True)

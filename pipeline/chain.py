@@ -1,0 +1,86 @@
+"""The stages of each method: what each reads, and so when it must run again."""
+
+import importlib
+import json
+from dataclasses import dataclass, replace
+from functools import reduce
+from types import ModuleType
+from typing import Any
+
+import xxhash
+
+from graphshoal.settings import Settings
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Its module has `run(context) -> Facts` and `estimate(shape, settings, resources) -> Need`."""
+
+    name: str
+    needs: tuple[str, ...]
+    """The stages whose artifacts it opens."""
+    reads: tuple[str, ...] = ()
+    """The settings that its result depends on."""
+    continues: tuple[str, ...] = ()
+    """Those of them that can change without its files being thrown away."""
+    publishes: tuple[str, ...] = ()
+    """Outputs that move up into the run folder once the stage is done."""
+    version: int = 1
+    """Raised when the same inputs would give another result."""
+    module_name: str = ""
+
+    def module(self) -> ModuleType:
+        return importlib.import_module(f"graphshoal.stages.{self.module_name or self.name}")
+
+
+_INGEST = Stage("ingest", (), ("ingest",))
+_FEATURES = Stage("features", ("ingest",), ("features", "method", "seed"))
+_PROPAGATE = Stage("propagate", ("ingest", "features"), ("propagate",))
+_TRAIN = Stage("train", ("ingest", "propagate"), ("walk", "train", "seed"), continues=("train.epochs",))
+_EMBED = Stage("embed", ("ingest", "propagate", "train"), ("embed",), publishes=("embeddings.zarr",))
+_LANDMARKS = Stage("landmarks", ("ingest", "features"), ("landmarks", "seed"))
+_AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "seed"))
+_ENCODE = replace(_EMBED, needs=("landmarks", "autoencode"), reads=(), module_name="encode")
+_ANSWERS = (
+    Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=("clusters.parquet",)),
+    Stage("evaluate", ("ingest", "cluster")),
+    Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=("report.html",)),
+)
+_CHAINS = {
+    "s3gc": (_INGEST, _FEATURES, _PROPAGATE, _TRAIN, _EMBED, *_ANSWERS),
+    "segsc": (_INGEST, _FEATURES, _LANDMARKS, _AUTOENCODE, _ENCODE, *_ANSWERS),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A stage of one job."""
+
+    stage: Stage
+    fingerprint: str
+    folder: str
+
+
+def stages(settings: Settings) -> tuple[Stage, ...]:
+    return _CHAINS[settings.method]
+
+
+def steps(settings: Settings, data_digest: str) -> dict[str, Step]:
+    """Each stage with its fingerprint, which covers its settings, its version and all that it is made from."""
+    found: dict[str, Step] = {}
+    for stage in stages(settings):
+        values = settings.model_dump(mode="json")
+        continued = [_take(values, name) for name in stage.continues]
+        made_from = [data_digest, *(found[name].fingerprint for name in stage.needs)]
+        lineage = _hash([stage.name, stage.version, made_from, [values[name] for name in stage.reads]])
+        found[stage.name] = Step(stage, _hash([lineage, continued]), f"{stage.name}-{lineage}")
+    return found
+
+
+def _take(values: dict[str, Any], dotted: str) -> Any:
+    *sections, name = dotted.split(".")
+    return reduce(lambda section, key: section[key], sections, values).pop(name)
+
+
+def _hash(value: Any) -> str:
+    return xxhash.xxh3_64(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Cluster graphs with node features, from a thousand edges to billions."""

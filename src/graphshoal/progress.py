@@ -1,0 +1,70 @@
+"""Progress on stderr: bars on a terminal, plain lines elsewhere, and nothing unless asked for."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+
+_SECONDS_BETWEEN_LINES = 10.0
+_shown: ContextVar[bool] = ContextVar("shown", default=False)
+
+Advance = Callable[[float], None]
+
+
+@contextmanager
+def shown(on: bool = True) -> Iterator[None]:
+    """Show the progress of whatever this thread runs inside the block."""
+    token = _shown.set(on)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+def say(message: str) -> None:
+    if _shown.get():
+        print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def bar(label: str, total: float, unit: str, done: float = 0) -> Iterator[Advance]:
+    """Yield a function that counts finished work. `done` is what an earlier process finished."""
+    started = last_line = time.monotonic()
+    count = done
+
+    def pace() -> str:
+        rate = (count - done) / max(time.monotonic() - started, 1e-9)
+        left = timedelta(seconds=round(max(total - count, 0) / rate)) if rate else "?"
+        return f"{rate:,.{0 if rate >= 100 else 1}f} {unit}/s, {left} left"
+
+    if _shown.get() and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+        columns = TextColumn(f"  {label}", markup=False), BarColumn(), TaskProgressColumn()
+        with Progress(*columns, "{task.description}", console=Console(stderr=True), transient=True) as live:
+            task = live.add_task("", total=total, completed=done)
+
+            def draw(amount: float) -> None:
+                nonlocal count
+                count += amount
+                live.update(task, completed=count, description=pace())
+
+            yield draw
+        return
+
+    def log(amount: float) -> None:
+        nonlocal count, last_line
+        count += amount
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            say(f"  {label}: {count / max(total, count, 1):.0%}, {pace()}")
+
+    yield log
+
+
+def size(n_bytes: float) -> str:
+    """A size in the units that `--memory` takes."""
+    return f"{n_bytes / 2**30:.1f} GiB" if n_bytes >= 2**30 else f"{n_bytes / 2**20:.0f} MiB"

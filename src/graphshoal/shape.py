@@ -1,0 +1,37 @@
+"""The size of a job, and what a stage needs for one of that size."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Estimated from the files' headers before ingest, and exact after it."""
+
+    nodes: int
+    entries: int = 0
+    """Entries of the symmetric CSR: twice the distinct edges."""
+    weighted: bool = False
+    columns: int = 0
+    """Width of the user's features; 0 without features."""
+    values: int = 0
+    """Stored feature values: nodes x columns, or fewer where they are sparse."""
+    labelled: int = 0
+    input_bytes: int = 0
+
+    @property
+    def graph_bytes(self) -> int:
+        return 12 * self.nodes + (8 if self.weighted else 4) * self.entries
+
+
+@dataclass(frozen=True)
+class Need:
+    """A stage's estimate. Memory is on top of the interpreter and its libraries."""
+
+    least_memory_bytes: int
+    ample_memory_bytes: int
+    """The most that the stage takes, however large the budget."""
+    disk_bytes: int
+    scratch_bytes: int
+    """Disk that is held only while the stage runs."""
+    seconds: float
+    backend: str

@@ -1,0 +1,85 @@
+"""What the runner hands to a stage, and how a stage spreads its blocks over threads or a cluster."""
+
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from graphshoal import progress
+from graphshoal.compute.threads import Team
+from graphshoal.resources import Resources
+from graphshoal.settings import Inputs, Settings
+from graphshoal.shape import Shape
+from graphshoal.storage.matrix import Blocks
+from graphshoal.storage.store import Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Facts = dict[str, Any]
+"""What a stage found or chose, as JSON. It is kept in the manifest, and `backend` says what really ran."""
+
+_TASKS_A_THREAD = 16
+
+
+@dataclass(frozen=True)
+class Context:
+    inputs: Inputs
+    """With a data set's name resolved to its files."""
+    settings: Settings
+    resources: Resources
+    out: Store
+    """This stage's own files, with whatever an earlier process finished."""
+    stores: Mapping[str, Store]
+    """The files of earlier stages, by stage name."""
+    facts: Mapping[str, Facts]
+    """The facts of earlier stages, with the `seconds` and `peak_memory_bytes` of each."""
+    client: Any = None
+    """A `distributed.Client`, when the run has a scheduler."""
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(**self.facts["ingest"]["shape"])
+
+    @property
+    def blocks(self) -> Blocks:
+        return Blocks(self.shape.nodes, min(self.settings.ingest.block_rows, self.shape.nodes))
+
+    def map(self, task: Callable[[T], R], items: Sequence[T], label: str, task_bytes: int) -> Iterator[R]:
+        """Run `task` on each item with Dask, and yield the results in order.
+
+        A task is a `partial` of a module-level function, runs on one thread, may be repeated, and returns
+        little. No more run at once than the budget has room for, at `task_bytes` each.
+        """
+        import dask.threaded
+
+        with ExitStack() as stack:
+            advance = stack.enter_context(progress.bar(label, len(items), "blocks"))
+            if self.client is None:
+                workers = max(
+                    min(self.resources.threads, self.resources.spare_bytes() // max(task_bytes, 1)), 1
+                )
+                get = partial(dask.threaded.get, pool=stack.enter_context(Team(workers)))
+            else:
+                workers, get = max(sum(self.client.nthreads().values()), 1), self.client.get
+            # Waves bound the results that wait for their turn.
+            wave = workers * _TASKS_A_THREAD
+            name = f"{label}-{uuid.uuid4().hex}"
+            for start in range(0, len(items), wave):
+                graph = {
+                    (name, i): (partial(task, item),)
+                    for i, item in enumerate(items[start : start + wave], start)
+                }
+                with threadpool_limits(max(self.resources.threads // min(workers, len(graph)), 1)):
+                    results = get(graph, list(graph))
+                advance(len(graph))
+                yield from results
+
+    def each(self, task: Callable[[T], object], items: Sequence[T], label: str, task_bytes: int) -> None:
+        """`map`, for tasks that only write their blocks."""
+        for _ in self.map(task, items, label, task_bytes):
+            pass

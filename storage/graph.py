@@ -1,0 +1,86 @@
+"""The graph: a symmetric CSR without loops or repeats, in raw memory-mapped files for each block of nodes."""
+
+import mmap
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal.storage.matrix import Blocks
+from graphshoal.storage.store import Store
+
+_HEADER = "graph/header.json"
+
+
+class Adjacency(NamedTuple):
+    """The rows of consecutive nodes, read-only. Offsets start at 0, and each row's neighbours ascend."""
+
+    offsets: NDArray[np.int64]
+    neighbours: NDArray[np.int32]
+    weights: NDArray[np.float32]
+    """Empty in a graph without weights."""
+
+
+def part_name(block: int, part: str) -> str:
+    return f"graph/{block}.{part}"
+
+
+def has_block(store: Store, block: int) -> bool:
+    return all(store.has(part_name(block, part)) for part in Adjacency._fields)
+
+
+def write_block(store: Store, block: int, rows: Adjacency) -> None:
+    for part, values in rows._asdict().items():
+        store.put(part_name(block, part), values)
+
+
+@dataclass(frozen=True)
+class Graph:
+    store: Store
+    blocks: Blocks
+    entries: int
+    weighted: bool
+    mean_weight: float
+
+    def save_header(self) -> None:
+        self.store.save_json(
+            _HEADER,
+            {
+                "nodes": self.blocks.rows,
+                "block_rows": self.blocks.block_rows,
+                "entries": self.entries,
+                "weighted": self.weighted,
+                "mean_weight": self.mean_weight,
+            },
+        )
+
+    @classmethod
+    def open(cls, store: Store) -> "Graph":
+        header = store.load_json(_HEADER)
+        return cls(store, Blocks(header.pop("nodes"), header.pop("block_rows")), **header)
+
+    def offsets(self, block: int) -> NDArray[np.int64]:
+        return self.store.mapped(part_name(block, "offsets"), np.int64)
+
+    def block(self, block: int, read_ahead: bool = True) -> Adjacency:
+        """Map one block. Reading ahead turns the page faults of a pass over it into one sequential read."""
+        rows = Adjacency(
+            self.offsets(block),
+            self.store.mapped(part_name(block, "neighbours"), np.int32),
+            self.store.mapped(part_name(block, "weights"), np.float32),
+        )
+        for values in rows:
+            if isinstance(mapping := getattr(values.base, "base", None), mmap.mmap):
+                mapping.madvise(mmap.MADV_SEQUENTIAL if read_ahead else mmap.MADV_RANDOM)
+        return rows
+
+    def degrees(self, block: int) -> NDArray[np.float32]:
+        """Each node's total edge weight, in units of the mean weight."""
+        offsets = self.offsets(block)
+        degrees = np.diff(offsets).astype(np.float32)
+        if self.weighted and offsets[-1]:
+            linked = degrees > 0
+            sums = np.add.reduceat(self.block(block).weights, offsets[:-1][linked])
+            degrees[linked] = sums / self.mean_weight
+        return degrees
