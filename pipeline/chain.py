@@ -25,6 +25,10 @@ class Stage:
     """Those of them that can change without its files being thrown away."""
     publishes: tuple[str, ...] = ()
     """Outputs that move up into the run folder once the stage is done."""
+    bulk: tuple[str, ...] = ()
+    """Large intermediates that can be freed, and are rebuilt if they are needed again."""
+    needs_bulk: tuple[str, ...] = ()
+    """The stages whose bulk it reads."""
     version: int = 1
     """Raised when the same inputs would give another result."""
     module_name: str = ""
@@ -34,13 +38,34 @@ class Stage:
 
 
 _INGEST = Stage("ingest", (), ("ingest",))
-_FEATURES = Stage("features", ("ingest",), ("features", "method", "seed"))
-_PROPAGATE = Stage("propagate", ("ingest", "features"), ("propagate",))
-_TRAIN = Stage("train", ("ingest", "propagate"), ("walk", "train", "seed"), continues=("train.epochs",))
-_EMBED = Stage("embed", ("ingest", "propagate", "train"), ("embed",), publishes=("embeddings.zarr",))
-_LANDMARKS = Stage("landmarks", ("ingest", "features"), ("landmarks", "seed"))
-_AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "seed"))
-_ENCODE = replace(_EMBED, needs=("landmarks", "autoencode"), reads=(), module_name="encode")
+_FEATURES = Stage("features", ("ingest",), ("features", "method", "seed"), bulk=("features.zarr",))
+_PROPAGATE = Stage(
+    "propagate",
+    ("ingest", "features"),
+    ("propagate",),
+    bulk=("near.zarr", "far.zarr"),
+    needs_bulk=("features",),
+)
+_TRAIN = Stage(
+    "train",
+    ("ingest", "propagate"),
+    ("walk", "train", "seed"),
+    continues=("train.epochs",),
+    bulk=("checkpoints",),
+    needs_bulk=("propagate",),
+)
+_EMBED = Stage(
+    "embed",
+    ("ingest", "propagate", "train"),
+    ("embed",),
+    publishes=("embeddings.zarr",),
+    needs_bulk=("propagate", "train"),
+)
+_LANDMARKS = Stage("landmarks", ("ingest", "features"), ("landmarks", "seed"), needs_bulk=("features",))
+_AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "seed"), needs_bulk=("landmarks",))
+_ENCODE = replace(
+    _EMBED, needs=("landmarks", "autoencode"), reads=(), needs_bulk=("landmarks",), module_name="encode"
+)
 _ANSWERS = (
     Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=("clusters.parquet",)),
     Stage("evaluate", ("ingest", "cluster")),
@@ -66,7 +91,7 @@ def stages(settings: Settings) -> tuple[Stage, ...]:
 
 
 def steps(settings: Settings, data_digest: str) -> dict[str, Step]:
-    """Each stage with its fingerprint, which covers its settings, its version and all that it is made from."""
+    """Each stage with its fingerprint, which covers its settings, its version and what it is made from."""
     found: dict[str, Step] = {}
     for stage in stages(settings):
         values = settings.model_dump(mode="json")

@@ -84,6 +84,9 @@ class Store:
     def intact(self, name: str) -> bool:
         return self.has(name) and digest(self.path(name)) == self._receipt(name)[1]
 
+    def hash(self, name: str) -> str:
+        return self._receipt(name)[1]
+
     def names(self, under: str = "") -> list[str]:
         """Every finished file."""
         receipts = self.folder / _RECEIPTS

@@ -1,0 +1,64 @@
+"""From what the user typed to a checked job: defaults, then the preset, the TOML file and single overrides."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from graphshoal.errors import InputError
+from graphshoal.pipeline.presets import preset
+from graphshoal.settings import Inputs, Job, Settings
+
+
+def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Job:
+    """`overrides` has dotted keys, such as `train.epochs`."""
+    paths = {role: path for role, path in inputs.model_dump(exclude={"dataset"}).items() if path}
+    if inputs.dataset and paths:
+        raise InputError(f"Give --dataset or your own files, not --dataset with --{next(iter(paths))}.")
+    if not (inputs.dataset or inputs.edges or inputs.features):
+        raise InputError("There is nothing to cluster. Give --dataset, --edges or --features.")
+    chosen = preset(inputs.dataset) if inputs.dataset else {"method": "s3gc" if inputs.edges else "segsc"}
+    from_file = _dotted(_read_toml(config)) if config else {}
+    values = {**chosen, **from_file, **_dotted(overrides or {})}
+    known = _dotted(Settings().model_dump())
+
+    def place(key: str) -> str:
+        return f"{config}: " if key in from_file else ""
+
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them."
+            raise InputError(f"{place(key)}{key} is not a setting. {hint}")
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        settings = Settings.model_validate(nested)
+    except ValidationError as error:
+        where = error.errors()[0]["loc"][:2]
+        key = ".".join(map(str, where))
+        reasons = dict.fromkeys(problem["msg"] for problem in error.errors() if problem["loc"][:2] == where)
+        given = f" cannot be {values[key]!r}" if key in values else ""
+        raise InputError(f"{place(key)}{key}{given}: {'; or '.join(reasons)}.") from None
+    if settings.method == "s3gc" and not (inputs.dataset or inputs.edges):
+        raise InputError("S3GC needs a graph. Give --edges, or use --method segsc.")
+    absolute = {role: str(Path(path).expanduser().absolute()) for role, path in paths.items()}
+    return Job(inputs=inputs.model_copy(update=absolute), settings=settings)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as TOML: {error}") from None
+
+
+def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat

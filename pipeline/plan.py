@@ -1,0 +1,130 @@
+"""What a job will take, and the refusal of one that cannot fit."""
+
+import shutil
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from graphshoal.errors import InputError
+from graphshoal.pipeline import chain
+from graphshoal.progress import size
+from graphshoal.resources import Resources
+from graphshoal.settings import Inputs, Job
+from graphshoal.shape import Need, Shape
+from graphshoal.stages import fetch
+from graphshoal.storage import datasets
+from graphshoal.storage.run_folder import RunFolder
+
+LIBRARY_BYTES = 400 * 2**20
+"""Python with torch, Numba's compiler and the rest loaded."""
+
+
+def guess_shape(job: Job) -> Shape:
+    """From the files' headers, or from the catalogue for a data set that is not downloaded yet."""
+    from graphshoal.stages.ingest import probe
+
+    inputs = fetch.at_hand(job.inputs)
+    if inputs is None and job.inputs.dataset:
+        return datasets.nominal_shape(job.inputs.dataset)
+    return probe(inputs or job.inputs, job.settings)
+
+
+def needs(
+    job: Job, shape: Shape, resources: Resources, names: Sequence[str] | None = None
+) -> dict[str, Need]:
+    stages = [stage for stage in chain.stages(job.settings) if names is None or stage.name in names]
+    return {stage.name: stage.module().estimate(shape, job.settings, resources) for stage in stages}
+
+
+def memory_bytes(need: Need, resources: Resources) -> int:
+    """The most that the process will hold during a stage."""
+    return max(
+        LIBRARY_BYTES + need.least_memory_bytes,
+        min(LIBRARY_BYTES + need.ample_memory_bytes, resources.memory_bytes),
+    )
+
+
+def describe(job: Job, resources: Resources, folder: Path | None = None) -> str:
+    """The plan as a table. A job that cannot fit raises, with the table in the message."""
+    resources.uses_cuda()
+    shape = guess_shape(job)
+    planned = needs(job, shape, resources)
+    lines = [
+        f"{job.settings.method} on about {shape.nodes:,} nodes, {shape.entries // 2:,} edges and {shape.columns:,} "
+        f"features, with {size(resources.memory_bytes)} and {resources.threads} threads"
+        + (f", block stages on {resources.scheduler}" if resources.scheduler else ""),
+        f"{'stage':<11}{'memory':>10}{'disk':>11}{'scratch':>11}{'time':>10}  back end",
+    ]
+
+    def line(name: str, memory: int, disk: int, scratch: str, seconds: float, backend: str) -> str:
+        time = str(timedelta(seconds=round(seconds)))
+        return f"{name:<11}{size(memory):>10}{size(disk):>11}{scratch:>11}{time:>10}  {backend}".rstrip()
+
+    for name, need in planned.items():
+        memory = memory_bytes(need, resources)
+        lines.append(
+            line(name, memory, need.disk_bytes, size(need.scratch_bytes), need.seconds, need.backend)
+        )
+    peak = max(memory_bytes(need, resources) for need in planned.values())
+    seconds = sum(need.seconds for need in planned.values())
+    lines.append(line("at most", peak, _peak_disk_bytes(planned), "", seconds, ""))
+    lines.append(f"The input takes {size(shape.input_bytes)} more. Times are estimates.")
+    started = folder is not None and RunFolder.exists(folder)
+    credit = RunFolder.open(folder).size_bytes() if folder and started else 0
+    try:
+        _require(planned, folder or Path.cwd(), resources, credit)
+    except InputError as error:
+        raise InputError("\n".join([*lines, str(error)])) from None
+    return "\n".join(lines)
+
+
+def require_room(folder: Path, job: Job, shape: Shape, resources: Resources, names: Sequence[str]) -> None:
+    _require(needs(job, shape, resources, names), folder, resources, 0)
+
+
+def require_fit(state: RunFolder, resources: Resources, pending: Sequence[str]) -> None:
+    job = state.job
+    if state.record("ingest"):
+        shape = Shape(**state.facts("ingest")["shape"])
+        _require_sense(job, shape)
+    else:
+        assert state.target.data
+        shape = guess_shape(job.model_copy(update={"inputs": Inputs(**state.target.data.inputs)}))
+    written = sum(state.size_bytes(name) for name in pending)
+    _require(needs(job, shape, resources, pending), state.root, resources, written)
+
+
+def _require_sense(job: Job, shape: Shape) -> None:
+    if job.settings.method == "s3gc" and not shape.entries:
+        fix = "Check the edge file" + (", or use --method segsc on the features." if shape.columns else ".")
+        raise InputError(
+            f"{job.inputs.edges or job.inputs.dataset} has no edges between different nodes. {fix}"
+        )
+    if isinstance(k := job.settings.cluster.k, int) and k > shape.nodes:
+        raise InputError(f"-k {k} asks for more clusters than there are nodes ({shape.nodes:,}). Lower it.")
+
+
+def _peak_disk_bytes(planned: dict[str, Need]) -> int:
+    held = peak = 0
+    for need in planned.values():
+        held += need.disk_bytes
+        peak = max(peak, held + need.scratch_bytes)
+    return peak
+
+
+def _require(planned: dict[str, Need], folder: Path, resources: Resources, written_bytes: int) -> None:
+    if not planned:
+        return
+    name, need = max(planned.items(), key=lambda item: item[1].least_memory_bytes)
+    if (least := LIBRARY_BYTES + need.least_memory_bytes) > resources.memory_bytes:
+        raise InputError(
+            f"The {name} stage needs {size(least)} of memory, {size(least - resources.memory_bytes)} more than the "
+            f"budget of {size(resources.memory_bytes)}. Raise --memory, or lower ingest.block_rows or features.width."
+        )
+    disk = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    wanted, free = _peak_disk_bytes(planned) - written_bytes, shutil.disk_usage(disk).free
+    if wanted > free:
+        raise InputError(
+            f"The run needs {size(wanted)} more disk, and {disk} has {size(free)}: {size(wanted - free)} too little. "
+            "Free some, put --out on a larger disk, or lower features.width."
+        )

@@ -1,0 +1,186 @@
+"""The one runner behind make, the command line and the estimators."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from graphshoal import progress
+from graphshoal.errors import CollapseError, DamageError, GraphshoalError, InputError
+from graphshoal.pipeline import chain, plan, upkeep
+from graphshoal.pipeline.meter import metered
+from graphshoal.resources import Resources
+from graphshoal.settings import Inputs, Job
+from graphshoal.stages import fetch
+from graphshoal.stages.context import Context
+from graphshoal.storage.manifest import Data, Target
+from graphshoal.storage.run_folder import RunFolder
+
+_MOST_REPAIRS = 3
+
+
+def run(
+    folder: Path,
+    job: Job | None,
+    resources: Resources,
+    *,
+    until: str | None = None,
+    only: str | None = None,
+    durable: bool = True,
+) -> RunFolder:
+    """Bring a folder up to date with a job, or without one resume its own.
+
+    `until` stops after a stage; `only` runs one stage, whose inputs must have been made.
+    """
+    if resources.device == "cuda":
+        resources.uses_cuda()
+    if job:
+        _check_paths(job.inputs, folder)
+    with (
+        _explained(folder),
+        RunFolder.locked(folder, job is not None, durable) as state,
+        ExitStack() as stack,
+    ):
+        job = job or state.job
+        names = ["fetch", *(stage.name for stage in chain.stages(job.settings))]
+        if (last := only or until or names[-1]) not in names:
+            raise InputError(f"{job.settings.method} has no stage {last}. Its stages are {', '.join(names)}.")
+        wanted = names[1 : names.index(last) + 1]
+        data = _data(state, job, resources, wanted)
+        steps = chain.steps(job.settings, data.digest)
+        places = {name: [step.fingerprint, step.folder] for name, step in steps.items()}
+        state.aim(Target(job.model_dump(mode="json"), data, places))
+        client = stack.enter_context(_connected(resources.scheduler)) if resources.scheduler else None
+        try:
+            if only and (unmade := [name for name in wanted[:-1] if not state.record(name)]):
+                raise InputError(
+                    f"{only} comes after {unmade[0]}, which has not finished in {folder}. Run that first."
+                )
+            _advance(state, wanted[-1:] if only else wanted, only is not None, resources, client)
+        except (InputError, CollapseError):
+            state.fall_back()
+            raise
+        if state.finished() == names[1:] and state.manifest.fallback:
+            state.sweep()
+        _save_metrics(state)
+        return state
+
+
+def _check_paths(inputs: Inputs, folder: Path) -> None:
+    for source in (inputs.edges, inputs.features, inputs.labels):
+        if source and folder.resolve().is_relative_to(Path(source).resolve()):
+            raise InputError(f"--out {folder} lies inside the input {source}. Put the run somewhere else.")
+        if source and RunFolder.exists(folder) and RunFolder.owns(folder, Path(source)):
+            raise InputError(
+                f"{source} is part of the run in {folder}, and would be replaced. Use another --out."
+            )
+
+
+def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -> Data:
+    earlier = state.manifest.target.data if state.manifest.target else None
+    if fetch.at_hand(job.inputs) is None:
+        if earlier and state.job.inputs == job.inputs and state.record("features"):
+            return earlier  # the folder has moved to a machine that does not have the files
+        if job.inputs.dataset:  # refuse before a long download, not after it
+            plan.require_room(state.root, job, plan.guess_shape(job), resources, wanted)
+    return fetch.run(job.inputs, earlier)
+
+
+def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resources, client: Any) -> None:
+    """Run stages until none of `wanted` is left. A repair can put later stages back on the list."""
+    job, repairs, checked = state.job, 0, False
+    stages = {stage.name: stage for stage in chain.stages(job.settings)}
+    upkeep.discard_damage(state, quick=True)
+    while pending := upkeep.pending(state, wanted, whole):
+        stage = stages[pending[0]]
+        if not checked:
+            plan.require_fit(state, resources, pending)
+        checked = stage.name != "ingest"  # ingest turns the guessed shape into the true one
+        try:
+            _execute(state, stage, resources, client)
+        except DamageError as error:
+            repairs += 1
+            if repairs > _MOST_REPAIRS or not upkeep.discard_damage(state, quick=False):
+                raise
+            progress.say(f"{error.path} is damaged; rebuilding it.")
+
+
+def _execute(state: RunFolder, stage: chain.Stage, resources: Resources, client: Any) -> None:
+    assert state.target.data
+    progress.say(f"{stage.name}")
+    context = Context(
+        Inputs(**state.target.data.inputs),
+        state.job.settings,
+        resources,
+        state.begin(stage.name),
+        {name: state.store(name) for name in stage.needs},
+        {name: state.facts(name) for name in state.finished() if name != stage.name},
+        client,
+    )
+    try:
+        with metered() as readings:
+            module = stage.module()
+            with threadpool_limits(resources.threads):
+                facts = module.run(context)
+    finally:
+        context.out.clear_scratch()
+    state.commit(stage.name, facts | readings, stage.publishes)
+    _save_metrics(state)
+    for note in facts.get("notes", ()):
+        progress.say(f"  {note}")
+    peak = progress.size(readings["peak_memory_bytes"])
+    progress.say(f"  done in {readings['seconds']:.1f} s, peak {peak}, on {facts['backend']}")
+
+
+def _save_metrics(state: RunFolder) -> None:
+    if not state.record("evaluate"):
+        return
+    assert state.target.data
+    stages: dict[str, Any] = {"fetch": {"seconds": state.target.data.seconds}}
+    for name in state.finished():
+        record = state.record(name)
+        assert record
+        stages[name] = {key: record.facts[key] for key in ("seconds", "peak_memory_bytes", "backend")}
+        stages[name] |= {"disk_bytes": record.size_bytes, "notes": record.facts.get("notes", [])}
+    state.save_metrics(state.facts("evaluate")["scores"] | {"stages": stages})
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    from distributed import Client, KilledWorker
+
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler {address} cannot be reached: {error}") from None
+    with client:
+        if not client.nthreads():
+            progress.say(f"Waiting for a worker to join {address}.")
+            client.wait_for_workers(1)
+        try:
+            yield client
+        except KilledWorker:
+            raise GraphshoalError(
+                "Several workers died on the same block, probably for lack of memory. "
+                "Give them more, or lower --memory, and resume."
+            ) from None
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    then = f"then `graphshoal resume {folder}`. Finished work is kept."
+    try:
+        yield
+    except MemoryError:
+        raise GraphshoalError(f"The machine ran out of memory. Lower --memory, {then}") from None
+    except PermissionError as error:
+        raise InputError(f"{error.filename}: permission denied.") from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise GraphshoalError(
+                f"The disk has no more room ({error.strerror}). Free some, {then}"
+            ) from None
+        raise

@@ -1,0 +1,64 @@
+"""`run.json`: the job of a run folder, and the stages that have finished."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+
+
+@dataclass
+class Data:
+    """The input files as the fetch stage found them."""
+
+    inputs: dict[str, str | None]
+    digest: str
+    hashes: dict[str, list[Any]]
+    """For each path, its size, times and hash: an unchanged file is not hashed again."""
+    seconds: float
+
+
+@dataclass
+class Target:
+    """What the folder is to hold."""
+
+    job: dict[str, Any]
+    data: Data | None = None
+    steps: dict[str, list[str]] = field(default_factory=dict)
+    """The fingerprint and the folder of each stage, in order."""
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> "Target":
+        return cls(values["job"], values["data"] and Data(**values["data"]), values["steps"])
+
+
+@dataclass
+class Record:
+    """A finished stage."""
+
+    fingerprint: str
+    facts: dict[str, Any]
+    hashes: dict[str, str]
+    size_bytes: int
+    published: list[str]
+    freed: list[str] = field(default_factory=list)
+
+    def files(self) -> list[str]:
+        """The files that should be there."""
+        return [name for name in self.hashes if name.split("/")[0] not in self.freed]
+
+
+@dataclass
+class Manifest:
+    target: Target | None = None
+    fallback: Target | None = None
+    """The earlier job. Its results stay until the new job publishes its first, so bad input costs nothing."""
+    records: dict[str, Record] = field(default_factory=dict)
+    """By folder."""
+    format: int = FORMAT
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> "Manifest":
+        target, fallback = (values[name] and Target.parse(values[name]) for name in ("target", "fallback"))
+        return cls(
+            target, fallback, {folder: Record(**record) for folder, record in values["records"].items()}
+        )
