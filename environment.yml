@@ -1,0 +1,33 @@
+# The GPU environment. From this folder:  conda env create -f environment.yml && conda activate graphshoal
+# Then:  pip install --no-deps --editable .
+# Without --no-deps, pip would write faiss-cpu over faiss-gpu.
+name: graphshoal
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - dask-core>=2025.1
+  - distributed>=2025.1
+  - filelock>=3.13
+  - jinja2>=3.1
+  - matplotlib-base>=3.8
+  - numba>=0.61
+  - numpy>=2.0
+  - psutil>=5.9
+  - pyarrow>=17
+  - pydantic>=2.7
+  - python-xxhash>=3.4
+  - requests>=2.31
+  - rich>=13
+  - scikit-learn>=1.6
+  - scipy>=1.13
+  - threadpoolctl>=3.5
+  - typer>=0.15
+  - zarr>=3.1
+  # The makers' own wheels; those of torch and FAISS bring their CUDA libraries.
+  - pip:
+      - duckdb>=2.0
+      - faiss-gpu==1.15.1
+      - torch==2.13.0

@@ -1,0 +1,153 @@
+"""The staged pipeline from Python: run it on files, or open a run folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from graphshoal import progress
+from graphshoal.errors import InputError
+from graphshoal.pipeline import runner
+from graphshoal.pipeline.jobs import make_job
+from graphshoal.resources import Device, Resources
+from graphshoal.settings import Inputs
+from graphshoal.storage import export
+from graphshoal.storage.clusters import Centres, cluster_batches
+from graphshoal.storage.ids import NodeIds
+from graphshoal.storage.matrix import Matrix
+from graphshoal.storage.run_folder import RunFolder
+
+File = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The results in a run folder. Each is read, and checked against its hash, when it is asked for."""
+
+    path: Path
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._folder.job.settings.model_dump()
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        """`nmi`, `accuracy` and the like where there are labels; `modularity` where there is a graph."""
+        return dict(self._folder.facts("evaluate")["scores"])
+
+    @property
+    def centres(self) -> NDArray[np.float32]:
+        return Centres.open(self._finished("cluster").store("cluster")).points
+
+    def clusters(self) -> pa.Table:
+        """`node_id`, `cluster` and `confidence`, with one row for every node."""
+        folder = self._finished("cluster")
+        ids = NodeIds.open(folder.store("ingest"))
+        return pa.Table.from_batches(cluster_batches(folder.store("cluster"), ids))
+
+    def embeddings(self) -> NDArray[np.float16]:
+        """All rows in memory, in the order of `clusters()`. For a large run, open `embeddings.zarr`."""
+        return Matrix.open(self._finished("embed").store("embed"), "embeddings.zarr").read_all()
+
+    def export(self, out: File, what: Literal["clusters", "embeddings"] = "clusters") -> list[Path]:
+        """Stream results by id to a .parquet, .csv or .npy file, and return the files written."""
+        if what not in ("clusters", "embeddings"):
+            raise InputError(f"Export clusters or embeddings, not {what!r}.")
+        folder = self._finished("cluster")
+        return export.export(
+            self._writable(out),
+            NodeIds.open(folder.store("ingest")),
+            folder.store("cluster"),
+            folder.store("embed") if what == "embeddings" else None,
+        )
+
+    def assign(
+        self,
+        *,
+        edges: File | None = None,
+        features: File | None = None,
+        out: File | None = None,
+        id_column: str | None = None,
+        source_column: str | None = None,
+        target_column: str | None = None,
+        weight_column: str | None = None,
+    ) -> pa.Table:
+        """Place new nodes, and return their `node_id`, `cluster` and `confidence`. The run is not changed."""
+        from graphshoal.pipeline.assign import assign_files
+        from graphshoal.settings.inputs import Ingest
+
+        sources = _text(edges), _text(features)
+        path = None if out is None else self._writable(out, *sources)
+        columns = Ingest(
+            id_column=id_column,
+            source_column=source_column,
+            target_column=target_column,
+            weight_column=weight_column,
+        )
+        placed = assign_files(self._finished("cluster"), *sources, columns)
+        if path:
+            export.write_table(path, [placed])
+        return pa.Table.from_batches([placed])
+
+    @property
+    def _folder(self) -> RunFolder:
+        return RunFolder.open(self.path)
+
+    def _finished(self, stage: str) -> RunFolder:
+        folder = self._folder
+        folder.facts(stage)
+        return folder
+
+    def _writable(self, out: File, *also_read: str | None) -> Path:
+        path, inputs = Path(out).expanduser(), self._folder.job.inputs
+        if RunFolder.owns(self.path, path):
+            raise InputError(f"{path} is part of the run in {self.path}. Write to another file.")
+        for source in (inputs.edges, inputs.features, inputs.labels, *also_read):
+            if source and path.resolve() == Path(source).resolve():
+                raise InputError(f"{path} is an input, and would be lost. Write to another file.")
+        return path
+
+
+def open_run(path: File) -> Run:
+    """Open a run folder, made here or on another machine."""
+    return Run(RunFolder.open(Path(path).expanduser()).root)
+
+
+def run(
+    out: File,
+    *,
+    dataset: str | None = None,
+    edges: File | None = None,
+    features: File | None = None,
+    labels: File | None = None,
+    k: int | str | None = None,
+    method: Literal["s3gc", "segsc"] | None = None,
+    seed: int | None = None,
+    config: File | None = None,
+    settings: Mapping[str, Any] | None = None,
+    memory: str | int | None = None,
+    threads: int | None = None,
+    device: Device = "auto",
+    scheduler: str | None = None,
+    verbose: bool = False,
+) -> Run:
+    """`graphshoal run`: cluster files into the folder `out`, reusing whatever it already holds.
+
+    `settings` has the dotted keys of `--set`, such as `{"ingest.id_column": "user"}`.
+    """
+    inputs = Inputs(dataset=dataset, edges=_text(edges), features=_text(features), labels=_text(labels))
+    chosen = {"cluster.k": k, "method": method, "seed": seed}
+    overrides = {**(settings or {}), **{key: value for key, value in chosen.items() if value is not None}}
+    job = make_job(inputs, None if config is None else Path(config), overrides)
+    resources = Resources.resolve(memory, threads, device, scheduler)
+    with progress.shown(verbose):
+        return Run(runner.run(Path(out).expanduser(), job, resources).root)
+
+
+def _text(path: File | None) -> str | None:
+    return None if path is None else fspath(path)
