@@ -68,7 +68,7 @@ _ENCODE = replace(
 )
 _ANSWERS = (
     Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=("clusters.parquet",)),
-    Stage("evaluate", ("ingest", "cluster")),
+    Stage("evaluate", ("ingest", "embed", "cluster")),
     Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=("report.html",)),
 )
 _CHAINS = {

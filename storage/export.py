@@ -1,0 +1,110 @@
+"""Results by the user's ids, streamed to Parquet, CSV or npy."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from graphshoal.errors import InputError
+from graphshoal.storage.clusters import ASSIGNMENTS, cluster_batches
+from graphshoal.storage.ids import NodeIds
+from graphshoal.storage.matrix import Matrix
+from graphshoal.storage.store import Store
+
+# What a spreadsheet would run. A plain signed number is no formula, and stays as typed.
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NUMBER = r"^[+-]\d+(\.\d+)?$"
+_VALUES_A_BATCH = 2**21
+
+
+def export(path: Path, ids: NodeIds, cluster_store: Store, embed_store: Store | None = None) -> list[Path]:
+    """Write the clusters, or the embeddings if their store is given, and return the files written.
+
+    An npy file has no place for ids, so they go beside it in row order, as NAME.ids.csv.
+    """
+    suffix = _suffix(path, ".parquet", ".csv", ".npy")
+    if embed_store is None:
+        matrix, batches = Matrix.open(cluster_store, ASSIGNMENTS), cluster_batches(cluster_store, ids)
+    else:
+        matrix = Matrix.open(embed_store, "embeddings.zarr")
+        batches = _embedding_batches(matrix, ids, as_list=suffix == ".parquet")
+    if suffix != ".npy":
+        write_table(path, batches)
+        return [path]
+    blocks, beside = range(len(matrix.blocks)), path.with_suffix(".ids.csv")
+    shape = (matrix.blocks.rows,) if embed_store is None else (matrix.blocks.rows, matrix.width)
+    with _replacing(path) as draft, draft.open("wb") as file:
+        header = {"descr": matrix.dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for block in blocks:
+            file.write(matrix.read(block).data)
+        write_table(beside, (pa.record_batch({"node_id": ids.block(block)}) for block in blocks))
+    return [path, beside]
+
+
+def write_table(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
+    """Write at least one batch, in the format of the path's suffix. The file appears whole or not at all."""
+    write = write_parquet if _suffix(path, ".parquet", ".csv") == ".parquet" else _write_csv
+    with _replacing(path) as draft:
+        write(draft, iter(batches))
+
+
+def write_parquet(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
+    first = next(batches)
+    with pq.ParquetWriter(path, first.schema, use_dictionary=["cluster"]) as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
+
+
+def _write_csv(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
+    from pyarrow import csv
+
+    first = next(batches)
+    with csv.CSVWriter(str(path), first.schema) as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(pa.record_batch([_as_text(column) for column in batch.columns], first.schema))
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    if column.type not in (pa.string(), pa.large_string()):
+        return column
+    runs = pc.and_not(pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER))
+    return pc.if_else(runs, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+
+
+def _embedding_batches(matrix: Matrix, ids: NodeIds, as_list: bool) -> Iterator[pa.RecordBatch]:
+    step = max(_VALUES_A_BATCH // matrix.width, 1)
+    for block in range(len(matrix.blocks)):
+        names, stored = ids.block(block), matrix.read(block)
+        for start in range(0, len(stored), step):
+            rows = stored[start : start + step].astype(np.float32)
+            if as_list:
+                columns = {"embedding": pa.FixedSizeListArray.from_arrays(rows.ravel(), matrix.width)}
+            else:
+                columns = {f"e{number}": column for number, column in enumerate(rows.T)}
+            yield pa.record_batch({"node_id": names[start : start + step], **columns})
+
+
+def _suffix(path: Path, *known: str) -> str:
+    if path.suffix.lower() not in known:
+        raise InputError(f"{path}: the ending picks the format. Use {' or '.join(known)}.")
+    return path.suffix.lower()
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
