@@ -61,11 +61,15 @@ _EMBED = Stage(
     publishes=("embeddings.zarr",),
     needs_bulk=("propagate", "train"),
 )
-_LANDMARKS = Stage("landmarks", ("ingest", "features"), ("landmarks", "seed"), needs_bulk=("features",))
-_AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "seed"), needs_bulk=("landmarks",))
-_ENCODE = replace(
-    _EMBED, needs=("landmarks", "autoencode"), reads=(), needs_bulk=("landmarks",), module_name="encode"
+_LANDMARKS = Stage(
+    "landmarks",
+    ("ingest", "features"),
+    ("landmarks", "seed"),
+    bulk=("nearest.zarr", "weights.zarr"),
+    needs_bulk=("features",),
 )
+_AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "cluster", "seed"), needs_bulk=("landmarks",))
+_ENCODE = replace(_EMBED, needs=("landmarks", "autoencode"), reads=(), needs_bulk=("landmarks",), module_name="encode")
 _ANSWERS = (
     Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=("clusters.parquet",)),
     Stage("evaluate", ("ingest", "embed", "cluster")),

@@ -1,0 +1,107 @@
+"""From rows to Z: unit length, landmarks, and the Gaussian weights of Eq. 10."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Floats = NDArray[np.float32]
+
+_ROWS_A_LANDMARK = 3
+_FEWEST_LANDMARKS = 48
+_KMEANS_ROUNDS = 5
+_NARROW_COLUMNS = 8
+_LIFT = 2.0
+_GPU_SCRATCH_BYTES = 2**28
+
+_of_thread = threading.local()
+
+
+def unit(rows: Floats) -> Floats:
+    """Scale rows to unit length, in place. Zero rows stay zero."""
+    rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-20)[:, None]
+    return rows
+
+
+class Sphere(NamedTuple):
+    """How rows are put on the unit sphere."""
+
+    column_weights: Floats
+    lift: Floats
+    """Empty, or the value of one more column."""
+
+    @classmethod
+    def fit(cls, sample: Floats, topics: bool) -> "Sphere":
+        """`topics` says that the columns are SVD scores of word counts.
+
+        Weighting those by their singular values compares documents by their similarities to all others,
+        which quiets the many small topics. In a narrow table, a row's length is much of what it says (two
+        rings around the origin differ in nothing else), so a constant column turns length into angle.
+        """
+        width = sample.shape[1]
+        spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
+        weights = spread / max(spread.max(), 1e-20) if topics else np.ones(width, np.float32)
+        lift = [_LIFT * np.linalg.norm(spread * weights)] if width <= _NARROW_COLUMNS else []
+        return cls(weights, np.array(lift, np.float32))
+
+    def place(self, rows: Floats) -> Floats:
+        placed = rows * self.column_weights
+        if len(self.lift):
+            placed = np.column_stack([placed, np.broadcast_to(self.lift, len(rows))])
+        return unit(placed)
+
+
+def choose(sample: Floats, count: int, by_kmeans: bool, rng: np.random.Generator, gpu: bool = False) -> Floats:
+    """At most `count` distinct landmarks. Repeats of a row count once, or they would take them all."""
+    import faiss
+
+    as_bytes = np.ascontiguousarray(sample).view(f"V{sample.shape[1] * sample.itemsize}")
+    distinct = sample[np.unique(as_bytes, return_index=True)[1]]
+    count = min(count, len(distinct), max(len(distinct) // _ROWS_A_LANDMARK, _FEWEST_LANDMARKS))
+    landmarks: Floats = distinct[rng.choice(len(distinct), count, replace=False)]
+    if by_kmeans and count < len(distinct):
+        kmeans = faiss.Kmeans(
+            sample.shape[1], count, niter=_KMEANS_ROUNDS, min_points_per_centroid=1,
+            max_points_per_centroid=len(distinct), gpu=int(gpu),
+        )  # fmt: skip
+        kmeans.train(distinct, init_centroids=landmarks)
+        landmarks = np.asarray(kmeans.centroids)
+    return landmarks
+
+
+def weigh(
+    rows: Floats, landmarks: Floats, neighbours: int, gpu: bool = False
+) -> tuple[NDArray[np.uint16], NDArray[np.float16]]:
+    """Eq. 10: each row's nearest landmarks, and Gaussian weights on them that sum to 1.
+
+    The kernel is exp(-d² / h). Each row has its own h: the spread of d² from its nearest landmark to its
+    farthest neighbour. So the weights neither vanish in sparse regions nor level out in many dimensions.
+    """
+    import faiss
+
+    neighbours = min(neighbours, len(landmarks))
+    if gpu:
+        squares, nearest = faiss.knn_gpu(_gpu_resources(), rows, landmarks, neighbours)
+    else:
+        squares, nearest = faiss.knn(rows, landmarks, neighbours)
+    beyond = squares - squares[:, :1]
+    kernel = np.exp(-beyond / np.maximum(beyond[:, -1:], 1e-20))
+    return nearest.astype(np.uint16), (kernel / kernel.sum(1, keepdims=True)).astype(np.float16)
+
+
+def codes(nearest: NDArray[np.uint16], weights: NDArray[np.float16], count: int) -> Any:
+    """Zᵀ as a sparse array: a row for each row of the input, and a column for each of `count` landmarks."""
+    offsets = np.arange(0, nearest.size + 1, nearest.shape[1])
+    return sparse.csr_array((weights.astype(np.float32).ravel(), nearest.ravel(), offsets), shape=(len(nearest), count))
+
+
+def _gpu_resources() -> Any:
+    """FAISS's GPU resources are slow to make and cannot be shared between threads."""
+    import faiss
+
+    if not hasattr(_of_thread, "resources"):
+        _of_thread.resources = faiss.StandardGpuResources()
+        _of_thread.resources.setTempMemory(_GPU_SCRATCH_BYTES)
+    return _of_thread.resources

@@ -1,0 +1,104 @@
+"""The eigenvectors of the n x n similarity S, from the p x p landmark graph G = ZZᵀ.
+
+With D the landmarks' degrees, S = ZᵀD⁻¹Z has rows that sum to 1. If Gv = λDv, then S(Zᵀv) = λZᵀv. So Zᵀv is
+an eigenvector of S, and each row reads its entry off its own few landmarks.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+from scipy.sparse import csgraph, csr_array
+
+from graphshoal.compute.segsc.landmarks import Floats
+from graphshoal.settings import Settings
+
+_BRIDGE_SHARE = 0.5
+_BRIDGE_BANDWIDTH = 0.12
+_WIDEST = 256
+_SMOOTH = 1e-6
+TAPER = 2.0
+EXTRA = 1.5
+HOPS = 3
+
+
+class Spectrum(NamedTuple):
+    vectors: Floats
+    """Landmarks x count, smoothest first, beginning with the constant. Each has mean square 1 under D."""
+    roughness: NDArray[np.float64]
+    """1 - λ of each vector: 0 for one that is constant on each piece of the graph."""
+    pieces: int
+
+
+def decompose(graph: NDArray[np.float64], landmarks: Floats, clusters: int) -> Spectrum:
+    """Enough leading eigenvectors for so many clusters. A landmark that no row is near gets zeros."""
+    used = np.flatnonzero(graph.sum(1))
+    local = csr_array(graph)[used][:, used] / graph.sum()
+    degrees = local.sum(1)
+    pieces = int(csgraph.connected_components(local, directed=False)[0])
+    joined = local.toarray()
+    if pieces > clusters:
+        joined += _BRIDGE_SHARE * _bridges(landmarks[used], degrees)
+    joined_degrees = joined.sum(1)
+    root = np.sqrt(joined_degrees / joined_degrees.sum())
+    joined /= np.sqrt(joined_degrees)
+    joined /= np.sqrt(joined_degrees)[:, None]
+    # Every piece has the eigenvalue 1. Raising the constant's keeps it first, and the others orthogonal to it.
+    joined += np.outer(root, root)
+    first = max(len(used) - vectors_needed(clusters), 0)
+    values, found = linalg.eigh(joined.T, subset_by_index=(first, len(used) - 1), overwrite_a=True)
+    found = found[:, ::-1] / root[:, None]
+    found *= np.sign(found[np.abs(found).argmax(0), np.arange(found.shape[1])])
+    vectors = np.zeros((len(graph), found.shape[1]), np.float32)
+    vectors[used] = found
+    return Spectrum(vectors, (1 - values[::-1]).clip(0, 1), pieces)
+
+
+def _bridges(landmarks: Floats, degrees: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A wide Gaussian kernel between all landmarks, with about the given degrees.
+
+    Eigenvectors cannot say which pieces belong together when there are more pieces than clusters. A little of
+    this kernel joins those that lie close.
+    """
+    from scipy.spatial.distance import pdist, squareform
+
+    squares = pdist(landmarks, "sqeuclidean")
+    kernel: NDArray[np.float64] = squareform(np.exp(-np.minimum(squares / (_BRIDGE_BANDWIDTH * squares.mean()), 30)))
+    scale = degrees / np.sqrt(kernel @ degrees)
+    kernel *= scale
+    kernel *= scale[:, None]
+    return kernel
+
+
+def widths(settings: Settings) -> tuple[int, int]:
+    """The least and the most units of the middle layer."""
+    if settings.autoencode.width:
+        return settings.autoencode.width, settings.autoencode.width
+    least, most = (min(max(k, 2), _WIDEST) for k in settings.cluster.k_range)
+    return least, most
+
+
+def vectors_needed(clusters: int) -> int:
+    return int(EXTRA * clusters) + 2
+
+
+def widest_gap(spectrum: Spectrum, least: int, most: int) -> int:
+    """The number of vectors, within the bounds, after which roughness rises most."""
+    most = min(most, len(spectrum.vectors) // 4, len(spectrum.roughness) - 1)
+    if most <= least:
+        return least
+    gaps = np.diff(np.sqrt(spectrum.roughness[least - 1 : most + 1]))
+    return least + int(gaps.argmax())
+
+
+def diffusion_basis(spectrum: Spectrum, clusters: int) -> Floats:
+    """B such that zᵢB is row i of a diffused S, less the mean row, in orthonormal coordinates.
+
+    The vectors of the linear solution pass almost whole. Later ones fade by how much rougher they are, so
+    they count where the spectrum has no gap after `clusters`, and vanish where it has one.
+    """
+    roughness = spectrum.roughness[1 : vectors_needed(clusters)] + _SMOOTH
+    edge = roughness[: clusters - 1].max()
+    fade = np.minimum(edge / roughness, 1) ** TAPER * np.maximum(1 - roughness, 1e-2) ** HOPS
+    return np.asarray(spectrum.vectors[:, 1 : len(fade) + 1] * (fade / fade.max()), np.float32)

@@ -1,0 +1,104 @@
+"""Solve the linear case on the landmark graph, then train the autoencoder on a sample of the rows of S."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphshoal import progress
+from graphshoal.compute.randomness import key, sample_rows
+from graphshoal.compute.segsc import spectrum
+from graphshoal.compute.segsc.landmarks import Floats, Sphere
+from graphshoal.compute.segsc.model import MODEL, Model
+from graphshoal.compute.segsc.training import BATCH_ROWS, Training, hidden_units, rounds
+from graphshoal.errors import CollapseError
+from graphshoal.resources import Resources
+from graphshoal.settings import Settings
+from graphshoal.shape import Need, Shape
+from graphshoal.stages.context import Context, Facts
+from graphshoal.storage.landmark_codes import LANDMARK_GRAPH, LANDMARKS, Codes
+
+_FACTS, _CHECKPOINTS = "model.json", "checkpoints"
+_SAMPLE_ROWS = 16384
+_MOST_LOSSES = 200
+
+
+def run(context: Context) -> Facts:
+    out = context.out
+    if not (out.has(MODEL) and out.has(_FACTS)):
+        model, width, facts = _solve_linear(context)
+        if not context.settings.autoencode.linear:
+            model, trained = _train(context, model, width)
+            facts |= trained
+        out.save_arrays(MODEL, model.to_arrays())
+        out.save_json(_FACTS, facts | {"width": model.width})
+    out.remove(_CHECKPOINTS)
+    saved: Facts = out.load_json(_FACTS)
+    return saved
+
+
+def _solve_linear(context: Context) -> tuple[Model, int, Facts]:
+    """The model without layers, and the width that its embedding is to have."""
+    settings, store = context.settings, context.stores["landmarks"]
+    fitted, entries = store.load_arrays(LANDMARKS), store.load_arrays(LANDMARK_GRAPH)
+    landmarks = fitted.pop("landmarks")
+    graph = np.zeros((len(landmarks), len(landmarks)))
+    graph[entries["rows"], entries["columns"]] = entries["weights"]
+    least, most = spectrum.widths(settings)
+    found = spectrum.decompose(graph, landmarks, most)
+    width = spectrum.widest_gap(found, least, most)
+    notes = [f"the spectrum's widest gap comes after {width} vectors"] if least < most else []
+    if found.pieces > most:
+        notes.append(f"the landmark graph has {found.pieces:,} pieces; a wide kernel joins them")
+    if 3 * settings.cluster.k_range[0] > len(landmarks) == settings.landmarks.count:
+        notes.append("there are fewer than 3 landmarks a cluster; raise landmarks.count for finer clusters")
+    basis = found.vectors[:, :width] if settings.autoencode.linear else spectrum.diffusion_basis(found, width)
+    neighbours = min(settings.landmarks.neighbours, len(landmarks))
+    model = Model(Sphere(**fitted), landmarks, neighbours, basis, (), settings.autoencode.activation)
+    return model, width, {"backend": "scipy (cpu)", "pieces": found.pieces, "loss": [], "notes": notes}
+
+
+def _train(context: Context, model: Model, width: int) -> tuple[Model, Facts]:
+    out, settings, seed = context.out, context.settings.autoencode, context.settings.seed
+    device = "cuda" if context.resources.uses_cuda() else None
+    chosen = sample_rows(context.shape.nodes, _SAMPLE_ROWS, key(seed, "autoencode"))
+    rows = model.inputs(*Codes.open(context.stores["landmarks"]).take(chosen))
+    schedule = rounds(settings)
+    done = max((count for count in range(len(schedule) + 1) if out.has(_checkpoint(count))), default=0)
+    training = Training.from_arrays(out.load_arrays(_checkpoint(done))) if done else Training()
+    with progress.bar("autoencoder", len(schedule), "rounds", done) as advance:
+        for count, now in enumerate(schedule[done:], done + 1):
+            training.advance(now, rows, min(width, rows.shape[1]), settings, seed, device)
+            if not np.isfinite(training.costs).all():
+                raise CollapseError("The autoencoder's cost is not finite. Lower autoencode.learning_rate.")
+            out.save_arrays(_checkpoint(count), training.to_arrays())
+            out.remove(_checkpoint(count - 1))
+            advance(1)
+    facts: dict[str, Any] = {"backend": "torch (cuda)" if device else "numpy (cpu)", "loss": _thinned(training.costs)}
+    facts["units"] = [rows.shape[1], *(layer.weights.shape[1] for layer in training.layers)]
+    return replace(model, layers=training.layers), facts
+
+
+def _checkpoint(rounds_done: int) -> str:
+    return f"{_CHECKPOINTS}/{rounds_done}.npz"
+
+
+def _thinned(costs: Floats) -> list[float]:
+    return [float(part.mean()) for part in np.array_split(costs, min(len(costs), _MOST_LOSSES))]
+
+
+def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
+    asked, count = settings.autoencode, min(settings.landmarks.count, shape.nodes)
+    inputs = min(spectrum.vectors_needed(spectrum.widths(settings)[1]), count)
+    units, sample = hidden_units(inputs), min(_SAMPLE_ROWS, shape.nodes)
+    steps = 0 if asked.linear else asked.steps
+    training = 20 * sample * units + 64 * asked.layers * units * (units + BATCH_ROWS) + 8 * count**2
+    memory = max(40 * count**2, training) + 16 * 2**20
+    return Need(
+        least_memory_bytes=memory,
+        ample_memory_bytes=memory,
+        disk_bytes=4 * (count * (inputs + settings.features.most_width("segsc")) + asked.layers * units**2),
+        scratch_bytes=24 * asked.layers * units**2,
+        seconds=0.1 + count**3 / 1e10 + steps * asked.layers * (3e-4 + units**2 / 2e7),
+        backend="scipy (cpu)" if asked.linear else "torch (cuda)" if resources.uses_cuda() else "numpy (cpu)",
+    )
