@@ -1,0 +1,209 @@
+"""How one group of columns is scaled, chosen from the values themselves and never from the file's format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from graphshoal.compute.features.kernels import Rows, affine
+
+MOST_COLUMNS = 32_768
+"""Of a wider group, only the columns that the sample uses most are kept."""
+
+_NARROW = 100  # up to here, columns are taken for separate measurements
+_ALWAYS_DENSE = 256
+_DENSE_SHARE = 0.25
+_SKEWED = 4.0
+_STEP = 2**19
+
+
+@dataclass(frozen=True)
+class Scaling:
+    kind: str
+    """tfidf: log(1 + x) * idf, then unit rows. unit: unit rows. standard: unit variance. none."""
+    columns: int
+    kept: NDArray[np.int64]
+    dense: bool
+    """The form in which the group is computed. Sparse rows are centred only after the projection."""
+    knee: NDArray[np.float64]
+    """Where above 0, a long-tailed column becomes asinh(x / knee)."""
+    shift: NDArray[np.float64]
+    scale: NDArray[np.float64]
+
+    @classmethod
+    def fit(cls, sample: Rows, kind: str) -> "Scaling":
+        """Fit on CSR rows without stored zeros. `kind` may be auto."""
+        count, columns = sample.shape
+        kept = _used_columns(sample)
+        sample = narrowed(sample, kept)
+        dense = len(kept) <= _ALWAYS_DENSE or sample.nnz > _DENSE_SHARE * count * len(kept)
+        knee, shift, scale = np.zeros(len(kept)), np.zeros(len(kept)), np.ones(len(kept))
+        if kind == "auto" and columns > _NARROW and _looks_counted(sample):
+            kind = "tfidf"
+        if kind == "tfidf":
+            scale = np.log((1 + count) / (1 + _sums(sample))) + 1
+            return cls(kind, columns, kept, dense, knee, shift, scale)
+
+        mean = _sums(sample, lambda x, _: x) / count
+        variance = _moment(sample, mean, 2)
+        if kind == "auto":
+            kind = _kind_of_measurements(sample, variance) if columns > _NARROW else "standard"
+        if kind == "standard":
+            skewed = np.abs(_moment(sample, mean, 3)) > _SKEWED * variance**1.5
+            if skewed.any():
+                typical = np.exp(_sums(sample, lambda x, _: np.log(np.abs(x))) / _sums(sample))
+                # A column with one non-zero value, such as a rare flag, has no tail.
+                varied = _sums(sample, lambda x, at: np.abs(np.abs(x) / typical[at] - 1) > 1e-6) > 0
+                knee = np.where(skewed & varied, typical, 0.0)
+            if knee.any():
+                sample = _with_values(sample, _bent(sample.data, knee[sample.indices]))
+                mean = _sums(sample, lambda x, _: x) / count
+                variance = _moment(sample, mean, 2)
+            varies = variance > np.maximum(1e-24 * mean**2, 1e-60)
+            scale = np.where(varies, 1 / np.sqrt(np.where(varies, variance, 1)), 0.0)
+        else:  # one factor for all columns, which keeps float32 far from its limits
+            size = variance.sum() + (0 if dense and kind == "none" else mean @ mean)
+            scale /= np.sqrt(max(size, 1e-24 * (mean @ mean), 1e-60))
+        if dense and kind != "unit":
+            shift = mean
+        return cls(kind, columns, kept, dense, knee, shift, scale)
+
+    def apply(self, rows: Rows) -> Rows:
+        """Scaled float32 rows, in new memory."""
+        if self.dense:
+            return self._apply_dense(narrowed(rows, self.kept))
+        rows = narrowed(as_csr(rows), self.kept)
+        values = rows.data
+        if self.kind == "tfidf":
+            values = _damped(values)
+        elif self.knee.any():
+            values = _bent(values, self.knee[rows.indices])
+        values = values * self.scale[rows.indices]
+        if self.kind in ("tfidf", "unit"):
+            counts = np.diff(rows.indptr)
+            squares = np.add.reduceat(values * values, rows.indptr[:-1][counts > 0])
+            values *= np.repeat(_inverse_root(squares), counts[counts > 0])
+        return _with_values(rows, np.clip(values, -1e18, 1e18).astype(np.float32))
+
+    def _apply_dense(self, rows: Rows) -> NDArray[np.float32]:
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        if self.kind == "tfidf":
+            rows = _damped(rows)
+        elif len(bent := np.flatnonzero(self.knee)):
+            rows = rows.astype(np.float64)
+            rows[:, bent] = np.arcsinh(rows[:, bent] / self.knee[bent])
+        out = np.empty(rows.shape, np.float32)
+        rows = np.ascontiguousarray(rows, np.result_type(rows.dtype, np.float32)).view()
+        rows.flags.writeable = False  # one compiled form serves maps and arrays
+        affine(rows, self.shift, self.scale, out)
+        if self.kind in ("tfidf", "unit"):
+            out *= _inverse_root(np.einsum("ij,ij->i", out, out))[:, None]
+        return out
+
+
+def as_csr(rows: Rows) -> Rows:
+    """CSR rows of floats, with 32-bit columns and no stored zeros."""
+    dtype = np.result_type(rows.dtype, np.float32)
+    if sparse.issparse(rows):
+        if rows.data.all():
+            return rows.astype(dtype, copy=False)
+        rows = rows.astype(dtype, copy=True)
+        rows.eliminate_zeros()
+        return rows
+    used = rows != 0
+    at = np.flatnonzero(used)
+    offsets = np.concatenate([[0], np.cumsum(np.count_nonzero(used, axis=1))]).astype(np.int32)
+    values = rows.ravel()[at].astype(dtype, copy=False)
+    return sparse.csr_array((values, (at % max(rows.shape[1], 1)).astype(np.int32), offsets), rows.shape)
+
+
+def _used_columns(sample: Rows) -> NDArray[np.int64]:
+    if sample.shape[1] <= MOST_COLUMNS:
+        return np.flatnonzero(_sums(sample))
+    used, counts = np.unique(sample.indices, return_counts=True)
+    if len(used) > MOST_COLUMNS:
+        sample = narrowed(sample, used)
+        variance = _moment(sample, _sums(sample, lambda x, _: x) / sample.shape[0], 2)
+        used = np.sort(used[np.lexsort((-variance, -counts))[:MOST_COLUMNS]])
+    return np.asarray(used, np.int64)
+
+
+def narrowed(rows: Rows, kept: NDArray[np.int64]) -> Rows:
+    """Only the kept columns, in memory that does not depend on how many there were."""
+    if len(kept) == rows.shape[1] and (not len(kept) or kept[-1] == len(kept) - 1):
+        return rows
+    if not sparse.issparse(rows):
+        return rows.take(kept, axis=1)
+    if rows.shape[1] <= 2**22:
+        places = np.full(rows.shape[1], -1, np.int32)
+        inside = kept[kept < rows.shape[1]]
+        places[inside] = np.arange(len(inside))
+        found = places[rows.indices]
+    else:
+        found = np.searchsorted(kept, rows.indices).astype(np.int32)
+        found[np.append(kept, -1)[found] != rows.indices] = -1
+    lost = np.flatnonzero(found < 0)
+    offsets = (rows.indptr - np.searchsorted(lost, rows.indptr)).astype(np.int32)
+    values, found = (np.delete(rows.data, lost), np.delete(found, lost)) if len(lost) else (rows.data, found)
+    return sparse.csr_array((values, found, offsets), (rows.shape[0], len(kept)))
+
+
+def _looks_counted(sample: Rows) -> bool:
+    """Mostly zeros, and otherwise whole numbers that are mostly small. Pixels are not."""
+    values = sample.data
+    return bool(
+        0 < len(values) < 0.5 * sample.shape[0] * sample.shape[1]
+        and values.min() > 0
+        and np.count_nonzero(values <= 8) > 0.5 * len(values)
+        and np.array_equal(values, np.rint(values))
+    )
+
+
+def _kind_of_measurements(sample: Rows, variance: NDArray[np.float64]) -> str:
+    """Wide input shares one unit, unless a few columns would drown all the others."""
+    if not sample.nnz or np.sort(variance)[-max(len(variance) // 50, 1) :].sum() > 0.8 * variance.sum():
+        return "standard"
+    weighted = sample.nnz < 0.15 * sample.shape[0] * sample.shape[1] and sample.data.min() > 0
+    return "unit" if weighted else "none"
+
+
+def _sums(sample: Rows, term: Callable[[Any, Any], Any] | None = None) -> NDArray[np.float64]:
+    """For each column, the sum of `term(values, their columns)` over stored values; by default their count."""
+    sums = np.zeros(sample.shape[1])
+    for start in range(0, sample.nnz, _STEP):
+        at = sample.indices[start : start + _STEP].astype(np.intp)
+        terms = None if term is None else term(sample.data[start : start + _STEP].astype(np.float64), at)
+        sums += np.bincount(at, terms, len(sums))
+    return sums
+
+
+def _moment(sample: Rows, mean: NDArray[np.float64], power: int) -> NDArray[np.float64]:
+    def term(values: NDArray[np.float64], at: NDArray[np.intp]) -> NDArray[np.float64]:
+        off = values - mean[at]
+        return off * off if power == 2 else off * off * off
+
+    count: int = sample.shape[0]
+    return (_sums(sample, term) + (count - _sums(sample)) * (-mean) ** power) / count
+
+
+def _damped(values: NDArray[Any]) -> NDArray[np.float32]:
+    values = values.astype(np.float32, copy=False)
+    out: NDArray[np.float32] = np.abs(values)
+    return np.copysign(np.log1p(out, out=out), values, out=out)
+
+
+def _bent(values: NDArray[Any], knees: NDArray[np.float64]) -> NDArray[np.float64]:
+    out, bent = values.astype(np.float64), knees > 0
+    out[bent] = np.arcsinh(out[bent] / knees[bent])
+    return out
+
+
+def _inverse_root(squares: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(1 / np.sqrt(np.where(squares > 0, squares, 1)))
+
+
+def _with_values(rows: Rows, values: NDArray[Any]) -> Rows:
+    return sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)

@@ -1,0 +1,146 @@
+"""Prepare the user's features: fit a scaling and a reduction on a sample of nodes, then apply them to all."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from graphshoal.compute.features.preparation import Preparation
+from graphshoal.compute.features.scaling import MOST_COLUMNS
+from graphshoal.compute.features.sampling import SAMPLE_VALUES, Sample, shown
+from graphshoal.compute.randomness import generator
+from graphshoal.compute.threads import Team
+from graphshoal.errors import InputError
+from graphshoal.resources import Resources
+from graphshoal.settings import Settings
+from graphshoal.shape import Need, Shape
+from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.features_matrix import MatrixFeatures
+from graphshoal.storage.matrix import Matrix
+from graphshoal.storage.prepared import FEATURES, PREPARATION_ARRAYS, PREPARATION_JSON, SPOOL, FeatureSample
+from graphshoal.storage.readers.matrices import open_matrix
+
+_BACKEND = "numba"
+_PIECE_BYTES = 48 * 2**20
+_SCALINGS = {
+    "tfidf": "counts, weighted by TF-IDF",
+    "unit": "rows brought to unit length",
+    "standard": "each column standardised",
+    "none": "columns left on their common scale",
+}
+
+
+def run(context: Context) -> Facts:
+    source, store = context.inputs.features, context.out
+    if source is None:
+        return {"backend": "none", "width": 0}
+    features = _open(context, source)
+    if not (store.has(PREPARATION_ARRAYS) and store.has(PREPARATION_JSON) and FeatureSample.saved(store)):
+        features.gather(list(range(len(context.blocks))))
+        if not _fit(context, features):
+            store.remove(SPOOL)
+            if not context.shape.entries:
+                raise InputError(f"{source}: no feature differs between the nodes, so there is one cluster.")
+            note = "No feature differs between the nodes, so the graph alone is clustered."
+            return {"backend": _BACKEND, "width": 0, "notes": [note]}
+
+    facts: Facts = store.load_json(PREPARATION_JSON)["facts"]
+    out = Matrix.create(store, FEATURES, context.blocks, facts["width"], np.float16)
+    if missing := out.missing():
+        features.gather(missing)
+        preparation = Preparation.from_arrays(store.load_arrays(PREPARATION_ARRAYS))
+        task = partial(_prepare_block, features.reader(), preparation, out)
+        context.each(task, missing, "features", _task_bytes(out.blocks.block_rows, out.width))
+    store.remove(SPOOL)
+    return facts
+
+
+def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
+    if not shape.columns:
+        return Need(0, 0, 0, 0, 0.0, "none")
+    most = settings.features.most_width(settings.method)
+    width, columns = min(shape.columns, most), min(shape.columns, MOST_COLUMNS)
+    rows = min(shape.nodes, settings.features.sample_rows)
+    values = min(shape.values * rows // max(shape.nodes, 1), max(SAMPLE_VALUES, 120 * rows))
+    reduced = shape.columns > most
+    fit = 32 * 2**20 + 26 * values + reduced * 4 * (width + 32) * (rows + 2 * columns)
+    task = _task_bytes(min(shape.nodes, settings.ingest.block_rows), width) + 4 * width * columns
+    tasks = min(resources.threads, -(-shape.nodes // settings.ingest.block_rows))
+    is_sparse = shape.values < shape.nodes * shape.columns
+    # A file smaller than its values is packed, and is unpacked onto disk once. So are sparse files and tables.
+    in_place = not is_sparse and shape.input_bytes >= 4 * shape.values
+    seconds = shape.values * ((2e-9 if in_place else 1e-8) + reduced * width * 4e-11) / tasks
+    return Need(
+        max(fit, task),
+        max(fit, tasks * task),
+        2 * width * (shape.nodes + settings.ingest.block_rows) + 4 * width * columns + 8 * min(values, 2**21),
+        0 if in_place else (8 if is_sparse else 4) * shape.values,
+        0.1 + 2e-7 * values + seconds,
+        _BACKEND,
+    )
+
+
+def _open(context: Context, source: str) -> Any:
+    matrix = open_matrix(source, context.out.scratch())
+    assert matrix is not None
+    return MatrixFeatures(context, source, matrix)
+
+
+def _fit(context: Context, features: Any) -> bool:
+    """Fit and save the preparation. False where there is nothing to prepare."""
+    settings, chosen = context.settings, context.settings.features
+    sample: Sample = features.sample()
+    if not sample.groups:
+        return False
+    unit_rows = chosen.unit_rows if chosen.unit_rows is not None or settings.method == "s3gc" else False
+    # BLAS rounds differently with another number of threads, so the team shares out the work instead.
+    with threadpool_limits(1), Team(context.resources.threads) as team:
+        preparation = Preparation.fit(
+            sample.groups, chosen.most_width(settings.method), unit_rows,
+            generator(settings.seed, "features", "directions"), team,
+        )  # fmt: skip
+    if not preparation.width:
+        return False
+    facts = {
+        "backend": _BACKEND,
+        "width": preparation.width,
+        "text": all(scaling.kind in ("tfidf", "unit") for scaling in preparation.scalings),
+        "reduced": bool(preparation.basis.size),
+        "notes": [*sample.notes, *_notes(sample, preparation)],
+    }
+    FeatureSample(*shown(sample, preparation.scalings)).save(context.out)
+    context.out.save_arrays(PREPARATION_ARRAYS, preparation.arrays())
+    context.out.save_json(PREPARATION_JSON, {"facts": facts, **sample.layout})
+    return True
+
+
+def _notes(sample: Sample, preparation: Preparation) -> list[str]:
+    notes = []
+    for group, scaling in zip(sample.groups, preparation.scalings, strict=True):
+        steps = [_SCALINGS[scaling.kind]]
+        if len(scaling.kept) == MOST_COLUMNS < scaling.columns:
+            steps.append(f"only the {MOST_COLUMNS:,} most used are kept")
+        if bent := [group.name(column) for column in scaling.kept[scaling.knee > 0].tolist()]:
+            steps.append(f"long tails compressed in {', '.join(bent[:5])}{', ...' if len(bent) > 5 else ''}")
+        if group.title:
+            notes.append(f"{group.title}: {'; '.join(steps)}.")
+    if preparation.basis.size:
+        notes.append(
+            f"{len(preparation.basis):,} columns reduced to {preparation.width} principal components, "
+            f"fitted on {len(sample.rows):,} nodes."
+        )
+    return notes
+
+
+def _prepare_block(reader: Any, preparation: Preparation, out: Matrix, block: int) -> None:
+    start, stop = out.blocks.span(block)
+    prepared = np.zeros((stop - start, out.width), np.float16)  # a node without features is an average one
+    for places, groups in reader.groups(block):
+        prepared[places] = preparation.apply(groups)
+    out.write(block, prepared)
+    reader.discard(block)
+
+
+def _task_bytes(block_rows: int, width: int) -> int:
+    return _PIECE_BYTES + 4 * block_rows * width
