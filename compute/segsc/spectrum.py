@@ -18,6 +18,7 @@ _BRIDGE_SHARE = 0.5
 _BRIDGE_BANDWIDTH = 0.12
 _WIDEST = 256
 _SMOOTH = 1e-6
+_LEVEL = 1e-4
 TAPER = 2.0
 EXTRA = 1.5
 HOPS = 3
@@ -88,8 +89,9 @@ def widest_gap(spectrum: Spectrum, least: int, most: int) -> int:
     most = min(most, len(spectrum.vectors) // 4, len(spectrum.roughness) - 1)
     if most <= least:
         return least
-    gaps = np.diff(np.sqrt(spectrum.roughness[least - 1 : most + 1]))
-    return least + int(gaps.argmax())
+    rises = np.diff(np.log(spectrum.roughness[least - 1 : most + 1] + _LEVEL))
+    # Without clusters, the rises shrink as the count grows; unweighted, the first would nearly always win.
+    return least + int((rises * np.sqrt(np.arange(least, most + 1))).argmax())
 
 
 def diffusion_basis(spectrum: Spectrum, clusters: int) -> Floats:
