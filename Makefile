@@ -3,9 +3,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# To use an environment of your own, as it is: make cora BIN=/its/bin SETUP=
+SETUP = $(VENV)/.installed
 PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-GRAPHS = cora citeseer pubmed photo physics arxiv reddit products papers100m
+GRAPHS = cora citeseer pubmed photo physics blogcatalog arxiv arxiv-graph reddit products papers100m
 TABLES = wine pendigits mnist 20newsgroups covtype seismic blogdata
 
 # DATA is where data sets are looked for and downloaded; RUN is the run folder.
@@ -16,8 +18,8 @@ export GRAPHSHOAL_DATA := $(DATA)
 endif
 
 flag = $(if $(2),$(1) "$(2)")
-RESOURCES = $(call flag,--memory,$(MEMORY)) $(call flag,--threads,$(THREADS))
-OPTIONS = $(strip --out "$(RUN)" $(RESOURCES) $(call flag,--device,$(DEVICE)) $(call flag,--scheduler,$(SCHEDULER)) \
+OPTIONS = $(strip --out "$(RUN)" $(call flag,--memory,$(MEMORY)) $(call flag,--threads,$(THREADS)) \
+	$(call flag,--device,$(DEVICE)) $(call flag,--scheduler,$(SCHEDULER)) \
 	$(call flag,--stage,$(STAGE)) $(call flag,-k,$(K)) $(call flag,--seed,$(SEED)) $(ARGS))
 
 .PHONY: help install install-gpu demo test lint bench bench-scale bench-gpu $(GRAPHS) $(TABLES)
@@ -43,7 +45,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(if $(wildcard $(VENV)/.gpu),$(swap-faiss))
 	@touch $@
 
-$(VENV)/.bench: benchmarks/requirements.txt $(VENV)/.installed
+$(VENV)/.bench: benchmarks/requirements.txt $(SETUP)
 	$(PIP) --requirement $<
 	@touch $@
 
@@ -53,7 +55,7 @@ define swap-faiss
 	$(PIP) faiss-gpu
 endef
 
-install: $(VENV)/.installed
+install: $(SETUP)
 
 # `===` rules out a "+cpu" build of the pinned torch.
 install-gpu: install
@@ -63,7 +65,7 @@ install-gpu: install
 	$(BIN)/python -c "import faiss, torch; print('GPUs: torch', torch.cuda.device_count(), '| FAISS', faiss.get_num_gpus())"
 
 demo: install
-	$(BIN)/graphshoal synth --nodes 50000 --edges 500000 --features 32 -k 8 --out "$(RUN)-input" $(RESOURCES) > /dev/null
+	$(BIN)/graphshoal synth --nodes 50000 --edges 500000 --features 32 -k 8 --out "$(RUN)-input" > /dev/null
 	$(BIN)/graphshoal run --edges "$(RUN)-input/edges.npy" --features "$(RUN)-input/features.npy" \
 		--labels "$(RUN)-input/labels.npy" $(OPTIONS)
 

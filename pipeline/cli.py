@@ -211,19 +211,29 @@ def clean(folder: flags.Folder) -> None:
 def synth(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the generated files.")],
     nodes: Annotated[int, flags.count("How many nodes, like 50000 or 40M.")],
-    edges: Annotated[int, flags.count("How many distinct edges, like 1.1B.")],
-    features: Annotated[int, typer.Option(metavar="D", min=0, help="Features of each node.")] = 64,
-    k: Annotated[int, typer.Option("-k", metavar="K", min=1, help="Planted clusters.")] = 10,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="All randomness derives from it.")] = 0,
-    memory: flags.Memory = None,
+    edges: Annotated[int | None, flags.count("How many distinct edges, like 1.1B. Degrees follow a power law.")] = None,
+    features: Annotated[int, flags.option("D", "Gaussian features of each node; 0 for none.")] = 64,
+    k: Annotated[int, flags.option("K", "Planted clusters.", "-k")] = 10,
+    within: Annotated[float, flags.option("SHARE", "The share of edges inside a cluster.")] = 0.55,
+    exponent: Annotated[float, flags.option("X", "The exponent of the degrees' power law.")] = 2.5,
+    hub: Annotated[int | None, flags.count("The neighbours of one giant node.")] = None,
+    p: Annotated[
+        float | None, flags.option("P", "Instead of --edges: the chance of an edge in a cluster.", "--p")
+    ] = None,
+    q: Annotated[float | None, flags.option("Q", "With --p: the chance of an edge between clusters.", "--q")] = None,
+    sigma_c: Annotated[float, flags.option("X", "The spread of the clusters' feature centres.")] = 0.4,
+    sigma: Annotated[float, flags.option("X", "The spread of features about their centre.")] = 1.5,
+    half: Annotated[bool, typer.Option("--half", help="Store features as float16.")] = False,
+    seed: Annotated[int, flags.option("N", "All randomness derives from it.")] = 0,
     threads: flags.Threads = None,
 ) -> None:
     """Generate a graph with features and planted clusters."""
-    from graphshoal.pipeline.synth import synth as generate
-    from graphshoal.resources import Resources
+    from graphshoal.pipeline.synth import synthesize
 
-    resources = Resources.resolve(memory, threads)
-    inputs = generate(out, nodes=nodes, edges=edges, features=features, k=k, seed=seed, resources=resources)
+    inputs = synthesize(
+        out, nodes, edges, features, k, seed=seed, threads=threads, within=within, exponent=exponent,
+        hub=hub or 0, p=p, q=q, sigma_c=sigma_c, sigma=sigma, half=half,
+    )  # fmt: skip
     files = [part for flag, path in inputs if path for part in (f"--{flag}", path)]
     print("Cluster it with:\n ", shlex.join(["graphshoal", "run", *files, "-k", str(k), "--out", f"{out}-run"]))
 

@@ -13,36 +13,36 @@ from graphshoal.errors import InputError
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
+def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
 
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")]
-OutFile = Annotated[Path, _option("FILE", "The file to write. Its ending picks the format.")]
+OutFile = Annotated[Path, option("FILE", "The file to write. Its ending picks the format.")]
 
-Dataset = Annotated[str | None, _option("NAME", "A public data set, like cora or papers100m, with its preset.")]
-Edges = Annotated[str | None, _option("FILE", "The edges: a file, a folder or a glob.")]
-Features = Annotated[str | None, _option("FILE", "A table with an id column, or a matrix with a row per node.")]
-Labels = Annotated[str | None, _option("FILE", "Known classes. They only score the result.")]
+Dataset = Annotated[str | None, option("NAME", "A public data set, like cora or papers100m, with its preset.")]
+Edges = Annotated[str | None, option("FILE", "The edges: a file, a folder or a glob.")]
+Features = Annotated[str | None, option("FILE", "A table with an id column, or a matrix with a row per node.")]
+Labels = Annotated[str | None, option("FILE", "Known classes. They only score the result.")]
 
-K = Annotated[str | None, _option("N|auto|LOW..HIGH", "The number of clusters. [default: auto]", "-k")]
+K = Annotated[str | None, option("N|auto|LOW..HIGH", "The number of clusters. [default: auto]", "-k")]
 Method = Annotated[
     Literal["s3gc", "segsc"] | None, typer.Option(help="[default: s3gc; segsc for features without edges]")
 ]
-Config = Annotated[Path | None, _option("FILE", "A TOML file of settings.")]
-Set = Annotated[list[str] | None, _option("KEY=VALUE", "One setting, like train.epochs=5. Repeatable.", "--set")]
-Seed = Annotated[int | None, _option("N", "All randomness derives from it. [default: 0]")]
+Config = Annotated[Path | None, option("FILE", "A TOML file of settings.")]
+Set = Annotated[list[str] | None, option("KEY=VALUE", "One setting, like train.epochs=5. Repeatable.", "--set")]
+Seed = Annotated[int | None, option("N", "All randomness derives from it. [default: 0]")]
 
-IdColumn = Annotated[str | None, _option("NAME", "The node id's column in the feature and label tables.")]
-SourceColumn = Annotated[str | None, _option("NAME", "The edge table's column for one end.")]
-TargetColumn = Annotated[str | None, _option("NAME", "The edge table's column for the other end.")]
-WeightColumn = Annotated[str | None, _option("NAME", "The edge table's column for the weight.")]
-LabelColumn = Annotated[str | None, _option("NAME", "The label's column. It never becomes a feature.")]
+IdColumn = Annotated[str | None, option("NAME", "The node id's column in the feature and label tables.")]
+SourceColumn = Annotated[str | None, option("NAME", "The edge table's column for one end.")]
+TargetColumn = Annotated[str | None, option("NAME", "The edge table's column for the other end.")]
+WeightColumn = Annotated[str | None, option("NAME", "The edge table's column for the weight.")]
+LabelColumn = Annotated[str | None, option("NAME", "The label's column. It never becomes a feature.")]
 
-Memory = Annotated[str | None, _option("SIZE", "The budget, like 8GiB. [default: 3/4 of what is free]")]
-Threads = Annotated[int | None, _option("N", "[default: every core]")]
+Memory = Annotated[str | None, option("SIZE", "The budget, like 8GiB. [default: 3/4 of what is free]")]
+Threads = Annotated[int | None, option("N", "[default: every core]")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where models are trained.")]
-Scheduler = Annotated[str | None, _option("ADDRESS", "A Dask cluster that shares the run folder's storage.")]
+Scheduler = Annotated[str | None, option("ADDRESS", "A Dask cluster that shares the run folder's storage.")]
 
 
 def count(text: str) -> Any:
