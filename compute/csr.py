@@ -1,0 +1,125 @@
+"""From edges in any order to sorted rows without repeats.
+
+An entry is one direction of an edge, as 32-bit words: the neighbour, the row and, where there are weights, the
+weight's bits. Read as one little-endian 64-bit number, the first two words sort by row and then by neighbour.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal.compute.jit import kernel
+
+Entries = NDArray[np.uint32]
+NEIGHBOUR, ROW, WEIGHT = range(3)
+
+
+def partition(edges: Entries, block_rows: int, wanted: NDArray[np.bool_]) -> tuple[Entries, NDArray[np.int64]]:
+    """Both directions of each edge, grouped by the block of their row: block b has `cuts[b]:cuts[b + 1]`.
+
+    `edges` has a row each for sources, targets and perhaps weights. Loops, edges of weight 0 and the entries of
+    blocks that are not wanted are left out.
+    """
+    sources, targets = edges[0], edges[1]
+    weights = edges[WEIGHT] if len(edges) > WEIGHT else sources[:0]
+    counts = np.zeros(len(wanted), np.int64)
+    _count(sources, targets, weights, np.uint32(block_rows), counts)
+    cuts = np.concatenate([[0], np.cumsum(counts * wanted)])
+    entries = np.empty((cuts[-1], len(edges)), np.uint32)
+    _place(sources, targets, weights, np.uint32(block_rows), wanted, cuts[:-1].copy(), entries)
+    return entries, cuts
+
+
+@kernel
+def _count(
+    sources: Entries, targets: Entries, weights: Entries, block_rows: np.uint32, counts: NDArray[np.int64]
+) -> None:
+    for edge in range(len(sources)):
+        if sources[edge] != targets[edge] and (len(weights) == 0 or weights[edge] != 0):
+            counts[sources[edge] // block_rows] += 1
+            counts[targets[edge] // block_rows] += 1
+
+
+@kernel
+def _place(
+    sources: Entries,
+    targets: Entries,
+    weights: Entries,
+    block_rows: np.uint32,
+    wanted: NDArray[np.bool_],
+    cursors: NDArray[np.int64],
+    entries: Entries,
+) -> None:
+    for edge in range(len(sources)):
+        row, neighbour = sources[edge], targets[edge]
+        if row == neighbour or (len(weights) > 0 and weights[edge] == 0):
+            continue
+        for _ in range(2):
+            block = row // block_rows
+            if wanted[block]:
+                at = np.uint64(cursors[block])
+                cursors[block] += 1
+                entries[at, NEIGHBOUR] = neighbour
+                entries[at, ROW] = row
+                if len(weights) > 0:
+                    entries[at, WEIGHT] = weights[edge]
+            row, neighbour = neighbour, row
+
+
+def sort_bytes(words: int) -> int:
+    """Memory for each entry that is sorted and then written out."""
+    return 20 if words == 2 else 52
+
+
+def distinct(entries: Entries) -> Entries:
+    """Sort, and keep the heaviest of each set of repeats. The argument is overwritten."""
+    if entries.shape[1] == 2:
+        entries.view(np.uint64).reshape(-1).sort()
+    else:
+        order = np.argsort(np.ascontiguousarray(entries[:, :2]).view(np.uint64).reshape(-1))
+        entries = entries.take(order, axis=0)
+    return entries[: _drop_repeats(entries)]
+
+
+@kernel
+def _drop_repeats(entries: Entries) -> int:
+    kept, weighted = min(len(entries), 1), entries.shape[1] > WEIGHT
+    for at in range(1, len(entries)):
+        neighbour, row = entries[at, NEIGHBOUR], entries[at, ROW]
+        if neighbour != entries[kept - 1, NEIGHBOUR] or row != entries[kept - 1, ROW]:
+            entries[kept, NEIGHBOUR], entries[kept, ROW] = neighbour, row
+            if weighted:
+                entries[kept, WEIGHT] = entries[at, WEIGHT]
+            kept += 1
+        elif weighted:  # the bits of positive floats order as the floats do
+            entries[kept - 1, WEIGHT] = max(entries[kept - 1, WEIGHT], entries[at, WEIGHT])
+    return kept
+
+
+def merge(runs: list[Entries], capacity: int) -> Iterator[Entries]:
+    """The distinct entries of runs that are each sorted and distinct, in order, about `capacity` at a time."""
+    while runs := [run for run in runs if len(run)]:
+        step = max(capacity // len(runs), 1)
+        last = min(_key(run[:step][-1]) for run in runs)
+        cuts = [bisect_right(run[:step], last, key=_key) for run in runs]
+        yield distinct(np.concatenate([run[:cut] for run, cut in zip(runs, cuts, strict=True)]))
+        runs = [run[cut:] for run, cut in zip(runs, cuts, strict=True)]
+
+
+def _key(entry: Entries) -> tuple[int, int]:
+    return int(entry[ROW]), int(entry[NEIGHBOUR])
+
+
+@kernel
+def end_rows(entries: Entries, first_row: int, before: int, offsets: NDArray[np.int64]) -> None:
+    """Note where each row of these sorted entries ends, when `before` entries precede them."""
+    for at in range(len(entries)):
+        offsets[entries[at, ROW] - first_row + 1] = before + at + 1
+
+
+@kernel
+def mark(nodes: NDArray[np.int64], bits: NDArray[np.uint8]) -> None:
+    for node in nodes:
+        bits[node >> 3] |= 1 << (node & 7)

@@ -1,0 +1,169 @@
+"""Give each distinct id a small number, its code."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from graphshoal.compute.jit import inline, kernel
+from graphshoal.compute.simd import prefetch
+
+Bytes = NDArray[np.uint8]
+Offsets = NDArray[np.int64]
+
+_GROUP = 64
+_LOAD = 0.7
+_CODE = np.uint64(2**32 - 1)
+
+
+class Interner:
+    """A hash table of byte strings, which are kept end to end in the order of their codes, as Arrow keeps them.
+
+    A slot holds 32 bits of a string's hash above its code plus one.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.slots = np.zeros(2**10, np.uint64)
+        self.offsets = np.zeros(1, np.int64)
+        self.data = np.empty(0, np.uint8)
+
+    def peak_bytes(self, more: int) -> int:
+        """The most that is held while so many more strings are added."""
+        grows = self.count + more > _LOAD * len(self.slots)
+        return (3 if grows else 1) * self.slots.nbytes + 16 * self.count + 2 * int(self.offsets[self.count])
+
+    def codes(self, offsets: Offsets, data: Bytes) -> NDArray[np.int32]:
+        most, used = self.count + len(offsets), self.offsets[self.count]
+        while most > _LOAD * len(self.slots):
+            self.slots = _doubled(self.slots, np.zeros(2 * len(self.slots), np.uint64))
+        self.offsets = with_room(self.offsets, self.count + 1, most)
+        self.data = with_room(self.data, used, used + offsets[-1] - offsets[0])
+        codes = np.empty(len(offsets) - 1, np.int32)
+        data = data.view()
+        data.flags.writeable = False  # one compiled version serves every caller
+        self.count = _intern(offsets, data, self.slots, self.offsets, self.data, self.count, codes)
+        return codes
+
+
+def with_room(array: NDArray[Any], used: int, size: int) -> NDArray[Any]:
+    """The array, or a longer one with its first `used` values and then zeros."""
+    if size <= len(array):
+        return array
+    grown = np.zeros(max(size, 2 * len(array)), array.dtype)
+    grown[:used] = array[:used]
+    return grown
+
+
+@kernel
+def flag(codes: NDArray[np.int32], bit: int, flags: Bytes) -> None:
+    for code in codes:
+        flags[code] |= bit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _word(_: Any, data: Any, at: Any) -> Any:
+    """Eight bytes from any position."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+        return builder.load(builder.bitcast(pointer, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(data, types.intp), emit
+
+
+@inline
+def _mix(state: np.uint64, word: np.uint64) -> np.uint64:
+    state = (state ^ word) * np.uint64(0x9E3779B97F4A7C15)
+    return state ^ (state >> np.uint64(32))
+
+
+@inline
+def _hash(data: Bytes, start: int, stop: int) -> np.uint64:
+    state, last = np.uint64(stop - start) * np.uint64(0xBF58476D1CE4E5B9), np.uint64(0)
+    if stop - start < 8:
+        for at in range(start, stop):
+            last = (last << np.uint64(8)) | np.uint64(data[at])
+    else:
+        for at in range(start, stop - 8, 8):
+            state = _mix(state, _word(data, at))
+        last = _word(data, stop - 8)
+    return _mix(_mix(state, last), np.uint64(0)) >> np.uint64(32)
+
+
+@inline
+def _same(data: Bytes, start: int, kept: Bytes, kept_start: int, length: int) -> bool:
+    differing = np.uint64(0)
+    if length < 8:
+        for at in range(length):
+            differing |= np.uint64(data[start + at] ^ kept[kept_start + at])
+    else:
+        for at in range(0, length, 8):
+            at = min(at, length - 8)
+            differing |= _word(data, start + at) ^ _word(kept, kept_start + at)
+    return bool(differing == 0)
+
+
+@inline
+def _seek(slots: NDArray[np.uint64], hashed: np.uint64, slot: int) -> int:
+    """The next slot that is empty or has this hash."""
+    slot &= len(slots) - 1
+    while slots[slot] != 0 and slots[slot] >> np.uint64(32) != hashed:
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
+@kernel
+def _intern(
+    offsets: Offsets,
+    data: Bytes,
+    slots: NDArray[np.uint64],
+    kept_offsets: Offsets,
+    kept: Bytes,
+    count: int,
+    codes: NDArray[np.int32],
+) -> int:
+    hashes, guesses = np.empty(_GROUP, np.uint64), np.empty(_GROUP, np.int64)
+    for first in range(0, len(codes), _GROUP):
+        size = min(_GROUP, len(codes) - first)
+        # A look-up is three dependent cache misses. Taking each step for a whole group lets them overlap.
+        for i in range(size):
+            hashes[i] = _hash(data, offsets[first + i], offsets[first + i + 1])
+            prefetch(slots, np.int64(hashes[i]) & (len(slots) - 1))
+        for i in range(size):
+            guesses[i] = max(np.int64(slots[_seek(slots, hashes[i], np.int64(hashes[i]))] & _CODE) - 1, 0)
+            prefetch(kept_offsets, guesses[i])
+        for i in range(size):
+            prefetch(kept, kept_offsets[guesses[i]])
+            prefetch(kept, kept_offsets[guesses[i] + 1] - 1)
+        for i in range(size):
+            start, length = offsets[first + i], offsets[first + i + 1] - offsets[first + i]
+            slot = _seek(slots, hashes[i], np.int64(hashes[i]))
+            while slots[slot] != 0:
+                code = np.int64(slots[slot] & _CODE) - 1
+                at = kept_offsets[code]
+                if kept_offsets[code + 1] - at == length and _same(data, start, kept, at, length):
+                    break
+                slot = _seek(slots, hashes[i], slot + 1)
+            if slots[slot] == 0:
+                for byte in range(length):
+                    kept[kept_offsets[count] + byte] = data[start + byte]
+                kept_offsets[count + 1] = kept_offsets[count] + length
+                count += 1
+                slots[slot] = (hashes[i] << np.uint64(32)) | np.uint64(count)
+            codes[first + i] = np.int64(slots[slot] & _CODE) - 1
+    return count
+
+
+@kernel
+def _doubled(slots: NDArray[np.uint64], grown: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    for value in slots:
+        if value != 0:
+            slot = np.int64(value >> np.uint64(32)) & (len(grown) - 1)
+            while grown[slot] != 0:
+                slot = (slot + 1) & (len(grown) - 1)
+            grown[slot] = value
+    return grown

@@ -1,0 +1,82 @@
+"""Read the user's edges, ids and labels, and build the graph."""
+
+from dataclasses import asdict
+from functools import partial
+
+from graphshoal.resources import Resources
+from graphshoal.settings import Inputs, Settings
+from graphshoal.shape import Need, Shape
+from graphshoal.stages.context import Context, Facts
+
+_BACKEND = "Arrow, Numba"
+_LEAST_BYTES = 96 * 2**20
+_ID_BYTES = 64
+_SECONDS_AN_ENTRY = 25e-9
+_SECONDS_AN_INPUT_BYTE = 2e-9
+
+
+def probe(inputs: Inputs, settings: Settings) -> Shape:
+    """The job's size, from the files' headers and first rows."""
+    from graphshoal.stages.ingest.survey import Survey
+
+    return Survey.open(inputs, settings.ingest).guess()
+
+
+def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
+    """A shape does not tell whether ids need mapping or an input is text, so there is room for both."""
+    words, edges = 2 + shape.weighted, shape.entries // 2
+    least = _LEAST_BYTES + (8 if shape.labelled else 4) * shape.nodes
+    grouping = 16 * words * min(edges, 2**24 * resources.threads)
+    sorting = (52 if shape.weighted else 20) * min(shape.entries, 2**24 * resources.threads)
+    # Buckets shrink as the CSR grows, and codes, which are half their size, go before it starts.
+    scratch = max(6 * words * shape.entries - shape.graph_bytes, 0)
+    seconds = (_SECONDS_AN_ENTRY * shape.entries + _SECONDS_AN_INPUT_BYTE * shape.input_bytes) / min(
+        resources.threads, 4
+    )
+    ample = least + max(grouping, sorting, 4 * _ID_BYTES * shape.nodes)
+    return Need(least, ample, shape.graph_bytes + 8 * shape.nodes, scratch, 0.5 + seconds, _BACKEND)
+
+
+def run(context: Context) -> Facts:
+    from graphshoal.stages.ingest import csr
+    from graphshoal.stages.ingest.joins import join
+    from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
+    from graphshoal.stages.ingest.survey import Survey, require_limits
+    from graphshoal.storage.id_runs import remove_runs
+
+    survey = Survey.open(context.inputs, context.settings.ingest)
+    edges, features = survey.edges, survey.features
+    if size := survey.size():
+        require_limits(size.nodes, size.source, context.settings.ingest.block_rows)
+    numbering = Positions(context, survey, size) if size else Names(context, survey)
+    facts = join(context, survey, numbering)
+    nodes, labelled = facts.pop("nodes"), facts.pop("labelled")
+    release = partial(remove_runs, context.out)
+    notes, entries, weighted = [], 0, False
+    if edges:
+        stream = csr.Stream(edges.estimate, edges.weighted, numbering.edges, release)
+        graph, tally, isolated = csr.build(context, blocks_of(context, nodes), stream)
+        entries, weighted = graph.entries, graph.weighted
+        duplicates = tally.edges - tally.loops - tally.weightless - entries // 2
+        facts |= {"duplicates": duplicates, "loops": tally.loops, "zero_weights": tally.weightless}
+        facts["isolated"] = isolated
+        notes += [
+            *edges.notes,
+            f"{nodes:,} nodes, {isolated:,} of them isolated, and {entries // 2:,} edges; dropped {duplicates:,} "
+            f"duplicates or reversed edges{' (the heaviest is kept)' * weighted} and {tally.loops:,} loops"
+            + f" and {tally.weightless:,} edges of weight 0"
+            * bool(tally.weightless),
+        ]
+    else:
+        notes.append(f"{nodes:,} nodes, without edges")
+    release()
+    if features:
+        facts |= {"id_column": features.id, "label_column": features.label, "has_header": features.table.has_header}
+        joined = f"joined by column {features.id}; {facts['without_features']:,} unmatched nodes have no features"
+        notes += [f"features: {joined if features.id else 'no id column, so row i is node i'}", *features.table.notes]
+    if labels := survey.labels:
+        column = f"column {labels.table.label}; " if labels.table else ""
+        notes.append(f"labels: {column}{labelled:,} nodes have one; {facts['unmatched_labels']:,} rows match no node")
+    shape = survey.shape(nodes, entries, weighted, labelled)
+    unjoined = {"id_column": None, "label_column": None, "has_header": None}
+    return {**unjoined, **facts, "shape": asdict(shape), "backend": _BACKEND, "notes": notes}

@@ -1,0 +1,181 @@
+"""Build the CSR: scatter the edges to buckets on disk, then sort each block's entries."""
+
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial, reduce
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal import progress
+from graphshoal.compute import csr
+from graphshoal.compute.threads import Team
+from graphshoal.stages.context import Context
+from graphshoal.storage.buckets import Buckets, Segment, Share, Tally
+from graphshoal.storage.graph import Graph, has_block, part_name
+from graphshoal.storage.matrix import Blocks
+from graphshoal.storage.sources import EdgeBatch
+from graphshoal.storage.store import Store
+
+MOST_BUCKETS = 32
+MOST_WRITERS = 4
+SEGMENT_EDGES = 2**24
+SORT_ENTRIES = 2**24
+_TALLY = "graph/tally.json"
+
+
+class Stream(NamedTuple):
+    """Edges between numbered nodes, checked, and always in the same order."""
+
+    estimate: int
+    weighted: bool
+    after: Callable[[int], Iterator[EdgeBatch]]
+    """Streams all but the first so many edges."""
+    release: Callable[[], None] = lambda: None
+    """Called once the edges are no longer needed."""
+
+
+class Built(NamedTuple):
+    graph: Graph
+    tally: Tally
+    isolated: int
+
+
+def build(context: Context, blocks: Blocks, edges: Stream) -> Built:
+    """Build the blocks that are missing. The input is read again only as far as their buckets are gone."""
+    out = context.out
+    missing = [block for block in range(len(blocks)) if not has_block(out, block)]
+    count = min(max(edges.estimate // 2**20, 1), MOST_BUCKETS)
+    buckets, segments = Buckets.resume(out, 2 + edges.weighted, -(-len(blocks) // count), missing)
+    tally = Tally(*out.load_json(_TALLY)) if out.has(_TALLY) else None
+    if tally is None or (missing and _total(segments).edges < tally.edges):
+        _scatter(context, blocks, edges, buckets, segments, missing)
+        tally = _total(segments)
+        out.save_json(_TALLY, tally)
+    edges.release()
+    weighted = tally.lightest < tally.heaviest
+    if missing and segments:
+        _sort(context, blocks, buckets, buckets.shares(segments, missing), weighted)
+    buckets.remove()
+    if not tally.edges:
+        return Built(Graph(out, blocks, 0, False, 1.0), tally, blocks.rows)
+
+    measure = partial(_measure, Graph(out, blocks, 0, weighted, 1.0))
+    sizes = context.map(measure, range(len(blocks)), "counting", 32 * blocks.block_rows)
+    entries, isolated, weight = map(sum, zip(*sizes, strict=True))
+    graph = Graph(out, blocks, entries, weighted, weight / entries if weighted else 1.0)
+    graph.save_header()
+    return Built(graph, tally, isolated)
+
+
+def _total(segments: list[Segment]) -> Tally:
+    return reduce(Tally.plus, (segment.tally for segment in segments), Tally())
+
+
+def _scatter(
+    context: Context, blocks: Blocks, edges: Stream, buckets: Buckets, segments: list[Segment], missing: list[int]
+) -> None:
+    """Add the rest of the input to `segments`. This thread reads while others group and write."""
+    wanted = np.zeros(len(blocks), np.bool_)
+    wanted[missing] = True
+    done = _total(segments).edges
+    batches = edges.after(done)
+    batches = chain([first] if (first := next(batches, None)) else [], batches)  # the reader takes its memory
+    writers = min(context.resources.threads, MOST_WRITERS)
+    fitting = context.resources.spare_bytes() // 2 // (4 * buckets.words * (3 * writers + 1))
+    size = max(min(fitting, SEGMENT_EDGES, max(edges.estimate // (4 * writers), 2**20)), 2**16)
+    pending: deque[Future[Segment]] = deque()
+    with Team(writers) as team, progress.bar("reading edges", edges.estimate, "edges", done) as advance:
+        for number, segment in enumerate(_cut(batches, buckets.words, size), len(segments)):
+            pending.append(team.submit(_save, buckets, blocks.block_rows, wanted, number, segment))
+            advance(segment.shape[1])
+            del segment
+            if len(pending) > writers - (context.resources.threads == 1):
+                segments.append(pending.popleft().result())
+        segments.extend(future.result() for future in pending)
+
+
+def _cut(batches: Iterator[EdgeBatch], words: int, size: int) -> Iterator[csr.Entries]:
+    segment, filled = np.empty((words, size), np.uint32), 0
+    for sources, targets, weights in batches:
+        start = 0
+        while start < len(sources):
+            count = min(len(sources) - start, size - filled)
+            into, part = segment[:, filled : filled + count], slice(start, start + count)
+            into[0], into[1] = sources[part], targets[part]
+            if weights is not None:
+                np.abs(weights[part], out=into[csr.WEIGHT].view(np.float32))  # -0.0 has a bit set
+            start, filled = start + count, filled + count
+            if filled == size:
+                yield segment
+                segment, filled = np.empty((words, size), np.uint32), 0
+    if filled:
+        yield segment[:, :filled]
+
+
+def _save(buckets: Buckets, block_rows: int, wanted: NDArray[np.bool_], number: int, edges: csr.Entries) -> Segment:
+    links = edges[0] != edges[1]
+    tally = Tally(len(links), len(links) - int(np.count_nonzero(links)))
+    if len(edges) > csr.WEIGHT:
+        weights = edges[csr.WEIGHT].view(np.float32)
+        links &= weights > 0
+        tally = tally._replace(
+            weightless=tally.edges - tally.loops - int(np.count_nonzero(links)),
+            lightest=float(weights.min(where=links, initial=tally.lightest)),
+            heaviest=float(weights.max(where=links, initial=0)),
+        )
+    return buckets.write(number, tally, *csr.partition(edges, block_rows, wanted))
+
+
+def _sort(context: Context, blocks: Blocks, buckets: Buckets, shares: list[Share], weighted: bool) -> None:
+    entry_bytes = csr.sort_bytes(buckets.words)
+    fitting = int(0.8 * context.resources.spare_bytes()) // context.resources.threads // entry_bytes
+    largest = max(int(share.counts.sum()) for share in shares)
+    capacity = max(min(fitting, SORT_ENTRIES, largest), 2**16)
+    task = partial(_write_block, buckets, blocks, weighted, capacity)
+    last = {share.block // buckets.bucket_blocks: share.block for share in shares}
+    for block in context.map(task, shares, "sorting edges", capacity * entry_bytes):
+        if last[bucket := block // buckets.bucket_blocks] == block:
+            buckets.spend(bucket)
+
+
+def _write_block(buckets: Buckets, blocks: Blocks, weighted: bool, capacity: int, share: Share) -> int:
+    out, (start, stop) = buckets.store, blocks.span(share.block)
+    offsets, written = np.zeros(stop - start + 1, np.int64), 0
+    with (
+        out.writing(part_name(share.block, "neighbours")) as neighbours_path,
+        out.writing(part_name(share.block, "weights")) as weights_path,
+        neighbours_path.open("wb") as neighbours,
+        weights_path.open("wb") as weights,
+    ):
+        pieces = map(csr.distinct, buckets.read(share, capacity))
+        for entries in pieces if share.counts.sum() <= capacity else _merged(out, pieces, capacity):
+            csr.end_rows(entries, start, written, offsets)
+            written += len(entries)
+            neighbours.write(entries[:, csr.NEIGHBOUR].copy().data)
+            if weighted:
+                weights.write(entries[:, csr.WEIGHT].copy().data)
+    out.put(part_name(share.block, "offsets"), np.maximum.accumulate(offsets))
+    return share.block
+
+
+def _merged(out: Store, pieces: Iterator[csr.Entries], capacity: int) -> Iterator[csr.Entries]:
+    """An external sort, for a block that holds a hub or the head of a list that is ordered by degree."""
+    with ExitStack() as stack:
+        path = out.scratch() / uuid.uuid4().hex
+        stack.callback(path.unlink)
+        with path.open("wb") as file:
+            shapes = [piece.shape for piece in pieces if file.write(piece.data)]
+        saved = np.asarray(np.memmap(path, np.uint32, "r")).reshape(-1, shapes[0][1])
+        yield from csr.merge(np.split(saved, np.cumsum([rows for rows, _ in shapes])), capacity)
+
+
+def _measure(graph: Graph, block: int) -> tuple[int, int, float]:
+    offsets = graph.offsets(block)
+    weight = float(graph.block(block).weights.sum(dtype=np.float64)) if graph.weighted else 0.0
+    return int(offsets[-1]), int(np.count_nonzero(np.diff(offsets) == 0)), weight

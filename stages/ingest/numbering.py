@@ -1,0 +1,167 @@
+"""Number the nodes. Either the inputs' ids are the numbers, or the nodes are all their ids in ascending order."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from graphshoal.errors import InputError
+from graphshoal.stages.context import Context
+from graphshoal.stages.ingest.coding import EDGES, FEATURES, LABELS, Column, encode
+from graphshoal.stages.ingest.survey import MOST_NODES, Size, Survey, require_limits
+from graphshoal.storage.id_runs import IdRuns
+from graphshoal.storage.ids import NodeIds, write_ids
+from graphshoal.storage.matrix import Blocks
+from graphshoal.storage.readers.cells import integers
+from graphshoal.storage.readers.roles import NodeTable
+from graphshoal.storage.sources import EdgeBatch
+
+_EDGES_AT_ONCE = 2**18
+
+
+def blocks_of(context: Context, nodes: int) -> Blocks:
+    return Blocks(nodes, min(context.settings.ingest.block_rows, nodes))
+
+
+class Positions:
+    """Nodes 0..n-1, where a matrix or an array says how many there are."""
+
+    def __init__(self, context: Context, survey: Survey, size: Size) -> None:
+        self.context, self.survey, self.size = context, survey, size
+
+    def save_ids(self) -> tuple[int, int | None]:
+        """The number of nodes and, where it is known here, how many of them are in both edges and features."""
+        NodeIds.numbered(self.context.out, blocks_of(self.context, self.size.nodes)).save_header()
+        return self.size.nodes, None
+
+    def rows(self, role: int, nodes: NodeTable) -> Iterator[NDArray[Any]]:
+        row = 0
+        for ids in nodes.table.id_batches(str(nodes.id)):
+            values = integers(ids)
+            if role == LABELS and not self.size.stated and values is not None:
+                yield np.where((values >= 0) & (values < self.size.nodes), values.astype(np.int64), -1)
+            else:
+                yield self._checked(ids, row, nodes.table.place)
+            row += len(ids)
+
+    def edges(self, skipped: int) -> Iterator[EdgeBatch]:
+        edges, row = self.survey.edges, 0
+        assert edges
+        for batch in edges.batches():
+            if (start := max(skipped - row, 0)) < len(batch.sources):
+                sources, targets = (self._checked(ids, row, edges.place)[start:] for ids in batch[:2])
+                yield EdgeBatch(sources, targets, None if batch.weights is None else batch.weights[start:])
+            row += len(batch.sources)
+
+    def _checked(self, ids: pa.Array, first_row: int, place: Callable[[int], str]) -> NDArray[Any]:
+        values, nodes = integers(ids), self.size.nodes
+        if values is not None and values.min() >= 0 and values.max() < nodes:
+            return values
+        texts = ids.cast(pa.string()).to_pylist()
+        bad = next(at for at, text in enumerate(texts) if not _is_below(text, nodes))
+        fix = "Number the nodes from 0, as the rows are" if texts[bad] == str(nodes) else "Correct it"
+        raise InputError(
+            f"{place(first_row + bad)}: there is no node {texts[bad][:60]!r}, since {self.size.source} has the nodes "
+            f"0 to {nodes - 1}. {fix}, or use tables with an id column (--id-column)."
+        )
+
+
+class Names:
+    """The ids of the edges and of the feature table. Nothing is read until it is asked for."""
+
+    def __init__(self, context: Context, survey: Survey) -> None:
+        self.context, self.survey = context, survey
+        self.runs = IdRuns(context.out)
+
+    def save_ids(self) -> tuple[int, int | None]:
+        return self._numbered
+
+    def rows(self, role: int, _: NodeTable) -> Iterator[NDArray[Any]]:
+        self.save_ids()
+        return (nodes.take(codes[0]) for codes, nodes in self.runs.parts(role))
+
+    def edges(self, skipped: int) -> Iterator[EdgeBatch]:
+        self.save_ids()
+        for part, nodes in self.runs.parts(EDGES, skipped):
+            for start in range(0, part.shape[1], _EDGES_AT_ONCE):
+                codes = part[:, start : start + _EDGES_AT_ONCE]
+                weights = codes[2].view(np.float32) if len(codes) > 2 else None
+                yield EdgeBatch(nodes.take(codes[0]), nodes.take(codes[1]), weights)
+
+    @cached_property
+    def _numbered(self) -> tuple[int, int]:
+        out, resources, runs = self.context.out, self.context.resources, self.runs
+        if not runs.ledger.complete:
+            encode(runs, self._columns(), resources)
+        id_type, block_rows = self._id_type(), self.context.settings.ingest.block_rows
+        nodes = matched = written = 0
+        held = pa.array([], id_type)
+        for batch, starts in _groups(runs.sorted_ids(max(resources.spare_bytes() // 2, 2**26), resources.threads)):
+            roles = np.bitwise_or.reduceat(np.asarray(batch["roles"]), starts)
+            is_node = roles > LABELS
+            numbers = np.where(is_node, nodes + np.cumsum(is_node) - 1, -1)
+            nodes += int(np.count_nonzero(is_node))
+            matched += int(np.count_nonzero(roles >= EDGES | FEATURES))
+            if nodes > MOST_NODES:
+                require_limits(nodes, "The input")
+            runs.add_numbers(batch, np.repeat(numbers.astype(np.int32), np.diff(starts, append=len(batch))))
+            held = pa.concat_arrays([held, batch["id"].take(starts[is_node]).cast(id_type)])
+            while len(held) >= block_rows:
+                write_ids(out, written, pa.concat_arrays([held[:block_rows]]))
+                held, written = held[block_rows:], written + 1
+        require_limits(nodes, self.survey.edges.source if self.survey.edges else "The input")
+        if len(held):
+            write_ids(out, written, pa.concat_arrays([held]))
+        NodeIds(out, blocks_of(self.context, nodes), id_type, stored=True).save_header()
+        pa.default_memory_pool().release_unused()
+        return nodes, matched
+
+    def _columns(self) -> list[Column]:
+        edges, features, labels = self.survey.edges, self.survey.features, self.survey.labels
+        columns = []
+        if edges:
+            typed = edges.table is None or not edges.table.text
+            columns.append(
+                Column(EDGES, edges.estimate, typed, lambda: (([a, b], weights) for a, b, weights in edges.batches()))
+            )
+        if features and features.id:
+            columns.append(_id_column(FEATURES, features))
+        if labels and labels.table and labels.table.id and labels.table is not features:
+            columns.append(_id_column(LABELS, labels.table))
+        return columns
+
+    def _id_type(self) -> pa.DataType:
+        ledger = self.runs.ledger
+        tables = self.survey.edges and self.survey.edges.table, self.survey.features and self.survey.features.table
+        if set(ledger.types) == {"uint64"} and not any(table and table.text for table in tables):
+            return pa.uint64()
+        return pa.string() if ledger.textual or "string" in ledger.types else pa.int64()
+
+
+def _id_column(role: int, nodes: NodeTable) -> Column:
+    table = nodes.table
+    return Column(
+        role, table.estimate_rows(), not table.text, lambda: (([ids], None) for ids in table.id_batches(str(nodes.id)))
+    )
+
+
+def _groups(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, NDArray[np.intp]]]:
+    """Sorted rows, cut so that no id is in two batches, with the first row of each id."""
+    rest = None
+    for batch in batches:
+        batch = batch if rest is None else pa.concat_batches([rest, batch])
+        changes = pc.not_equal(batch["id"][1:], batch["id"][:-1]).to_numpy(zero_copy_only=False)
+        starts = np.flatnonzero(np.concatenate([[True], changes]))
+        if len(starts) > 1:
+            yield batch[: starts[-1]], starts[:-1]
+        rest = batch[starts[-1] :]
+    if rest:
+        yield rest, np.zeros(1, np.intp)
+
+
+def _is_below(text: str, nodes: int) -> bool:
+    return text.isdecimal() and len(text) < 12 and str(int(text)) == text and int(text) < nodes

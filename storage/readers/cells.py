@@ -1,0 +1,89 @@
+"""What the cells of a column mean: whole numbers as they are typed, and numbers as people write them."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n", "<na>"})
+"""Words for a number that is not there. An id is never missing in this way."""
+
+_GROUPED = r"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({point}\d*)?$"
+
+
+def text_buffers(column: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    """The offsets of a string column's cells, and the bytes that they point into."""
+    _, offsets, data = column.buffers()
+    return np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset), np.frombuffer(data or b"", np.uint8)
+
+
+def text_bytes(column: pa.Array) -> NDArray[np.uint8]:
+    offsets, data = text_buffers(column)
+    return data[offsets[0] : offsets[-1]]
+
+
+def integers(ids: pa.Array) -> NDArray[Any] | None:
+    """Ids as integers, if each would be typed the same way again: not `0042`, `+1` or `0x1F`."""
+    try:
+        if pa.types.is_integer(ids.type):
+            return np.asarray(ids.cast(pa.int64()) if ids.type == pa.uint64() else ids)
+        ids.slice(0, 16).cast(pa.int64())  # a cast that fails is slow
+        values = ids.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    offsets, data = text_buffers(ids)
+    first = data.take(offsets[:-1])
+    odd = np.flatnonzero(first <= ord("0"))
+    same = not len(odd) or values.take(odd).cast(pa.string()).equals(ids.take(odd))
+    return np.asarray(values) if same else None
+
+
+def is_whole_in_disguise(sample: pa.Array) -> bool:
+    """Whether text holds whole numbers that passed through floats, as `7.0` or `7.000e+00`."""
+    if not pc.all(pc.match_substring_regex(sample, r"^-?(\d+\.0+|\d\.\d+e\+\d+)$")).as_py():
+        return False
+    return bool((np.asarray(sample.drop_null().cast(pa.float64())) % 1 == 0).all())
+
+
+def decimal_mark(samples: list[pa.Array]) -> str | None:
+    """The decimal mark that some cell proves. `1,234` and `1.234` prove nothing."""
+    cells = pa.chunked_array(samples, pa.string())
+    proof = r"^[-+]?(0{0}\d+|\d{{4,}}{0}\d+|\d+{0}(\d\d?|\d{{4,}})|\d+({1}\d{{3}})+{0}\d+|\d+({1}\d{{3}}){{2,}})%?$"
+    point, comma = (
+        pc.sum(pc.match_substring_regex(cells, proof.format(*marks))).as_py() or 0
+        for marks in ((r"\.", ","), (",", r"\."))
+    )
+    return None if point == comma == 0 else "." if point >= comma else ","
+
+
+def has_grouped_commas(column: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, _GROUPED.format(group=",", point=r"\."))).as_py())
+
+
+def numbers(column: pa.Array, point: str) -> pa.Array | None:
+    """A string column as float64, with null for the missing; None if some cell is no number."""
+    if point == "." and (values := _floats(column)) is not None:
+        return values
+    column = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(sorted(MISSING))), None, column)
+    if not pc.all(pc.match_substring_regex(column.slice(0, 16), r"\d|(?i)inf"), min_count=0).as_py():
+        return None
+    percent = pc.ends_with(column, "%")
+    column = pc.replace_substring_regex(column, r"^[$€£]\s*|[\s\x{a0}]*[$€£%]$", "")
+    column = pc.replace_substring(column, "−", "-")
+    group = r"[, '’\x{a0}\x{202f}]" if point == "." else r"[. '’\x{a0}\x{202f}]"
+    grouped = pc.match_substring_regex(column, _GROUPED.format(group=group, point=f"[{point}]"))
+    column = pc.if_else(grouped, pc.replace_substring_regex(column, group, ""), column)
+    values = _floats(pc.replace_substring(column, point, "."))
+    return None if values is None else pc.if_else(percent, pc.divide(values, 100.0), values)
+
+
+def _floats(column: pa.Array) -> pa.Array | None:
+    try:
+        column.slice(0, 16).cast(pa.float64())
+        values = column.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    unknown = pc.is_nan(values)
+    return pc.if_else(unknown, None, values) if unknown.true_count else values

@@ -1,0 +1,222 @@
+"""Find the table in a text file from its first lines: the separator, what stands above it, and its header."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from graphshoal.errors import InputError
+from graphshoal.storage.readers import names
+from graphshoal.storage.readers.cells import MISSING
+
+LONGEST_LINE_BYTES = 2**22
+MARKS = ("#", "%")
+COMMENT = r"^[#%]($|[\s#%])"
+"""A comment anywhere. Any other line that starts with a mark may hold an id, such as a hashtag."""
+
+_HEAD_BYTES = 2**17
+_HEAD_LINES = 500
+_TITLE_LINES = 20
+_NUMBER = re.compile(r"[-+−]?[$€£]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?%?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str | None
+    """None for any run of blanks."""
+    width: int
+    start_byte: int
+    header: tuple[str, ...] | None = None
+    unsure: bool = False
+    """Whether the first row, which is read as data, could as well be a header."""
+    numbered: bool = True
+    """Whether the first column holds numbers, so that every line that starts with a mark is a comment."""
+    titles: int = 0
+    quoted: bool = False
+    line_bytes: int = 0
+
+
+class _Row(NamedTuple):
+    line: int
+    next_line: int
+    cells: list[str]
+
+
+def head(path: Path) -> list[bytes]:
+    """The first whole lines, with their ends."""
+    with pa.input_stream(str(path)) as stream:
+        data = b""
+        while more := stream.read(max(len(data), _HEAD_BYTES)):
+            data += more
+            lines = data.splitlines(keepends=True)
+            if max(map(len, lines)) > LONGEST_LINE_BYTES:
+                raise InputError(f"{path}: a line is over {LONGEST_LINE_BYTES >> 20} MiB long. Use Parquet for it.")
+            filled = sum(bool(line.strip()) and not line.startswith((b"#", b"%")) for line in lines)
+            if len(data) >= _HEAD_BYTES and (filled > _TITLE_LINES or len(data) > 2 * LONGEST_LINE_BYTES):
+                return lines[:-1][: len(lines) - filled + _HEAD_LINES]
+    return data.splitlines(keepends=True)
+
+
+def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -> Layout:
+    """`named` are the columns that the user asked for; `header` overrules what the rows suggest."""
+    raw = head(path)
+    try:
+        lines = [line.decode("utf-8-sig") for line in raw]
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.") from None
+    if any("\0" in line for line in lines):
+        raise InputError(f"{path} is not a table in UTF-8 text, Parquet or Arrow. Save it as one of those.")
+    separator = _separator(lines)
+    rows = _rows(lines, separator)
+    unmarked = [row for row in rows if not row.cells[0].startswith(MARKS)]
+    numbered = len(unmarked) > 0 and all(_is_number(row.cells[0]) for row in unmarked[1:][-50:] or unmarked)
+    if numbered or (separator is None and not any(cell.startswith(MARKS) for row in unmarked for cell in row.cells)):
+        rows = unmarked
+    if not rows:
+        raise InputError(f"{path} holds no rows.")
+    width = _width(rows)
+    first = _first(rows, width, named)
+    for row in rows[:first]:
+        if len(row.cells) > 1 and all(map(_is_number, row.cells)):
+            raise InputError(
+                f"{path}, line {row.line + 1}: {len(row.cells)} cells, where the rows below have {width}. "
+                "Complete the row, or start it with # if it is no data."
+            )
+    top, body = rows[first], [row.cells for row in rows[first + 1 :] if len(row.cells) == width]
+    cells = top.cells
+    if len(cells) == width - 1:  # R leaves out the name of its row names; others end each row with a separator
+        cells = ["", *cells] if any(row[-1] for row in body) else [*cells, ""]
+    found = _is_header(cells[:width], [row for row in body if row != cells], named)
+    has_header = bool(found) if header is None else header
+    heading = cells[:width] if has_header and (found is not False or header) else None
+    start = top.next_line if heading else top.line
+    if not found and header is not False and (above := _commented_header(lines[: top.line], separator, width, named)):
+        heading, start = above, top.line
+    return Layout(
+        separator,
+        width,
+        sum(map(len, raw[:start])) or len(codecs.BOM_UTF8) * raw[0].startswith(codecs.BOM_UTF8),
+        tuple(re.sub(r"^[#%]+\s*(?=\w)", "", cell) for cell in heading) if heading else None,
+        unsure=found is None and header is None and not heading,
+        numbered=numbered,
+        titles=first,
+        quoted=any('"' in line for line in lines[top.line :]),
+        line_bytes=max(map(len, raw)),
+    )
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def _rows(lines: list[str], separator: str | None) -> list[_Row]:
+    """The rows that are neither empty nor sure to be comments."""
+    lines = ["\n" if re.match(COMMENT, line.lstrip()) else line for line in lines]
+    if separator is None:
+        return [_Row(number, number + 1, cells) for number, line in enumerate(lines) if (cells := line.split())]
+    csv.field_size_limit(max(csv.field_size_limit(), 8 * LONGEST_LINE_BYTES))
+    reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], 0
+    for cells in reader:
+        if any(cells := [cell.strip() for cell in cells]):
+            rows.append(_Row(line, reader.line_num, cells))
+        line = reader.line_num
+    return rows
+
+
+def _width(rows: list[_Row]) -> int:
+    """The usual number of cells. Later rows win a tie, since titles come first."""
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _separator(lines: list[str]) -> str | None:
+    lines = [line for line in lines if not re.match(COMMENT, line)][:100]
+
+    def fit(separator: str | None) -> float:
+        rows = _rows(lines, separator) if separator is None or any(separator in line for line in lines) else []
+        width = _width(rows) if rows else 0
+        return sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
+
+    fits = {separator: fit(separator) for separator in ("\t", ";", "|", ",", None)}
+    # Commas are common inside cells, so they have to fit clearly better than the rarer separators.
+    best = max("\t;|,", key=lambda separator: fits[separator] - 0.3 * (separator == "," and fits[separator] < 1))
+    best = best if fits[best] else ","
+    words = lines[-1].split() if lines else []
+    decimal_commas = best == "," and len(words) > 1 and all(re.fullmatch(r"[^,]+|-?\d+,\d+", w) for w in words)
+    blanks_fit = fits[None] > 0.5 and (fits[best] <= 0.5 or (fits[None] > fits[best] and best == "\t"))
+    if blanks_fit or (decimal_commas and fits[None] >= fits[best] and _is_number(words[0]) and "," not in words[0]):
+        return None
+    if fits[best]:
+        return best
+    if fit(" ") > 0.5 or fits[None]:
+        return None
+    return "\t"  # one column
+
+
+def _first(rows: list[_Row], width: int, named: Collection[str]) -> int:
+    """The table's first row: the last near the top that is plainly a header, or else the first that fits."""
+    top = [row.cells for row in rows[:_TITLE_LINES]]
+    fitting = [
+        at
+        for at, cells in enumerate(top)
+        if len(cells) == width and (sum(map(bool, cells)) > 1 or width == 1 or at == len(top) - 1)
+    ]
+    for at in reversed(fitting):
+        known = sum(cell in named or names.is_usual(cell) for cell in top[at])
+        if known >= min(2, width) and top[at] not in top[:at] and not any(_is_number(top[i][0]) for i in range(at)):
+            return at
+    first = fitting[0] if fitting else 0
+    if first:
+        above = top[first - 1]
+        lone_id = len(above) == width and (first > 1 or _is_number(above[0]) or not above[0])
+        if lone_id and not _is_header(top[first], [cells for cells in top[first + 1 :] if len(cells) == width], named):
+            return next(at for at, cells in enumerate(top) if len(cells) == width)  # rows with empty cells
+        if len(above) == width - 1 and (any(map(names.is_usual, above)) or not top[first][-1]):
+            return first - 1 if not any(map(names.is_usual, top[first])) else first
+    return first
+
+
+def _is_header(top: list[str], body: list[list[str]], named: Collection[str]) -> bool | None:
+    if any(names.plain(cell) in {names.plain(name) for name in named} - {""} for cell in top if not cell.isdigit()):
+        return True
+    words = [cell for cell in top if not _is_number(cell) and cell.casefold() not in MISSING]
+    if not words:  # pandas numbers the columns that have no names
+        counted = [str(number) for number in range(len(top))]
+        floats = all("." in row[0] for row in body) and len(top) > 1 and len(body) > 0
+        return top == ["", *counted[:-1]] or (top == counted and (len(top) > 3 or floats))
+    if len(words) < sum(map(_is_number, top)) and not any(map(names.is_usual, words)):
+        return False
+    columns = [[cell for cell in column if cell.casefold() not in MISSING] for column in zip(*body, strict=True)]
+    numeric = [cell for cell, column in zip(top, columns, strict=False) if column and all(map(_is_number, column))]
+    if numeric and all(cell in words or not cell for cell in numeric):
+        return True
+    if any(cell in column for cell in words for column in columns):
+        return False
+    if any(map(names.is_usual, words)):
+        return True
+    if numeric or any(map(_is_number, top)):
+        return False
+    for cell, column in zip(top, columns, strict=False):
+        forms = set(map(_form, column))
+        if forms and all("9" in form for form in forms):  # ids like u17: is the first cell one of them?
+            return "9" not in _form(cell) if len(forms) > 1 else _form(cell) not in forms
+    return None
+
+
+def _form(cell: str) -> str:
+    return re.sub(r"\d+", "9", cell)
+
+
+def _commented_header(above: list[str], separator: str | None, width: int, named: Collection[str]) -> list[str] | None:
+    """The names in a last comment such as `# source target`, which NumPy and SNAP write."""
+    last = next((line.strip() for line in reversed(above) if line.strip()), "")
+    rows = _rows([last.lstrip("#% ")], separator) if last.startswith(MARKS) else []
+    cells = rows[0].cells if rows else []
+    known = sum(cell in named or names.is_usual(cell) for cell in cells)
+    plain = len(cells) == width and not any(cell.endswith(":") or _is_number(cell) for cell in cells)
+    return cells if plain and known >= (2 if separator is None else 1) else None

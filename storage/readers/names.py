@@ -1,0 +1,40 @@
+"""What people call their columns."""
+
+import re
+from collections.abc import Iterable
+
+_END = r"(node|vertex|user|account)?(id|name|idx|index|key)?"
+SOURCE = re.compile(rf"(source|src|from|start|head|sender|origin|citing|follower){_END}|u|(node|id|user|v)[1a]")
+TARGET = re.compile(
+    rf"(target|tgt|trg|dst|dest|destination|to|end|tail|receiver|recipient|cited|followee){_END}|v|(node|id|user|v)[2b]"
+)
+WEIGHT = re.compile(r"(edge)?weights?|w|wt|strength")
+ID = re.compile(r"(node|vertex)?(id|idx|index|identifier)|node|vertex|nodename|uuid")
+LABEL = re.compile(r"(true|node|class)?label|class|groundtruth|target")
+_OTHER = re.compile(r"name|user|item|key|type|category|cluster|community|group|title|text|description|value|labels")
+# The index that pandas writes.
+_INDEX = re.compile(r"|Unnamed: 0|__index_level_0__")
+_ENDS_IN_ID = re.compile(r".*([\W_](?i:id)|[a-z]I[dD])")
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def matching(kind: re.Pattern[str], names: Iterable[str]) -> list[str]:
+    return [name for name in names if kind.fullmatch(plain(name))]
+
+
+def is_index(name: str) -> bool:
+    return bool(_INDEX.fullmatch(name))
+
+
+def ends_in_id(name: str) -> bool:
+    return bool(_ENDS_IN_ID.fullmatch(name))
+
+
+def is_usual(name: str) -> bool:
+    """Whether a cell is far more often a column's name than a value."""
+    word = plain(name)
+    kinds = SOURCE, TARGET, WEIGHT, ID, LABEL, _OTHER
+    return ends_in_id(name) or (len(word) > 1 and not word[-1].isdigit() and any(k.fullmatch(word) for k in kinds))

@@ -1,0 +1,141 @@
+"""Stream the rows of a text table as trimmed strings. Types are never inferred: that would merge ids."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from graphshoal.errors import InputError
+from graphshoal.storage.readers.cells import text_buffers, text_bytes
+from graphshoal.storage.readers.layout import COMMENT, MARKS, Layout
+
+_BLOCK_BYTES = 2**20
+_NO_SEPARATOR = "\x1f"
+
+
+class _RaggedError(Exception):
+    """A row, given as its text, has too few or too many cells."""
+
+
+def read_text(path: Path, layout: Layout, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+    """Some columns of each batch, without comments, empty rows or repeats of the header."""
+    try:
+        for cells in _delimited(path, layout, layout.separator) if layout.separator else _spaced(path, layout):
+            first = _trimmed(cells[0], layout)
+            dropped = _dropped(first, cells, layout)
+            chosen = [_trimmed(cells[column], layout) if column else first for column in columns]
+            yield chosen if dropped is None else [column.filter(pc.invert(dropped)) for column in chosen]
+    except _RaggedError as error:
+        text = error.args[0]
+        raise InputError(
+            f"{path}, line {_line_of(path, text)}: {text[:80]!r} does not have the {layout.width} cells of the other "
+            "rows. Complete the row, quote cells that hold the separator, or start the line with # to skip it."
+        ) from None
+
+
+def _blocks(path: Path, layout: Layout, width: int, options: arrow_csv.ParseOptions) -> Iterator[list[pa.Array]]:
+    names = [str(column) for column in range(width)]
+    block_bytes = max(_BLOCK_BYTES, 4 * layout.line_bytes)
+    read = arrow_csv.ReadOptions(column_names=names, block_size=block_bytes, use_threads=False)
+    convert = arrow_csv.ConvertOptions(
+        column_types=dict.fromkeys(names, pa.string()), strings_can_be_null=True, null_values=[""]
+    )
+    stream = pa.input_stream(str(path))  # Arrow reads ahead, and closes the stream when it has stopped
+    stream.read(layout.start_byte)
+    try:
+        for batch in arrow_csv.open_csv(stream, read, options, convert):
+            yield batch.columns
+    except pa.ArrowInvalid as error:
+        if "UTF8" in str(error):
+            raise InputError(f"{path} is not UTF-8 text throughout. Save it in UTF-8.") from None
+        if "Empty CSV file" not in str(error):
+            raise
+
+
+def _delimited(path: Path, layout: Layout, separator: str) -> Iterator[list[pa.Array]]:
+    """Rows of the wrong width are rare, and a Python callback is only given to Arrow once one is met."""
+    options = arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=layout.quoted or layout.width > 3)
+    done = 0
+    try:
+        for cells in _blocks(path, layout, layout.width, options):
+            done += len(cells[0])
+            yield cells
+        return
+    except pa.ArrowInvalid as error:
+        if "columns, got" not in str(error):
+            raise
+    ragged: list[str] = []
+
+    def judge(row: arrow_csv.InvalidRow) -> str:
+        if row.text.strip(f'{separator} \t"\x1a') and not row.text.lstrip().startswith(MARKS) and not ragged:
+            ragged.append(row.text)
+        return "skip"
+
+    options.invalid_row_handler = judge
+    for cells in _blocks(path, layout, layout.width, options):
+        if ragged:
+            break
+        yield [column.slice(min(done, len(column))) for column in cells]
+        done = max(done - len(cells[0]), 0)
+    if ragged:
+        raise _RaggedError(ragged[0])
+
+
+def _spaced(path: Path, layout: Layout) -> Iterator[list[pa.Array]]:
+    options = arrow_csv.ParseOptions(delimiter=_NO_SEPARATOR, quote_char=False)
+    for (lines,) in _blocks(path, layout, 1, options):
+        lines = pc.ascii_trim_whitespace(lines)
+        words = pc.ascii_split_whitespace(lines)
+        if layout.quoted:
+            rows = csv.reader((line.replace("\t", " ") for line in lines.to_pylist()), delimiter=" ",
+                              skipinitialspace=True)  # fmt: skip
+            words = pa.array(rows, words.type)
+        fits = pc.equal(pc.list_value_length(words), layout.width)
+        if fits.false_count:
+            for line in lines.filter(pc.invert(fits)).to_pylist():
+                if line and not line.startswith(MARKS):
+                    raise _RaggedError(line)
+            words = words.filter(fits)
+        yield [pc.list_element(words, column) for column in range(layout.width)]
+
+
+def _trimmed(column: pa.Array, layout: Layout) -> pa.Array:
+    data = text_bytes(column)
+    if not len(data) or (data.min() > ord(" ") and data.max() < 128):
+        return column
+    if layout.quoted:  # Arrow takes quotes after a blank for text
+        column = pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1")
+    column = pc.utf8_trim(column, " \t\r\n\xa0\u202f\u3000\u200b\ufeff")
+    empty = pc.equal(column, "")
+    return pc.if_else(empty, None, column) if empty.true_count else column
+
+
+def _dropped(first: pa.Array, cells: list[pa.Array], layout: Layout) -> pa.Array | None:
+    """Which rows are no data. The first column shows cheaply that most batches have none."""
+    masks = []
+    offsets, data = text_buffers(first)
+    initials = data.take(offsets[:-1], mode="clip") if len(data) else data
+    if any((initials == ord(mark)).any() for mark in MARKS):
+        masks.append(pc.match_substring_regex(first, "^[#%]" if layout.numbered else COMMENT))
+        if layout.numbered:  # what a spreadsheet writes for a missing number
+            masks[0] = pc.and_(masks[0], pc.not_equal(first, "#N/A"))
+    if first.null_count:
+        masks.append(reduce(pc.and_, (_trimmed(column, layout).is_null() for column in cells)))
+    if layout.header and layout.width > 1 and (name := layout.header[0]) and (initials == name.encode()[0]).any():
+        same = pc.equal(first, name)
+        if same.true_count:
+            rest = zip(cells[1:], layout.header[1:], strict=True)
+            masks.append(reduce(pc.and_, (pc.equal(_trimmed(c, layout).fill_null(""), n) for c, n in rest), same))
+    return reduce(pc.or_, (mask.fill_null(False) for mask in masks)) if masks else None
+
+
+def _line_of(path: Path, text: str) -> int:
+    wanted = re.split(r"[\r\n]", text)[0].strip()
+    with io.TextIOWrapper(pa.input_stream(str(path)), "utf-8-sig", "replace") as lines:
+        return next((number for number, line in enumerate(lines, 1) if line.strip() == wanted), 0)
