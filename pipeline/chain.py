@@ -64,7 +64,7 @@ _EMBED = Stage(
 _LANDMARKS = Stage(
     "landmarks",
     ("ingest", "features"),
-    ("landmarks", "seed"),
+    ("landmarks", "propagate", "seed"),
     bulk=("nearest.zarr", "weights.zarr"),
     needs_bulk=("features",),
 )
@@ -75,8 +75,11 @@ _ANSWERS = (
     Stage("evaluate", ("ingest", "embed", "cluster")),
     Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=("report.html",)),
 )
+_REFINED = replace(
+    _ANSWERS[0], needs=("ingest", "features", "propagate", "embed"), needs_bulk=("features", "propagate")
+)
 _CHAINS = {
-    "s3gc": (_INGEST, _FEATURES, _PROPAGATE, _TRAIN, _EMBED, *_ANSWERS),
+    "s3gc": (_INGEST, _FEATURES, _PROPAGATE, _TRAIN, _EMBED, _REFINED, *_ANSWERS[1:]),
     "segsc": (_INGEST, _FEATURES, _LANDMARKS, _AUTOENCODE, _ENCODE, *_ANSWERS),
 }
 

@@ -7,15 +7,19 @@ import numpy as np
 from graphshoal.compute import kmeans
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import generator, key, sample_rows
+from graphshoal.compute.segsc import signals
 from graphshoal.compute.segsc.landmarks import Sphere, choose, codes, weigh
 from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
+from graphshoal.stages import graph_rows
 from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.diffusion import hop_memory_bytes, hop_seconds
 from graphshoal.storage.landmark_codes import LANDMARK_GRAPH, LANDMARKS, Codes
 from graphshoal.storage.matrix import Matrix
 
+_FACTS = "landmarks.json"
 _SAMPLE_A_LANDMARK = 32
 _SAMPLE_BYTES = 2**25
 _PIECE_ROWS = 4096
@@ -23,37 +27,43 @@ _SEARCH_BYTES = 24 * 2**20  # FAISS's tile of distances
 
 
 def run(context: Context) -> Facts:
-    out, settings = context.out, context.settings.landmarks
-    gpu = kmeans.uses_gpu(context.resources.device)
-    source = "features"
-    if not out.has(LANDMARKS) or _create_codes(context).missing():
-        _describe(context, Matrix.open(context.stores["features"], "features.zarr"), gpu)
+    out, gpu = context.out, kmeans.uses_gpu(context.resources.device)
+    if not (out.has(LANDMARKS) and out.has(_FACTS)) or _create_codes(context).missing():
+        rows, source, hops = _rows(context)
+        if not out.has(LANDMARKS):
+            _save_landmarks(context, rows, source, gpu)
+        described = _create_codes(context)
+        task = partial(_describe_block, rows, described, context.resources.device)
+        task_bytes = _task_bytes(rows.blocks.block_rows, rows.width, described.nearest.width)
+        context.each(task, described.missing(), "nearest landmarks", task_bytes)
+        out.save_json(_FACTS, {"source": source, "hops": hops})
+    out.remove(graph_rows.SPREAD)
+    facts: Facts = out.load_json(_FACTS)
     count = len(out.load_arrays(LANDMARKS)["landmarks"])
     if not out.has(LANDMARK_GRAPH):
         _save_graph(context, count)
-    how = "k-means centres" if settings.choice == "kmeans" else "random rows"
-    return {
-        "backend": kmeans.backend(gpu),
-        "source": source,
-        "count": count,
-        "notes": [f"{count:,} landmarks ({how}) from the {source}"],
-    }
+    how = "k-means centres" if context.settings.landmarks.choice == "kmeans" else "random rows"
+    note = f"{count:,} landmarks ({how}) from the {facts['source']}" + f", {facts['hops']} hops" * bool(facts["hops"])
+    return facts | {"backend": kmeans.backend(gpu), "count": count, "notes": [note]}
 
 
-def _describe(context: Context, rows: Matrix, gpu: bool) -> None:
-    if not context.out.has(LANDMARKS):
-        _save_landmarks(context, rows, gpu)
-    described = _create_codes(context)
-    task = partial(_describe_block, rows, described, gpu and context.client is None)
-    task_bytes = _task_bytes(rows.blocks.block_rows, rows.width, described.nearest.width)
-    context.each(task, described.missing(), "nearest landmarks", task_bytes)
+def _rows(context: Context) -> tuple[Matrix, str, int]:
+    """The rows to describe, what they are made from, and over how many hops."""
+    if not context.facts["features"]["width"]:
+        spread, hops = graph_rows.spread_signals(context)
+        return spread, "graph", hops
+    features = Matrix.open(context.stores["features"], "features.zarr")
+    if not context.shape.entries:
+        return features, "features", 0
+    spread, hops = graph_rows.spread_features(context, features)
+    return spread, "graph and features", hops
 
 
-def _save_landmarks(context: Context, rows: Matrix, gpu: bool) -> None:
+def _save_landmarks(context: Context, rows: Matrix, source: str, gpu: bool) -> None:
     settings, seed, prepared = context.settings.landmarks, context.settings.seed, context.facts["features"]
     chosen = sample_rows(rows.blocks.rows, _sample_size(settings.count, rows.width), key(seed, "landmarks"))
     sample = to_single(rows.take(chosen))
-    sphere = Sphere.fit(sample, topics=bool(prepared.get("text") and prepared.get("reduced")))
+    sphere = Sphere.fit(sample, bool(prepared.get("text") and prepared.get("reduced")), recentre=source == "graph")
     sample = sphere.place(sample)
     landmarks = choose(sample, settings.count, settings.choice == "kmeans", generator(seed, "choice"), gpu)
     if len(landmarks) < 2:
@@ -73,10 +83,10 @@ def _create_codes(context: Context) -> Codes:
     return Codes.create(context.out, context.blocks, min(context.settings.landmarks.neighbours, count))
 
 
-def _describe_block(rows: Matrix, described: Codes, gpu: bool, block: int) -> None:
+def _describe_block(rows: Matrix, described: Codes, device: str, block: int) -> None:
     fitted = described.nearest.store.load_arrays(LANDMARKS)
     landmarks = fitted.pop("landmarks")
-    sphere, stored = Sphere(**fitted), rows.read(block)
+    sphere, stored, gpu = Sphere(**fitted), rows.read(block), kmeans.uses_gpu(device)
     pieces = [
         weigh(sphere.place(to_single(stored[start : start + _PIECE_ROWS])), landmarks, described.nearest.width, gpu)
         for start in range(0, len(stored), _PIECE_ROWS)
@@ -104,17 +114,20 @@ def _task_bytes(block_rows: int, width: int, neighbours: int) -> int:
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     n, asked = shape.nodes, settings.landmarks
-    width = max(min(shape.columns, settings.features.most_width("segsc")), 1)
+    width = min(shape.columns, settings.features.most_width("segsc")) or signals.WIDTH
     count, block_rows = min(asked.count, n), min(settings.ingest.block_rows, n)
     sample = min(_sample_size(count, width), n)
     choosing = 16 * sample * width + 2 * block_rows * width + _SEARCH_BYTES
     adding = 8 * count**2 + 48 * block_rows * asked.neighbours + 40 * min(count**2, n * asked.neighbours**2)
     task = _task_bytes(block_rows, width, asked.neighbours)
+    hops = (asked.hops or (graph_rows.FEATURE_HOPS if shape.columns else 16)) if shape.entries else 0
+    least, ample = hop_memory_bytes(shape, settings, resources, width) if hops else (0, 0)
+    searching = (n + 5 * sample) * count * (width + 64) / 4e10 / resources.threads
     return Need(
-        least_memory_bytes=max(choosing, adding, task),
-        ample_memory_bytes=max(choosing, adding, resources.threads * task),
+        least_memory_bytes=max(choosing, adding, task, least),
+        ample_memory_bytes=max(choosing, adding, resources.threads * task, ample),
         disk_bytes=4 * asked.neighbours * (n + block_rows) + 4 * count * width + 600 * count,
-        scratch_bytes=0,
-        seconds=0.2 + (n + 5 * sample) * count * (width + 64) / 4e10 / resources.threads,
+        scratch_bytes=3 * 2 * (n + block_rows) * width if hops else 0,
+        seconds=0.2 + searching + hops * hop_seconds(shape, resources, width),
         backend=kmeans.backend(kmeans.uses_gpu(resources.device)),
     )

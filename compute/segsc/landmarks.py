@@ -28,26 +28,30 @@ def unit(rows: Floats) -> Floats:
 class Sphere(NamedTuple):
     """How rows are put on the unit sphere."""
 
+    centre: Floats
     column_weights: Floats
     lift: Floats
     """Empty, or the value of one more column."""
 
     @classmethod
-    def fit(cls, sample: Floats, topics: bool) -> "Sphere":
-        """`topics` says that the columns are SVD scores of word counts.
+    def fit(cls, sample: Floats, topics: bool, recentre: bool = False) -> "Sphere":
+        """`topics` says that the columns are SVD scores of word counts; `recentre`, that rows are not centred.
 
         Weighting those by their singular values compares documents by their similarities to all others,
         which quiets the many small topics. In a narrow table, a row's length is much of what it says (two
         rings around the origin differ in nothing else), so a constant column turns length into angle.
         """
         width = sample.shape[1]
+        centre = np.median(sample, axis=0) if recentre else np.zeros(width, np.float32)
+        sample = sample - centre
         spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
         weights = spread / max(spread.max(), 1e-20) if topics else np.ones(width, np.float32)
         lift = [_LIFT * np.linalg.norm(spread * weights)] if width <= _NARROW_COLUMNS else []
-        return cls(weights, np.array(lift, np.float32))
+        return cls(centre, weights, np.array(lift, np.float32))
 
     def place(self, rows: Floats) -> Floats:
-        placed = rows * self.column_weights
+        placed = rows - self.centre
+        placed *= self.column_weights
         if len(self.lift):
             placed = np.column_stack([placed, np.broadcast_to(self.lift, len(rows))])
         return unit(placed)

@@ -14,8 +14,8 @@ class Landmarks(Section):
     """Landmarks are k-means centres of a sample, or random rows as in the paper."""
     neighbours: int = Field(5, ge=2, le=64)
     """The nearest landmarks that describe a row."""
-    hops: int = Field(8, ge=1, le=64)
-    """With edges: how far features, or random signals where there are none, are spread over the graph."""
+    hops: int | None = Field(None, ge=1, le=64)
+    """With edges: how far rows are spread over the graph. Unset: 6 for features; without any, the graph decides."""
 
 
 class Autoencode(Section):
