@@ -14,6 +14,8 @@ from graphshoal.compute.jit import kernel
 Rows = NDArray[np.float32]
 Labels = NDArray[np.int32]
 
+NOT_FINITE = "The embedding has values that are not finite. Lower the learning rate and run again."
+
 
 class Tally(NamedTuple):
     """For each cluster. FAISS keeps these in float32, where a count stalls at 2²⁴."""

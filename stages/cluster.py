@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from graphshoal.compute import kmeans
-from graphshoal.compute.assignment import Rows, Tally, assign
+from graphshoal.compute.assignment import NOT_FINITE, Rows, Tally, assign
 from graphshoal.compute.choose_k import sweep
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import key, sample_rows
@@ -13,8 +13,9 @@ from graphshoal.errors import CollapseError, InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
+from graphshoal.stages import refine
 from graphshoal.stages.context import Context, Facts
-from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, TABLE, Centres, cluster_batches
+from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, TABLE, Centres, answers, cluster_batches
 from graphshoal.storage.export import write_parquet
 from graphshoal.storage.ids import NodeIds
 from graphshoal.storage.matrix import Matrix
@@ -23,20 +24,27 @@ from graphshoal.storage.store import Store
 _FITTED, _FIT_FACTS, _TALLIES = "fitted.npz", "fitted.json", "tallies"
 _PIECE_ROWS = 4096
 _LEAST_SPREAD = 1e-4  # variance, as a share of the mean squared length
-_NOT_FINITE = "The embedding has values that are not finite. Lower the learning rate and run again."
 
 
 def run(context: Context) -> Facts:
     out, embeddings = context.out, Matrix.open(context.stores["embed"], "embeddings.zarr")
+    is_refined, whole = refine.applies(context.shape, context.settings), refine.whole(context, embeddings)
     if not (out.has(_FITTED) and out.has(_FIT_FACTS)):
-        points, found = _fit(context, embeddings)
-        out.save_arrays(_FITTED, {"points": points})
+        fitted, found = _fit(context, embeddings, whole, refine.starts(context, embeddings) if is_refined else [whole])
+        out.save_arrays(_FITTED, {str(number): points for number, points in enumerate(fitted)})
         out.save_json(_FIT_FACTS, found)
-    centres = _assign_all(context, embeddings, out.load_arrays(_FITTED)["points"])
+    facts: Facts = out.load_json(_FIT_FACTS)
+    fitted = list(out.load_arrays(_FITTED).values())
+    points = np.zeros((max(map(len, fitted)), embeddings.width), np.float32)
+    if is_refined:
+        found = refine.run(context, embeddings, fitted)
+        facts |= found | {"notes": facts["notes"] + found["notes"]}
+    else:
+        points[:, whole.columns] = fitted[0]
+    centres = _assign_all(context, embeddings, points, is_refined)
     if not out.has(TABLE):
         with out.writing(TABLE) as path:
             write_parquet(path, cluster_batches(out, NodeIds.open(context.stores["ingest"])))
-    facts: Facts = out.load_json(_FIT_FACTS)
     return facts | {
         "k": int(np.count_nonzero(centres.sizes)),
         "inertia": float(centres.squares.sum()),
@@ -45,7 +53,10 @@ def run(context: Context) -> Facts:
     }
 
 
-def _fit(context: Context, embeddings: Matrix) -> tuple[Rows, Facts]:
+def _fit(
+    context: Context, embeddings: Matrix, whole: refine.Start, starts: list[refine.Start]
+) -> tuple[list[Rows], Facts]:
+    """The centres from each start, in its own columns."""
     asked, seed, n = context.settings.cluster, context.settings.seed, embeddings.blocks.rows
     least, most = asked.k_range
     if least > n:
@@ -56,17 +67,21 @@ def _fit(context: Context, embeddings: Matrix) -> tuple[Rows, Facts]:
     gpu = kmeans.uses_gpu(context.resources.device)
     method = kmeans.KMeans(seed, asked.restarts, context.resources.threads, gpu)
     facts: Facts = {"backend": kmeans.backend(gpu), "sample_rows": count, "notes": []}
-    k, start = least, None
+    k, first = least, None
     if least < most:
-        start, facts["curve"] = sweep(method, rows, least, most)
-        k = len(start)
-        facts["notes"].append(f"chose k={k} from {least}..{most}")
-    points = method.fit(rows, k, start).centres
-    if len(points) < k:
-        facts["notes"].append(f"{k} clusters were asked for, but nodes lie at only {len(points)} distinct points")
+        first, facts["curve"] = sweep(method, whole.view(rows), least, most)
+        k = len(first)
+        at_the_end = "; that is the end of the range, so try a wider one" if k == most else ""
+        facts["notes"].append(f"chose k={k} from {least}..{most}{at_the_end}")
+    fitted = [
+        method.fit(start.view(rows), k, first if np.array_equal(start.scales, whole.scales) else None).centres
+        for start in starts
+    ]
+    if (distinct := max(map(len, fitted))) < k:
+        facts["notes"].append(f"{k} clusters were asked for, but nodes lie at only {distinct} distinct points")
     if count < n:
         facts["notes"].append(f"centres fitted on {count:,} of {n:,} nodes; every node is assigned")
-    return points, facts
+    return fitted, facts
 
 
 def _refuse_collapse(rows: Rows, k: int) -> None:
@@ -74,7 +89,7 @@ def _refuse_collapse(rows: Rows, k: int) -> None:
     whole = Tally.of(rows, np.zeros(len(rows), np.int32), origin)
     mean_square = whole.squares[0] / len(rows)
     if not np.isfinite(mean_square):
-        raise CollapseError(_NOT_FINITE)
+        raise CollapseError(NOT_FINITE)
     if k > 1 and mean_square - np.square(whole.means).sum() <= _LEAST_SPREAD * mean_square:
         raise CollapseError(
             "The embedding puts all nodes at one point, so there are no clusters to find. Either nothing in "
@@ -82,22 +97,25 @@ def _refuse_collapse(rows: Rows, k: int) -> None:
         )
 
 
-def _assign_all(context: Context, embeddings: Matrix, points: Rows) -> Centres:
+def _assign_all(context: Context, embeddings: Matrix, points: Rows, is_refined: bool) -> Centres:
+    """Refined nodes have their clusters already, so they are only added up, and the means become the points."""
     out, blocks = context.out, embeddings.blocks
-    clusters = Matrix.create(out, ASSIGNMENTS, blocks, 1, np.int32)
-    confidence = Matrix.create(out, CONFIDENCE, blocks, 1, np.float32)
+    clusters, confidence = answers(out, blocks)
     # A task takes enough blocks that its tally, k rows of float64, is small beside them.
     step = -(-64 * len(points) // blocks.block_rows)
     groups = [range(len(blocks))[start : start + step] for start in range(0, len(blocks), step)]
     missing, added_up = {*clusters.missing(), *confidence.missing()}, Centres.saved(out)
     unfinished = [group for group in groups if missing.intersection(group) or not (added_up or out.has(_tally(group)))]
-    task = partial(_assign_blocks, embeddings, out, clusters, confidence)
+    task = partial(_assign_blocks, embeddings, out, points, is_refined)
     context.each(task, unfinished, "assign", _task_bytes(blocks.block_rows, *points.shape))
     if not added_up:
         whole = Tally.empty(*points.shape)
         for group in groups:
             for name, part in out.load_arrays(_tally(group)).items():
                 getattr(whole, name)[...] += part
+        if is_refined:
+            points = whole.means.astype(np.float32)
+            whole.squares[...] = (whole.squares - whole.sizes * np.square(whole.means).sum(axis=1)).clip(0)
         Centres(points, whole.means, whole.sizes, whole.squares).save(out)
     out.remove(_TALLIES)
     return Centres.open(out)
@@ -107,21 +125,24 @@ def _tally(group: range) -> str:
     return f"{_TALLIES}/{group.start}.npz"
 
 
-def _assign_blocks(embeddings: Matrix, out: Store, clusters: Matrix, confidence: Matrix, group: range) -> None:
-    points = out.load_arrays(_FITTED)["points"]
+def _assign_blocks(embeddings: Matrix, out: Store, points: Rows, is_refined: bool, group: range) -> None:
+    clusters, confidence = Matrix.open(out, ASSIGNMENTS), Matrix.open(out, CONFIDENCE)
     tally = Tally.empty(*points.shape)
     for block in group:
         stored = embeddings.read(block)
-        nearest, sure = np.empty(len(stored), np.int32), np.empty(len(stored), np.float32)
+        nearest = clusters.read(block).ravel() if is_refined else np.empty(len(stored), np.int32)
+        sure = np.empty(len(stored), np.float32)
         for start in range(0, len(stored), _PIECE_ROWS):
             piece = slice(start, start + _PIECE_ROWS)
             rows = to_single(stored[piece])
             if not np.isfinite(rows).all():
-                raise CollapseError(_NOT_FINITE)
-            nearest[piece], sure[piece] = assign(rows, points)
+                raise CollapseError(NOT_FINITE)
+            if not is_refined:
+                nearest[piece], sure[piece] = assign(rows, points)
             tally.add(rows, nearest[piece], points)
-        clusters.write(block, nearest[:, None])
-        confidence.write(block, sure[:, None])
+        if not is_refined:
+            clusters.write(block, nearest[:, None])
+            confidence.write(block, sure[:, None])
     out.save_arrays(_tally(group), tally._asdict())
 
 
@@ -132,13 +153,16 @@ def _task_bytes(block_rows: int, k: int, width: int) -> int:
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     k, width, n = min(settings.cluster.k_range[1], shape.nodes), 128, shape.nodes
     sample = kmeans.sample_size(n, k, width, settings.cluster.sample_rows)
-    fitting = sample * (6 * width + 64) + 96 * k * width + 32 * 2**20
+    fitting = sample * (10 * width + 64) + 96 * k * width + 32 * 2**20
     task = _task_bytes(min(settings.ingest.block_rows, n), k, width)
+    sweeps = refine.estimate(shape, settings, resources.threads)
     return Need(
-        least_memory_bytes=max(fitting, task),
-        ample_memory_bytes=max(fitting + resources.threads * 24 * 2**20, resources.threads * task),
+        least_memory_bytes=max(fitting, task, sweeps.least_memory_bytes),
+        ample_memory_bytes=max(
+            fitting + resources.threads * 24 * 2**20, resources.threads * task, sweeps.ample_memory_bytes
+        ),
         disk_bytes=22 * n + 16 * k * width,
-        scratch_bytes=8 * k * width * (n // max(settings.ingest.block_rows, 64 * k) + 1),
-        seconds=0.2 + (n + 8 * sample) * width * (k + 100) / 3e10 / resources.threads + n / 1e7,
+        scratch_bytes=8 * k * width * (n // max(settings.ingest.block_rows, 64 * k) + 1) + sweeps.scratch_bytes,
+        seconds=0.2 + (n + 8 * sample) * width * (k + 100) / 3e10 / resources.threads + n / 1e7 + sweeps.seconds,
         backend=kmeans.backend(kmeans.uses_gpu(resources.device)),
     )

@@ -8,11 +8,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from graphshoal.storage.ids import NodeIds
-from graphshoal.storage.matrix import Matrix
+from graphshoal.storage.matrix import Blocks, Matrix
 from graphshoal.storage.store import Store
 
 ASSIGNMENTS = "assignments.zarr"
 CONFIDENCE = "confidence.zarr"
+BLOCK_MODEL = "block_model.npz"
 TABLE = "clusters.parquet"
 _CENTRES = "centres.npz"
 _PROFILES = "profiles.npz"
@@ -59,6 +60,13 @@ class Profiles:
 
     def save(self, store: Store) -> None:
         store.save_arrays(_PROFILES, vars(self))
+
+
+def answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:
+    """Each node's cluster and confidence, to be written."""
+    return Matrix.create(store, ASSIGNMENTS, blocks, 1, np.int32), Matrix.create(
+        store, CONFIDENCE, blocks, 1, np.float32
+    )
 
 
 def cluster_batches(store: Store, ids: NodeIds) -> Iterator[pa.RecordBatch]:

@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from embedded import Embedded, blobs, planted_graph
+from scipy import sparse, special, stats
+from sklearn.metrics import normalized_mutual_info_score as nmi
+
+from graphshoal.compute import blockmodel
+from graphshoal.compute.blockmodel import Model
+from graphshoal.errors import CollapseError
+from graphshoal.stages import refine
+from graphshoal.storage.clusters import ASSIGNMENTS, BLOCK_MODEL, CONFIDENCE, Centres
+
+
+def csr(graph, weighted=False):
+    return graph.indptr.astype("i8"), graph.indices.astype("i4"), graph.data[: graph.nnz * weighted].astype("f4")
+
+
+def counted(graph, rows, labels, weighted=False):
+    return blockmodel.sweep(None, labels.max() + 1, csr(graph, weighted), rows, labels.astype("i2"), 0)[2]
+
+
+def run_of(folder, graph, features, learned, related=True, **options):
+    """A run whose embedding is `learned`, from the graph alone, and then the features."""
+    run = Embedded(folder, np.hstack([learned, features]), graph, **options)
+    looped = graph + sparse.eye_array(len(features))
+    run._save("features", "features.zarr", features, np.float16)
+    run._save("propagate", "near.zarr", looped @ features / looped.sum(axis=1)[:, None], np.float16)
+    run.facts["propagate"] = {"related": related}
+    run.facts["embed"] = {"learned_width": learned.shape[1], "learned_from_features": False}
+    return run
+
+
+def around(labels, noise, seed):
+    random = np.random.default_rng(seed)
+    rows = random.normal(size=(labels.max() + 1, 16))[labels] + noise * random.normal(size=(len(labels), 16))
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype("f4")
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_sweep_is_the_formula(weighted):
+    rows, labels = blobs([1500, 700, 300], width=5, noise=2)
+    graph = planted_graph(labels, degree=3, weighted=weighted)
+    fitted = Model.fit(counted(graph, rows, labels, weighted))
+    model = Model(fitted.slopes, fitted.intercepts, fitted.votes, 0.2)
+    chosen, leads, counts = blockmodel.sweep(model, 3, csr(graph, weighted), rows, labels.astype("i2"), 0)
+
+    held = graph @ np.eye(3)[labels]
+    held *= (graph.sum(axis=1) / np.maximum(graph.power(2).sum(axis=1), 1e-30))[:, None]
+    links = np.eye(3)[labels].T @ held + 0.1
+    means = np.stack([rows[labels == cluster].mean(axis=0) for cluster in range(3)])
+    within = np.cov((rows - means[labels]).T, bias=True)
+    scores = np.stack([stats.multivariate_normal(mean, within).logpdf(rows) for mean in means], axis=1)
+    scores += np.log(np.bincount(labels))
+    scores += held @ np.log(links / links.sum(axis=1, keepdims=True)).T / (0.8 + 0.2 * held.sum(axis=1))[:, None]
+    posterior = special.softmax(scores, axis=1)
+    np.testing.assert_allclose(leads, np.diff(np.sort(posterior))[:, -1], atol=0.01)
+    np.testing.assert_array_equal(chosen[leads > 0.01], posterior.argmax(axis=1)[leads > 0.01])
+    np.testing.assert_allclose(counts.links, posterior.T @ held, rtol=0.01)
+    np.testing.assert_allclose(counts.sums, posterior.T @ rows, atol=0.5)
+
+
+def test_neighbours_are_correlated_only_where_clusters_hide_structure():
+    rows, labels = blobs([500] * 4)
+    graph = planted_graph(labels, degree=20)
+    assert counted(graph, rows, labels).correlation < 0.01
+    assert counted(graph, rows, np.where(np.arange(2000) % 2, labels, 0)).correlation > 0.1
+
+
+def test_a_starved_cluster_keeps_its_members_even_if_that_starves_another():
+    before, after = np.array([0, 0, 1, 2], "i2"), np.array([0, 0, 0, 1], "i2")
+    leads = np.ones(4, "f2")
+    blockmodel.keep_alive(before, after, leads, np.ones(3, "i8"))
+    assert after.tolist() == [0, 0, 1, 2]
+    assert leads.tolist() == [1, 1, 0, 0]
+
+
+@pytest.fixture(scope="module")
+def planted():
+    labels = np.random.default_rng(0).permutation(np.repeat(np.arange(4), [600, 400, 300, 200]))
+    return labels, planted_graph(labels, degree=10, inside=0.7)
+
+
+def test_edges_and_features_together_beat_k_means(tmp_path, planted):
+    labels, graph = planted
+    found = []
+    for sweeps in (0, None):
+        run = run_of(tmp_path / str(sweeps), graph, around(labels, 3, 1), around(labels, 5, 2))
+        facts = run.run("cluster", k=4, sweeps=sweeps)
+        found.append(run.read("cluster", ASSIGNMENTS))
+    assert nmi(labels, found[1]) > max(nmi(labels, found[0]) + 0.2, 0.85)
+
+    centres, stored = Centres.open(run.store("cluster")), run.read("embed", "embeddings.zarr").astype(float)
+    assert centres.sizes.tolist() == np.bincount(found[1]).tolist() == sorted(centres.sizes, reverse=True)
+    assert facts["inertia"] == pytest.approx(np.square(stored - centres.points[found[1]]).sum(), rel=1e-5)
+    confidence = run.read("cluster", CONFIDENCE)
+    is_right = found[1] == labels
+    assert confidence[is_right].mean() > confidence[~is_right].mean() + 0.1
+
+    model, lens = blockmodel.unpack(run.store("cluster").load_arrays(BLOCK_MODEL))
+    traits = lens.project([run.read("features", "features.zarr"), run.read("propagate", "near.zarr")], len(labels))
+    again = blockmodel.sweep(model, 4, csr(graph), traits, found[1].astype("i2"), 0)[0]
+    assert (again == found[1]).mean() > 0.99
+
+
+def test_features_with_clusters_of_their_own_do_not_overrule_a_clear_graph(tmp_path, planted):
+    labels, other = planted[0], np.roll(planted[0], 1)
+    run = run_of(tmp_path, planted_graph(labels, 10), around(other, 0.2, 1), around(labels, 2, 2), related=False)
+    assert run.run("cluster", k=4)["start"] == "the graph"
+    assert nmi(labels, run.read("cluster", ASSIGNMENTS)) > 0.95
+
+
+def test_the_features_decide_where_the_graph_is_noise(tmp_path, planted):
+    labels, other = planted[0], np.roll(planted[0], 1)
+    run = run_of(tmp_path, planted_graph(other, inside=0), around(labels, 0.5, 1), around(other, 9, 2), related=False)
+    assert run.run("cluster", k=4)["start"] == "the features"
+    assert nmi(labels, run.read("cluster", ASSIGNMENTS)) > 0.95
+
+
+def test_far_too_many_clusters_all_keep_members(tmp_path, planted):
+    labels, graph = planted
+    run = run_of(tmp_path, graph, around(labels, 1, 1), around(labels, 1, 2))
+    assert run.run("cluster", k=60)["k"] == 60
+
+
+def test_threads_and_an_interruption_change_nothing(tmp_path, planted, monkeypatch):
+    labels, graph = planted
+    first, second = (
+        run_of(tmp_path / name, graph, around(labels, 3, 1), around(labels, 5, 2), block_rows=200) for name in "ab"
+    )
+    facts = first.run("cluster", k=4)
+    assert facts["sweeps"] > 3
+
+    # As on a large graph, nothing is cached and every sweep is saved. The last file cannot be written at first.
+    monkeypatch.setattr(refine, "_CACHED_ROWS", 0)
+    obstacle = second.store("cluster").path(BLOCK_MODEL)
+    obstacle.mkdir(parents=True)
+    with pytest.raises(IsADirectoryError):
+        second.run("cluster", k=4, threads=3)
+    obstacle.rmdir()
+    assert second.run("cluster", k=4, threads=2) == facts
+    second.store("cluster").remove(f"{ASSIGNMENTS}/c.3.0")
+    assert second.run("cluster", k=4) == facts
+    for name in (ASSIGNMENTS, CONFIDENCE):
+        np.testing.assert_array_equal(first.read("cluster", name), second.read("cluster", name))
+
+
+def test_a_row_that_is_not_finite_is_refused_even_outside_the_sample(tmp_path, planted):
+    labels, graph = planted
+    rows = around(labels, 1, 1)
+    rows[7] = np.nan
+    with pytest.raises(CollapseError, match="not finite"):
+        Embedded(tmp_path, rows, graph).run("cluster", k=4, sample_rows=20)
