@@ -1,23 +1,104 @@
-"""Choose the number of clusters without labels."""
+"""Choose the number of clusters without labels, from one embedding.
 
-from typing import Any
+    score(k) = silhouette * √(share of the variance explained) / k^0.4
+
+The silhouette rises as true clusters are told apart and drops when one is cut in two. The second factor holds
+back the very small k at which most structure is left unseen, and the third settles the plateau of a hierarchy.
+That mean over rows hardly notices a small cluster, so the finest clear-cut k gains: one at which merging any two
+clusters would cost several times the inertia that splitting any one would save.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphshoal.compute.assignment import Rows
-from graphshoal.compute.kmeans import KMeans, Solver, thinned
+from graphshoal.compute.kmeans import Fit, KMeans, Solver, best_splits, merge_cost, thinned
 from graphshoal.compute.randomness import generator
+
+_COST_OF_K = 0.4
+_CLEAR_CUT, _MOST_CLEARANCE = 4, 16  # where clusters overlap, clearance stays below about 3
+_FEW, _STEP = 12, 1.3
+_ROWS_A_CLUSTER = 4
+
+
+class _Trial(NamedTuple):
+    fit: Fit
+    silhouette: float
+    clearance: float
 
 
 def sweep(kmeans: KMeans, rows: Rows, least: int, most: int) -> tuple[Rows, list[dict[str, Any]]]:
-    rows = thinned(rows, 8192, generator(kmeans.seed, "sweep"))
-    ks = np.unique(np.geomspace(least, max(least, min(most, len(rows) // 4)), 24).round().astype(int)).tolist()
+    """The centres at the best k, and the curve. A coarse grid is tried first, then halved around its best."""
+    rows = thinned(rows, max(8192, 32 * most), generator(kmeans.seed, "sweep"))
+    most = max(min(most, len(rows) // _ROWS_A_CLUSTER), least)
+    solver, total = Solver(rows.shape[1], kmeans.gpu), len(rows) * float(rows.var(axis=0).sum())
+    trials, tried, wanted = dict[int, _Trial](), set[int](), [least]
+    while (k := wanted[-1]) < most:
+        wanted.append(min(k + 1 if k < least + _FEW - 2 else round(k * _STEP), most))
+    jumps = None
+    while wanted:
+        tried.update(wanted)
+        for trial in kmeans.side_by_side(solver, lambda solver, k: _try(solver, rows, k, kmeans.seed), wanted):
+            trials.setdefault(len(trial.fit.centres), trial)  # there are fewer than k where fewer rows differ
+        curve = _curve(trials, total)
+        best = max(curve, key=lambda point: point["score"])["k"]
+        below = max((k for k in tried if k < best), default=best)
+        above = min((k for k in tried if k > best), default=best)
+        jumps = _jumps(trials[max(trials)].fit) if jumps is None else jumps
+        clear = {k for k in jumps if k > best}
+        wanted = sorted({(below + best) // 2, (best + above) // 2, *clear} - tried - {best})
+    return trials[best].fit.centres, curve
 
-    def one(solver: Solver, number: int) -> tuple[Rows, dict[str, Any]]:
-        fit = solver.settle(rows, solver.seed(rows, ks[number], generator(kmeans.seed, "sweep", number)), 10)
-        squares = solver.nearest(rows, fit.centres, 2)[1]
-        score = float(np.mean(1 - np.sqrt(squares[:, 0] / np.maximum(squares[:, 1], 1e-12))))
-        return fit.centres, {"k": len(fit.centres), "score": score}
 
-    found = kmeans.side_by_side(Solver(rows.shape[1], kmeans.gpu), one, len(ks))
-    return max(found, key=lambda pair: pair[1]["score"])[0], [point for _, point in found]
+def _curve(trials: dict[int, _Trial], total: float) -> list[dict[str, Any]]:
+    curve: list[dict[str, Any]] = []
+    for k, (fit, silhouette, clearance) in sorted(trials.items()):
+        explained = max(1 - fit.inertia / total, 0)
+        score = silhouette * explained**0.5 / k**_COST_OF_K
+        curve.append({"k": k, "score": score, "silhouette": silhouette, "explained": explained, "clearance": clearance})
+    best = max(curve, key=lambda point: point["score"])
+    if clear := [point for point in curve if point["k"] > best["k"] and point["clearance"] > _CLEAR_CUT]:
+        clear[-1]["score"] *= clear[-1]["clearance"] / _CLEAR_CUT
+    return curve
+
+
+def _try(solver: Solver, rows: Rows, k: int, seed: int) -> _Trial:
+    # With few clusters a start is cheap, and the repair has little to work with.
+    starts = (solver.seed(rows, k, generator(seed, "sweep", k, start)) for start in range(3 if k <= _FEW else 1))
+    start = min((solver.iterate(rows, centres, 8) for centres in starts), key=lambda fit: fit.inertia)
+    fit = solver.settle(rows, start.centres, 6)
+    if len(fit.centres) == 1:
+        return _Trial(fit, 0, 0)
+    sizes = np.bincount(fit.labels)
+    own, (near, next_nearest) = sizes[fit.labels], np.sqrt(solver.nearest(rows, fit.centres, 2)[1]).T
+    # A row is measured from the mean of the others in its cluster; with itself in it, any small cluster looks tight.
+    widths = 1 - near * own / np.maximum(own - 1, 1) / np.maximum(next_nearest, 1e-12)
+    merge, split = _merge_costs(fit).min(), best_splits(rows, fit, fit.centres)[0].max()
+    clearance = merge / max(split, merge / _MOST_CLEARANCE, 1e-12)
+    if sizes.min() < _ROWS_A_CLUSTER:  # a stray row is far from everything, and no cluster
+        clearance = 0
+    return _Trial(fit, max(float(np.mean(widths * (own > 1))), 0), float(clearance))
+
+
+def _merge_costs(fit: Fit) -> Any:
+    sizes = np.bincount(fit.labels)
+    costs = np.array([merge_cost(fit.centres, sizes, *one) for one in zip(fit.centres, sizes, strict=True)])
+    np.fill_diagonal(costs, np.inf)
+    return costs
+
+
+def _jumps(fit: Fit) -> list[int]:
+    """Merge a fine clustering by Ward's rule. A k is worth a trial if leaving it costs far more than reaching it."""
+    costs, means, sizes = _merge_costs(fit), fit.centres.copy(), np.bincount(fit.labels)
+    found, last = [], np.inf
+    for k in range(len(sizes), 1, -1):
+        one, other = divmod(int(costs.argmin()), len(sizes))
+        if costs[one, other] > last * _CLEAR_CUT / 2:
+            found.append(k)
+        last = costs[one, other]
+        means[one] += (means[other] - means[one]) * sizes[other] / (sizes[one] + sizes[other])
+        sizes[one], sizes[other] = sizes[one] + sizes[other], 0
+        costs[one] = costs[:, one] = np.where(sizes > 0, merge_cost(means, sizes, means[one], sizes[one]), np.inf)
+        costs[other] = costs[:, other] = costs[one, one] = np.inf
+    return found

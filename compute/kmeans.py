@@ -4,9 +4,10 @@ Lloyd's iterations cannot move a centre from a cluster that has two to a pair of
 with dozens of clusters nearly every start has such a fault. The repair merges the first and splits the second.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import isqrt
-from typing import Any
+from typing import Any, TypeVar
 
 import faiss
 import numpy as np
@@ -16,6 +17,8 @@ from graphshoal.compute.assignment import Labels, Rows, Tally, faiss_threads
 from graphshoal.compute.jit import kernel
 from graphshoal.compute.randomness import generator
 from graphshoal.compute.threads import Team
+
+R = TypeVar("R")
 
 _SEEDING_ROUNDS = 64
 _TWO_LEVELS_ABOVE = 512
@@ -49,7 +52,7 @@ class Solver:
     """The steps of k-means on one FAISS index. It serves one thread at a time."""
 
     def __init__(self, width: int, gpu: bool = False) -> None:
-        self.index = faiss.IndexFlatL2(width)
+        self.index: faiss.Index = faiss.IndexFlatL2(width)
         if gpu:
             self.index = faiss.index_cpu_to_all_gpus(self.index, ngpu=1)
 
@@ -98,27 +101,35 @@ class Solver:
     def repair(self, rows: Rows, fit: Fit) -> Rows | None:
         """Centres after each merge that costs less inertia than a split elsewhere gains; None if none does."""
         k = len(fit.centres)
-        if k < 3:
+        if k < 2:
             return None
         tally = Tally.of(rows, fit.labels, fit.centres)
         centres, sizes = tally.means.astype(np.float32), tally.sizes
-        gains, halves = _best_splits(rows, fit, centres)
+        gains, halves = best_splits(rows, fit, centres)
         pair = self.nearest(centres, centres, 2)[0]
         partners = np.where(pair[:, 0] == np.arange(k), pair[:, 1], pair[:, 0])
         costs = merge_cost(centres, sizes, centres[partners], sizes[partners]) + 1e-6 * fit.inertia
+        # A partner that is split itself takes the rows into its nearer half, which does not move to meet them.
+        into_half = sizes * np.square(centres[:, None] - halves[partners]).sum(axis=2).min(axis=1)
         busy = np.zeros(k, bool)
         splits = np.argsort(gains, kind="stable").tolist()
         for one in np.argsort(costs, kind="stable").tolist():
             other = partners[one]
             while splits and busy[splits[-1]]:
                 splits.pop()
-            split = next((s for s in reversed(splits) if not busy[s] and s != one and s != other), None)
-            if split is None or gains[split] <= costs[one]:
+            if not splits or gains[splits[-1]] <= costs[one]:
                 break
-            if not (busy[one] or busy[other]):
-                busy[[one, other, split]] = True
-                centres[other] = (tally.sums[one] + tally.sums[other]) / (sizes[one] + sizes[other])
-                centres[[one, split]] = halves[split]
+            if busy[one] or busy[other]:
+                continue
+            split = next((s for s in reversed(splits) if not busy[s] and s not in (one, other)), other)
+            elsewhere = gains[split] - costs[one] if split != other else 0
+            if gains[other] - max(into_half[one], costs[one]) > max(elsewhere, 0):
+                split = other
+            elif elsewhere <= 0:
+                continue
+            busy[[one, other, split]] = True
+            centres[other] = (tally.sums[one] + tally.sums[other]) / (sizes[one] + sizes[other])
+            centres[[one, split]] = halves[split]
         return centres if busy.any() else None
 
     def settle(self, rows: Rows, centres: Rows, iterations: int, repairs: int = 8) -> Fit:
@@ -146,7 +157,7 @@ def _take_sides(rows: Rows, labels: Labels, normals: Rows, offsets: Rows, out: L
         out[row] = 2 * cluster + (along > offsets[cluster])
 
 
-def _best_splits(rows: Rows, fit: Fit, means: Rows) -> tuple[NDArray[Any], Rows]:
+def best_splits(rows: Rows, fit: Fit, means: Rows) -> tuple[NDArray[Any], Rows]:
     """2-means inside every cluster at once: the inertia that each split saves, and its two centres."""
     k, width = means.shape
     largest = np.zeros(k, np.float32)
@@ -207,17 +218,17 @@ class KMeans:
         order = np.argsort(-np.bincount(fit.labels), kind="stable")
         return Fit(fit.centres[order], np.argsort(order).astype(np.int32)[fit.labels], fit.squares)
 
-    def side_by_side(self, solver: Solver, job: Any, count: int) -> list[Any]:
+    def side_by_side(self, solver: Solver, job: Callable[[Solver, int], R], numbers: Sequence[int]) -> list[R]:
         """`job(solver, number)` for each number: one to a CPU thread, or in turn on the GPU."""
         if self.gpu:
-            return [job(solver, number) for number in range(count)]
+            return [job(solver, number) for number in numbers]
 
-        def alone(number: int) -> Any:
+        def alone(number: int) -> R:
             with faiss_threads(1):
                 return job(Solver(solver.index.d), number)
 
-        with Team(min(self.threads, count)) as team:
-            return team.each(alone, range(count))
+        with Team(min(self.threads, len(numbers))) as team:
+            return team.each(alone, numbers)
 
     def _best_restart(self, solver: Solver, rows: Rows, k: int, start: Rows | None) -> Rows:
         def restart(solver: Solver, number: int) -> tuple[float, Rows]:
@@ -229,8 +240,7 @@ class KMeans:
             return fit.inertia, fit.centres
 
         count = min(self.restarts, -(-self.restarts * 50 // k))
-        best: Rows = min(self.side_by_side(solver, restart, count), key=lambda found: found[0])[1]
-        return best
+        return min(self.side_by_side(solver, restart, range(count)), key=lambda found: found[0])[1]
 
     def _in_two_levels(self, solver: Solver, rows: Rows, k: int) -> Rows:
         """Cut the rows into √k parts and cluster each alone, which is √k times less work."""
@@ -248,4 +258,4 @@ class KMeans:
             seeds = solver.seed(own, int(shares[part]), generator(self.seed, "part", part))
             return solver.settle(own, seeds, 8, repairs=2).centres
 
-        return np.concatenate(self.side_by_side(solver, within, len(members)))
+        return np.concatenate(self.side_by_side(solver, within, range(len(members))))

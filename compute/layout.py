@@ -27,7 +27,9 @@ def layout(rows: Rows, stream: int) -> NDArray[np.float64]:
     _relax(places, neighbours, stream)
     # A few far islands should not shrink the rest to a dot, so they are drawn in to the border.
     low, high = np.quantile(places, [0.003, 0.997], axis=0)
-    return np.clip(0.5 + 0.94 * (places - (low + high) / 2) / np.maximum(high - low, 1e-9), 0, 1)
+    places -= (low + high) / 2
+    places *= 0.94 / np.maximum(high - low, 1e-9)
+    return places.clip(-0.5, 0.5) + 0.5
 
 
 @kernel

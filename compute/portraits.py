@@ -25,7 +25,7 @@ def most_confident(clusters: NDArray[Any], confidence: NDArray[Any], count: int)
     ranked = keys >> 55
     leading = np.ones(len(keys), bool)
     leading[count:] = ranked[count:] != ranked[:-count]
-    return (keys[leading] & (2**31 - 1)).astype(np.intp)
+    return np.asarray(keys[leading] & (2**31 - 1), np.intp)
 
 
 def nearest_clusters(means: NDArray[np.float64], cluster: int, count: int) -> list[int]:
