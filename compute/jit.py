@@ -20,6 +20,4 @@ def kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """A small function that only kernels call."""
-    return cast(
-        F, numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    )
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))

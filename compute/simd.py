@@ -8,10 +8,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
 
 LANES = 16
 
@@ -53,6 +55,14 @@ def _everywhere(value: float) -> Any:
 
 def padded(width: int) -> int:
     return -(-width // LANES) * LANES
+
+
+def aligned(rows: int, width: int, dtype: DTypeLike) -> NDArray[Any]:
+    """An empty array that starts on a cache line, so that a random row costs no more lines than it must."""
+    size = rows * width * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(rows, width)
 
 
 @_builtin

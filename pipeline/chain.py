@@ -50,7 +50,7 @@ _TRAIN = Stage(
     "train",
     ("ingest", "propagate"),
     ("walk", "train", "seed"),
-    continues=("train.epochs",),
+    continues=("train.epochs", "train.placement", "train.gpu_batch_limit", "train.checkpoint_seconds"),
     bulk=("checkpoints",),
     needs_bulk=("propagate",),
 )

@@ -29,9 +29,7 @@ def guess_shape(job: Job) -> Shape:
     return probe(inputs or job.inputs, job.settings)
 
 
-def needs(
-    job: Job, shape: Shape, resources: Resources, names: Sequence[str] | None = None
-) -> dict[str, Need]:
+def needs(job: Job, shape: Shape, resources: Resources, names: Sequence[str] | None = None) -> dict[str, Need]:
     stages = [stage for stage in chain.stages(job.settings) if names is None or stage.name in names]
     return {stage.name: stage.module().estimate(shape, job.settings, resources) for stage in stages}
 
@@ -62,9 +60,7 @@ def describe(job: Job, resources: Resources, folder: Path | None = None) -> str:
 
     for name, need in planned.items():
         memory = memory_bytes(need, resources)
-        lines.append(
-            line(name, memory, need.disk_bytes, size(need.scratch_bytes), need.seconds, need.backend)
-        )
+        lines.append(line(name, memory, need.disk_bytes, size(need.scratch_bytes), need.seconds, need.backend))
     peak = max(memory_bytes(need, resources) for need in planned.values())
     seconds = sum(need.seconds for need in planned.values())
     lines.append(line("at most", peak, _peak_disk_bytes(planned), "", seconds, ""))
@@ -97,9 +93,7 @@ def require_fit(state: RunFolder, resources: Resources, pending: Sequence[str]) 
 def _require_sense(job: Job, shape: Shape) -> None:
     if job.settings.method == "s3gc" and not shape.entries:
         fix = "Check the edge file" + (", or use --method segsc on the features." if shape.columns else ".")
-        raise InputError(
-            f"{job.inputs.edges or job.inputs.dataset} has no edges between different nodes. {fix}"
-        )
+        raise InputError(f"{job.inputs.edges or job.inputs.dataset} has no edges between different nodes. {fix}")
     if isinstance(k := job.settings.cluster.k, int) and k > shape.nodes:
         raise InputError(f"-k {k} asks for more clusters than there are nodes ({shape.nodes:,}). Lower it.")
 

@@ -56,9 +56,7 @@ def run(
         client = stack.enter_context(_connected(resources.scheduler)) if resources.scheduler else None
         try:
             if only and (unmade := [name for name in wanted[:-1] if not state.record(name)]):
-                raise InputError(
-                    f"{only} comes after {unmade[0]}, which has not finished in {folder}. Run that first."
-                )
+                raise InputError(f"{only} comes after {unmade[0]}, which has not finished in {folder}. Run that first.")
             _advance(state, wanted[-1:] if only else wanted, only is not None, resources, client)
         except (InputError, CollapseError):
             state.fall_back()
@@ -74,9 +72,7 @@ def _check_paths(inputs: Inputs, folder: Path) -> None:
         if source and folder.resolve().is_relative_to(Path(source).resolve()):
             raise InputError(f"--out {folder} lies inside the input {source}. Put the run somewhere else.")
         if source and RunFolder.exists(folder) and RunFolder.owns(folder, Path(source)):
-            raise InputError(
-                f"{source} is part of the run in {folder}, and would be replaced. Use another --out."
-            )
+            raise InputError(f"{source} is part of the run in {folder}, and would be replaced. Use another --out.")
 
 
 def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -> Data:
@@ -180,7 +176,5 @@ def _explained(folder: Path) -> Iterator[None]:
         raise InputError(f"{error.filename}: permission denied.") from None
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise GraphshoalError(
-                f"The disk has no more room ({error.strerror}). Free some, {then}"
-            ) from None
+            raise GraphshoalError(f"The disk has no more room ({error.strerror}). Free some, {then}") from None
         raise

@@ -54,9 +54,7 @@ def clean(folder: Path) -> int:
     """Free a finished run's intermediates, and return the bytes freed."""
     with RunFolder.locked(folder) as state:
         if left := pending(state, list(state.target.steps)):
-            raise InputError(
-                f"{folder} has not finished its {left[0]} stage. Run `graphshoal resume {folder}` first."
-            )
+            raise InputError(f"{folder} has not finished its {left[0]} stage. Run `graphshoal resume {folder}` first.")
         before = state.size_bytes()
         state.sweep()
         for stage in chain.stages(state.job.settings):

@@ -1,9 +1,10 @@
 """What the runner hands to a stage, and how a stage spreads its blocks over threads or a cluster."""
 
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ Facts = dict[str, Any]
 """What a stage found or chose, as JSON. It is kept in the manifest, and `backend` says what really ran."""
 
 _TASKS_A_THREAD = 16
+_whole_worker = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class Context:
     def blocks(self) -> Blocks:
         return Blocks(self.shape.nodes, min(self.settings.ingest.block_rows, self.shape.nodes))
 
+    def local(self) -> "Context":
+        """For tasks that share this process's memory."""
+        return replace(self, client=None)
+
     def map(self, task: Callable[[T], R], items: Sequence[T], label: str, task_bytes: int) -> Iterator[R]:
         """Run `task` on each item with Dask, and yield the results in order.
 
@@ -60,9 +66,7 @@ class Context:
         with ExitStack() as stack:
             advance = stack.enter_context(progress.bar(label, len(items), "blocks"))
             if self.client is None:
-                workers = max(
-                    min(self.resources.threads, self.resources.spare_bytes() // max(task_bytes, 1)), 1
-                )
+                workers = max(min(self.resources.threads, self.resources.spare_bytes() // max(task_bytes, 1)), 1)
                 get = partial(dask.threaded.get, pool=stack.enter_context(Team(workers)))
             else:
                 workers, get = max(sum(self.client.nthreads().values()), 1), self.client.get
@@ -70,10 +74,7 @@ class Context:
             wave = workers * _TASKS_A_THREAD
             name = f"{label}-{uuid.uuid4().hex}"
             for start in range(0, len(items), wave):
-                graph = {
-                    (name, i): (partial(task, item),)
-                    for i, item in enumerate(items[start : start + wave], start)
-                }
+                graph = {(name, i): (partial(task, item),) for i, item in enumerate(items[start : start + wave], start)}
                 with threadpool_limits(max(self.resources.threads // min(workers, len(graph)), 1)):
                     results = get(graph, list(graph))
                 advance(len(graph))
@@ -83,3 +84,17 @@ class Context:
         """`map`, for tasks that only write their blocks."""
         for _ in self.map(task, items, label, task_bytes):
             pass
+
+    def spread(self, task: Callable[["Context", Sequence[T]], None], items: Sequence[T]) -> None:
+        """For work that needs a machine's whole budget: each machine calls `task(its context, its share)`."""
+        if self.client is None:
+            task(self, items)
+            return
+        machines, local = max(len(self.client.nthreads()), 1), self.local()
+        shares = [items[i::machines] for i in range(min(machines, len(items)))]
+        self.client.gather([self.client.submit(partial(_alone, task, local, share), pure=False) for share in shares])
+
+
+def _alone(task: Callable[[Context, Sequence[T]], None], context: Context, share: Sequence[T]) -> None:
+    with _whole_worker:
+        task(context, share)

@@ -59,6 +59,4 @@ class Manifest:
     @classmethod
     def parse(cls, values: dict[str, Any]) -> "Manifest":
         target, fallback = (values[name] and Target.parse(values[name]) for name in ("target", "fallback"))
-        return cls(
-            target, fallback, {folder: Record(**record) for folder, record in values["records"].items()}
-        )
+        return cls(target, fallback, {folder: Record(**record) for folder, record in values["records"].items()})

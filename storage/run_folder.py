@@ -25,20 +25,14 @@ class RunFolder:
         """For reading."""
         path = root / _MANIFEST
         if not path.is_file():
-            raise InputError(
-                f"{root} is not a run folder: it has no {_MANIFEST}. Start one with `graphshoal run`."
-            )
+            raise InputError(f"{root} is not a run folder: it has no {_MANIFEST}. Start one with `graphshoal run`.")
         try:
             values = json.loads(path.read_bytes())
             if values["format"] > FORMAT:
-                raise InputError(
-                    f"{root} has format {values['format']}, newer than {FORMAT}. Upgrade graphshoal."
-                )
+                raise InputError(f"{root} has format {values['format']}, newer than {FORMAT}. Upgrade graphshoal.")
             return cls(root.absolute(), Manifest.parse(values), durable)
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-            raise InputError(
-                f"{path} is damaged or not graphshoal's. Run again with another --out."
-            ) from None
+            raise InputError(f"{path} is damaged or not graphshoal's. Run again with another --out.") from None
 
     @classmethod
     def exists(cls, root: Path) -> bool:
@@ -59,9 +53,7 @@ class RunFolder:
             if root.is_file():
                 raise InputError(f"--out {root} is a file. Name a folder.")
             if taken := [name for name in (_WORK, *_RESULTS) if (root / name).exists()]:
-                raise InputError(
-                    f"{root} already holds {taken[0]}, and is not a run folder. Use another --out."
-                )
+                raise InputError(f"{root} already holds {taken[0]}, and is not a run folder. Use another --out.")
             root.mkdir(parents=True, exist_ok=True)
         else:
             cls.open(root)
@@ -69,9 +61,7 @@ class RunFolder:
         try:
             lock.acquire()
         except Timeout:
-            raise InputError(
-                f"Another process is working in {root}. Wait for it, or use another --out."
-            ) from None
+            raise InputError(f"Another process is working in {root}. Wait for it, or use another --out.") from None
         try:
             yield cls.open(root, durable) if cls.exists(root) else cls(root.absolute(), Manifest(), durable)
         finally:
@@ -98,9 +88,7 @@ class RunFolder:
 
     def facts(self, stage: str) -> dict[str, Any]:
         if (record := self.record(stage)) is None:
-            raise InputError(
-                f"{self.root} has not finished its {stage} stage. Run `graphshoal resume {self.root}`."
-            )
+            raise InputError(f"{self.root} has not finished its {stage} stage. Run `graphshoal resume {self.root}`.")
         return record.facts
 
     def store(self, stage: str) -> Store:
@@ -153,9 +141,7 @@ class RunFolder:
 
     def free(self, stage: str, names: tuple[str, ...]) -> None:
         if record := self.record(stage):
-            record.freed = [
-                name for name in names if any(file.split("/")[0] == name for file in record.hashes)
-            ]
+            record.freed = [name for name in names if any(file.split("/")[0] == name for file in record.hashes)]
             self._save()
             for name in names:
                 self.store(stage).remove(name)
@@ -163,9 +149,7 @@ class RunFolder:
     def sweep(self) -> None:
         """Delete whatever belongs to earlier jobs."""
         current = {folder for _, folder in self.target.steps.values()}
-        self.manifest.records = {
-            name: kept for name, kept in self.manifest.records.items() if name in current
-        }
+        self.manifest.records = {name: kept for name, kept in self.manifest.records.items() if name in current}
         self.manifest.fallback = None
         self._save()
         published = {name for record in self.manifest.records.values() for name in record.published}

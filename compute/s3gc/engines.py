@@ -1,0 +1,188 @@
+"""Feed minibatches to a torch step, from rows that stay on the host or on the device.
+
+A minibatch travels in a lane: staging buffers on the host, their twins on the device and, on a GPU, a CUDA
+graph of the whole step. Copies in, compute and copies out use three streams, so lanes overlap.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from graphshoal.compute.halves import bits
+from graphshoal.compute.s3gc.batches import Batch
+from graphshoal.compute.s3gc.rows import TINY, Tables, descend, gather
+from graphshoal.compute.s3gc.step import Step
+from graphshoal.compute.threads import Team
+
+Buffers = dict[str, Tensor]
+Shapes = dict[str, tuple[tuple[int, ...], torch.dtype]]
+
+_NO_VISITS = np.empty(0, np.int32)
+
+
+class _Lane:
+    """On a CPU the buffers are their own twins, and `start` does the work at once."""
+
+    def __init__(self, sent: Shapes, returned: Shapes, device: torch.device) -> None:
+        self.sent, self.returned = list(sent), list(returned)
+        self.on_gpu = device.type == "cuda"
+        self.host = {
+            name: torch.zeros(shape, dtype=dtype, pin_memory=self.on_gpu)
+            for name, (shape, dtype) in (sent | returned).items()
+        }
+        self.device = {name: buffer.to(device) for name, buffer in self.host.items()}
+        self.arrays = {name: bits(buffer.numpy()) for name, buffer in self.host.items()}
+
+    def bind(self, work: Callable[[Buffers], None], streams: list[torch.cuda.Stream], pool: Any) -> None:
+        self.work: Callable[[], None] = partial(work, self.device)
+        self.streams = streams
+        if self.on_gpu:
+            self.done, graph = torch.cuda.Event(blocking=True), torch.cuda.CUDAGraph()
+            with torch.cuda.stream(streams[1]):
+                self.work()  # libraries set themselves up on first use, which a capture does not allow
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    self.work()
+                finally:
+                    graph.capture_end()
+            self.work = graph.replay
+
+    def start(self) -> None:
+        if not self.on_gpu:
+            self.work()
+            return
+        inward, compute, outward = self.streams
+        with torch.cuda.stream(inward):
+            for name in self.sent:
+                self.device[name].copy_(self.host[name], non_blocking=True)
+        compute.wait_stream(inward)
+        with torch.cuda.stream(compute):
+            self.work()
+        outward.wait_stream(compute)
+        with torch.cuda.stream(outward):
+            for name in self.returned:
+                self.host[name].copy_(self.device[name], non_blocking=True)
+            self.done.record()
+
+    def wait(self) -> float:
+        if self.on_gpu:
+            self.done.synchronize()
+        return float(self.arrays["loss"])
+
+
+class _Engine:
+    def __init__(self, step: Step, depth: int, sent: Shapes, returned: Shapes) -> None:
+        self.step, self.depth = step, depth
+        self.lanes = [_Lane(sent, returned | {"loss": ((), torch.float32)}, step.device) for _ in range(depth + 1)]
+        self.where = torch.cuda.get_device_name(step.device) if self.lanes[0].on_gpu else "the CPU"
+
+    def flush(self, tables: Tables) -> dict[str, NDArray[Any]]:
+        return self.step.weights()
+
+    def bind(self, work: Callable[[Buffers], None]) -> None:
+        if not self.lanes[0].on_gpu:
+            for lane in self.lanes:
+                lane.bind(work, [], None)
+            return
+        before = {name: values.clone() for name, values in self.step.state.items()}
+        streams, pool = [torch.cuda.Stream() for _ in range(3)], torch.cuda.graph_pool_handle()
+        torch.cuda.synchronize()
+        for lane in self.lanes:
+            lane.bind(work, streams, pool)
+        torch.cuda.synchronize()
+        for name, values in before.items():  # the trial steps do not count
+            self.step.state[name].copy_(values)
+        torch.cuda.synchronize()
+
+
+class HostEngine(_Engine):
+    """The rows stay on the host, which gathers them and applies the gradient of I. Both travel as float16."""
+
+    def __init__(self, step: Step, tables: Tables, slots: tuple[int, int], most_rows: int, depth: int, team: Team):
+        half, identity = torch.float16, (most_rows, tables.identity.shape[1])
+        sent: Shapes = {
+            "inputs": ((most_rows, tables.inputs.shape[1]), half),
+            "identity": (identity, half),
+            "slots": (slots, torch.int32),
+        }
+        super().__init__(step, depth, sent, {"gradient": (identity, half)})
+        self.team, self.backend = team, f"torch on {self.where}, rows on the host"
+        self.bind(partial(self._work, step))
+
+    @staticmethod
+    def _work(step: Step, buffers: Buffers) -> None:
+        # A GPU needs static shapes, and works on the unused rows too; no walk refers to them.
+        used = slice(None if step.device.type == "cuda" else int(buffers["slots"].max()) + 1)
+        loss, gradient = step(buffers["inputs"][used], buffers["identity"][used], buffers["slots"])
+        buffers["loss"].copy_(loss)
+        buffers["gradient"][used].copy_(gradient.clamp(-6e4, 6e4))
+
+    def launch(self, tables: Tables, batch: Batch, lane: int) -> None:
+        staging = self.lanes[lane].arrays
+
+        def collect(start: int, stop: int) -> None:
+            gather(start, stop, batch.rows, bits(tables.inputs), staging["inputs"])
+            gather(start, stop, batch.rows, bits(tables.identity), staging["identity"])
+
+        self.team.split(collect, len(batch.rows), least=8192)
+        staging["slots"][:] = batch.slots
+        self.lanes[lane].start()
+
+    def finish(self, tables: Tables, batch: Batch, lane: int) -> float:
+        loss = self.lanes[lane].wait()
+        if tables.identity.shape[1]:
+            self.team.split(
+                descend, len(batch.rows), batch.rows, self.lanes[lane].arrays["gradient"], _NO_VISITS, _NO_VISITS,
+                bits(tables.identity), tables.energy, self.step.settings.identity_rate, least=8192,
+            )  # fmt: skip
+        return loss
+
+
+class DeviceEngine(_Engine):
+    """The rows stay on the device, and only their numbers travel. No row is ever stale."""
+
+    def __init__(self, step: Step, tables: Tables, slots: tuple[int, int], most_rows: int, depth: int) -> None:
+        super().__init__(step, depth, {"rows": ((most_rows,), torch.int32), "slots": (slots, torch.int32)}, {})
+        self.backend = f"torch on {self.where}, rows on the device"
+        self.tables: Buffers = {}
+        for name, values in vars(tables).items():
+            host = torch.from_numpy(values)
+            self.tables[name] = host.new_zeros((len(host) + most_rows, *host.shape[1:]), device=step.device)
+            self.tables[name][: len(host)].copy_(host)
+        # The unused slots of a minibatch go to spare rows at the end, one each, so that no two writes collide.
+        self.spare = np.arange(len(tables.identity), len(tables.identity) + most_rows, dtype=np.int32)
+        for lane in self.lanes:
+            lane.device["rows"].copy_(torch.from_numpy(self.spare))
+        self.bind(partial(self._work, step, self.tables))
+
+    @staticmethod
+    def _work(step: Step, tables: Buffers, buffers: Buffers) -> None:
+        rows = buffers["rows"].long()
+        identity = tables["identity"][rows]
+        loss, gradient = step(tables["inputs"][rows], identity, buffers["slots"])
+        buffers["loss"].copy_(loss)
+        if identity.shape[1]:
+            energy = tables["energy"][rows] + gradient.square().sum(1)
+            move = step.settings.identity_rate * (energy + TINY).rsqrt()
+            tables["energy"].index_copy_(0, rows, energy)
+            tables["identity"].index_copy_(0, rows, (identity - move[:, None] * gradient).half())
+
+    def launch(self, tables: Tables, batch: Batch, lane: int) -> None:
+        staging, used = self.lanes[lane].arrays, len(batch.rows)
+        staging["rows"][:used], staging["rows"][used:] = batch.rows, self.spare[used:]
+        staging["slots"][:] = batch.slots
+        self.lanes[lane].start()
+
+    def finish(self, tables: Tables, batch: Batch, lane: int) -> float:
+        return self.lanes[lane].wait()
+
+    def flush(self, tables: Tables) -> dict[str, NDArray[Any]]:
+        for name in ("identity", "energy"):
+            host = torch.from_numpy(getattr(tables, name))
+            host.copy_(self.tables[name][: len(host)])
+        return super().flush(tables)

@@ -1,0 +1,102 @@
+"""S3GC's embedding of every node: Eq. 2, smoothed over the graph, beside the smoothed features S_kX."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+from graphshoal.compute.halves import to_half, to_single
+from graphshoal.compute.s3gc.rows import unit_rows
+from graphshoal.errors import CollapseError
+from graphshoal.resources import Resources
+from graphshoal.settings import Settings
+from graphshoal.shape import Need, Shape
+from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.storage.checkpoints import Checkpoint
+from graphshoal.storage.matrix import Matrix
+
+_LEARNED_WEIGHT = 0.7
+_LEAST_SPREAD = 1e-4
+_TASK_BYTES_A_VALUE = 12
+
+
+def run(context: Context) -> Facts:
+    settings, features = context.settings, context.facts["propagate"]["width"]
+    width, hops = settings.train.dimensions, settings.embed.smoothing_hops
+    cuda = context.facts["train"]["uses_encoder"] and context.client is None and context.resources.uses_cuda()
+    task_bytes = _TASK_BYTES_A_VALUE * context.blocks.block_rows * (width + features)
+    embeddings = Matrix.create(context.out, "embeddings.zarr", context.blocks, width + features, np.float16)
+    if embeddings.missing() or not context.out.has("gains.json"):
+        learned = _learned(context, cuda, task_bytes)
+        if hops:
+            learned = diffuse(context, learned, [1 / (hops + 1)] * (hops + 1), "smoothed.zarr")
+        parts = [(unit_gain(learned) * (_LEARNED_WEIGHT if features else 1), learned)]
+        if features:
+            far = Matrix.open(context.stores["propagate"], "far.zarr")
+            parts.append((context.facts["propagate"]["gains"][1], far))
+        context.out.save_json("gains.json", [gain for gain, _ in parts])
+        context.each(partial(_join, parts, embeddings), embeddings.missing(), "embed", task_bytes)
+    context.out.remove("learned.zarr")
+    context.out.remove("smoothed.zarr")
+    return {"learned_width": width, "backend": _backend(context.facts["train"]["uses_encoder"], cuda)}
+
+
+def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
+    features, width = min(shape.columns, settings.features.most_width(settings.method)), settings.train.dimensions
+    hops = settings.embed.smoothing_hops
+    task_bytes = _TASK_BYTES_A_VALUE * min(settings.ingest.block_rows, shape.nodes) * (width + features)
+    least, ample = hop_memory_bytes(shape, settings, resources, width) if hops else (0, 0)
+    return Need(
+        max(least, task_bytes),
+        max(ample, resources.threads * task_bytes),
+        2 * shape.nodes * (width + features),
+        2 * shape.nodes * width * (1 + bool(hops)),
+        hops * hop_seconds(shape, resources, width) + shape.nodes * (width + features) / (1e8 * resources.threads),
+        _backend(features > 0, resources.uses_cuda()),
+    )
+
+
+def _backend(uses_encoder: bool, cuda: bool) -> str:
+    return f"torch on {'CUDA' if cuda else 'the CPU'}, Numba SpMM" if uses_encoder else "Numba SpMM"
+
+
+def _learned(context: Context, cuda: bool, task_bytes: int) -> Matrix:
+    checkpoint, settings = Checkpoint.final(context.stores["train"]), context.settings.train
+    learned = Matrix.create(context.out, "learned.zarr", context.blocks, settings.dimensions, np.float16)
+    inputs = []
+    with ExitStack() as stack:
+        if context.facts["train"]["uses_encoder"] and (settings.joint or not checkpoint.epoch_walks):
+            from graphshoal.compute.s3gc.step import torch_threads
+
+            stack.enter_context(torch_threads(1))
+            inputs = [Matrix.open(context.stores["propagate"], name) for name in ("near.zarr", "far.zarr")]
+        context.each(partial(_encode, checkpoint, inputs, cuda, learned), learned.missing(), "encode", task_bytes)
+    _refuse_collapse(learned)
+    return learned
+
+
+def _encode(checkpoint: Checkpoint, inputs: Sequence[Matrix], cuda: bool, learned: Matrix, block: int) -> None:
+    terms = [to_single(checkpoint.rows()[0].read(block))] if checkpoint.epoch_walks else []
+    if inputs:
+        from graphshoal.compute.s3gc.encoder import encode
+
+        terms.append(encode(checkpoint.state()[0], inputs[0].read(block), inputs[1].read(block), cuda))
+    rows = sum(terms[1:], terms[0])[:, : learned.width]
+    if not np.isfinite(np.einsum("ij,ij->", rows, rows)):
+        raise CollapseError("The embedding is not finite. Lower train.encoder_rate or train.identity_rate.")
+    learned.write(block, to_half(unit_rows(rows)))
+
+
+def _refuse_collapse(learned: Matrix) -> None:
+    rows = to_single(learned.read(len(learned.blocks) // 2 - (len(learned.blocks) > 1)))
+    if rows.var(axis=0).sum() < _LEAST_SPREAD and len(rows) > 16:
+        raise CollapseError(
+            "Training collapsed: all nodes have the same embedding. Lower train.encoder_rate or train.identity_rate."
+        )
+
+
+def _join(parts: Sequence[tuple[float, Matrix]], embeddings: Matrix, block: int) -> None:
+    scaled = [to_half(to_single(matrix.read(block)) * np.float32(gain)) for gain, matrix in parts]
+    embeddings.write(block, np.hstack(scaled))

@@ -1,0 +1,214 @@
+"""Train S3GC: first Θ, for a number of steps that does not grow with the graph, then I, for some epochs."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal import progress
+from graphshoal.compute.halves import to_half
+from graphshoal.compute.randomness import generator, key
+from graphshoal.compute.s3gc.batches import batches
+from graphshoal.compute.s3gc.rows import Tables, unit_rows
+from graphshoal.compute.s3gc.schedule import Phase, Schedule, schedule
+from graphshoal.compute.s3gc.trainer import Engine, train
+from graphshoal.compute.s3gc.walks import Walker
+from graphshoal.compute.simd import padded
+from graphshoal.compute.threads import Team
+from graphshoal.errors import GraphshoalError, InputError
+from graphshoal.resources import Resources
+from graphshoal.settings import Settings
+from graphshoal.shape import Need, Shape
+from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.train_budget import GPU_DEPTH, Budget
+from graphshoal.stages.train_rounds import Rounds
+from graphshoal.storage.checkpoints import Checkpoint
+from graphshoal.storage.graph import Graph
+from graphshoal.storage.matrix import Matrix
+
+_CURVE_POINTS = 200
+_FIRST_NOISE = 0.1  # the length of the random part of a first row of I
+_CHECKPOINT_SHARE = 0.08
+_WALKS_A_SECOND = {"fused": 1.5e6, "torch": 1.2e5, "cuda": 3e5}  # for each host thread, at 4 steps and 64 dimensions
+
+
+@dataclass
+class _Training:
+    context: Context
+    plan: Schedule
+    cuda: bool
+    reached: Checkpoint
+    weights: dict[str, NDArray[Any]]
+    losses: list[float]
+    inputs: list[Matrix]
+    backends: list[str] = field(default_factory=list)
+    rates: dict[str, float] = field(default_factory=dict)
+
+    def run(self, name: str, phase: Phase, done: int) -> None:
+        context, settings = self.context, self.context.settings
+        budget = Budget(
+            context.shape, settings, context.resources, phase, context.facts["propagate"]["width"], self.cuda
+        )
+        with ExitStack() as stack:
+            if self.plan.uses_encoder or not budget.fused:
+                stack.enter_context(_torch_set_up(self.cuda, 1))
+            rows, walks_at_once = budget.divide(context.resources.spare_bytes())
+            inputs = self.inputs if phase.trains_encoder else []
+            rounds = Rounds(context, inputs, budget.identity_width, rows, budget.task_bytes)
+            team = stack.enter_context(Team(context.resources.threads))
+            drawn = stack.enter_context(closing(self._walks(name, phase, done, walks_at_once)))
+            next(drawn)
+            rounds.load(self._first_rows if phase.trains_identity else None)
+            if not budget.fused:
+                stack.enter_context(_torch_set_up(self.cuda, max(min(team.size, budget.visits // 4096), 1)))
+            engine = self._engine(budget, rounds.tables, rounds.resident, team)
+            self.backends.append(engine.backend + ("" if rounds.resident or name == "encoder" else ", in rounds"))
+            advance = stack.enter_context(progress.bar(f"train {name}", phase.walks, "walks", done))
+            first, seconds, due = done, 0.0, time.monotonic() + settings.train.checkpoint_seconds
+            started = time.monotonic()
+            for walks in drawn:
+                while len(walks):
+                    with rounds.round(walks, phase.batch_walks) as taken:
+                        for loss in train(engine, rounds.tables, batches(taken, phase.batch_walks, team)):
+                            self.losses.append(loss)
+                            advance(phase.batch_walks)
+                    walks, done = walks[len(taken) :], done + len(taken)
+                    if (now := time.monotonic()) >= due or done >= phase.walks:
+                        self._checkpoint(phase, done, engine, rounds)
+                        seconds, started = seconds + now - started, time.monotonic()
+                        wait = settings.train.checkpoint_seconds
+                        due = started + (wait and max(wait, (started - now) / _CHECKPOINT_SHARE))
+            self.rates[name] = (done - first) / seconds
+
+    def _walks(self, name: str, phase: Phase, done: int, at_once: int) -> Generator[NDArray[np.int32]]:
+        """Rounds of walks, each drawn while the one before is used. The first, empty one only starts the drawing."""
+        graph, stream = Graph.open(self.context.stores["ingest"]), key(self.context.settings.seed, "walks", name)
+        walker = Walker(graph.blocks.rows, graph.blocks.block_rows, graph.block, phase.walk, stream)
+        walks = np.empty((0, 0), np.int32)
+        with Team(1) as background, Team(self.context.resources.threads) as team:
+            for first in range(done, phase.walks, at_once):
+                count = min(at_once, -((first - phase.walks) // phase.batch_walks) * phase.batch_walks)
+                coming = background.submit(walker.walks, first, count, team)
+                yield walks
+                walks = coming.result()
+        yield walks
+
+    def _first_rows(self, block: int) -> tuple[NDArray[np.float16], NDArray[np.float32] | float]:
+        if self.reached.epoch_walks:
+            identity, energy = self.reached.rows()
+            return identity.read(block), energy.read(block)[:, 0]
+        settings, (start, stop) = self.context.settings, self.context.blocks.span(block)
+        width = settings.train.dimensions
+        if self.plan.uses_encoder and not settings.train.joint:
+            from graphshoal.compute.s3gc.encoder import encode
+
+            near, far = (matrix.read(block) for matrix in self.inputs)
+            rows = unit_rows(encode(self.weights, near, far, self.cuda))  # Θ is frozen, so one table holds the sum
+        else:
+            rows = np.zeros((stop - start, padded(width)), np.float32)
+        noise = generator(settings.seed, "identity", block).bit_generator.random_raw((len(rows), -(-width // 8)))
+        rows[:, :width] += noise.view(np.int8)[:, :width] * np.float32(_FIRST_NOISE / 74 / width**0.5)
+        return to_half(rows), 0.0
+
+    def _engine(self, budget: Budget, tables: Tables, resident: bool, team: Team) -> Engine:
+        settings, phase = self.context.settings, budget.phase
+        if budget.fused:
+            from graphshoal.compute.s3gc.fused import FusedEngine
+
+            return FusedEngine(settings.train, phase.batch_walks, phase.walk.steps, team)
+        import torch
+
+        from graphshoal.compute.s3gc.engines import DeviceEngine, HostEngine
+        from graphshoal.compute.s3gc.step import Step
+
+        device = torch.device("cuda" if self.cuda else "cpu")
+        step = Step(self.weights if phase.trains_encoder else {}, settings.train, settings.seed, device)
+        slots, most_rows = (phase.batch_walks, phase.walk.steps + 1), min(budget.visits, len(tables.inputs))
+        placement, depth = settings.train.placement, GPU_DEPTH * self.cuda
+        if placement == "auto" and self.cuda and resident:
+            wanted = len(tables.inputs) * budget.row_bytes + 2 * budget.step_bytes
+            placement = "device" if wanted < 0.8 * torch.cuda.mem_get_info()[0] else "host"
+        if placement == "device" and resident:
+            return DeviceEngine(step, tables, slots, most_rows, depth)
+        if placement == "device" and phase.trains_identity:
+            raise InputError("train.placement=device needs all rows within --memory too. Raise it, or use auto.")
+        return HostEngine(step, tables, slots, most_rows, depth, team)
+
+    def _checkpoint(self, phase: Phase, done: int, engine: Engine, rounds: Rounds) -> None:
+        self.weights |= engine.flush(rounds.tables)
+        self.reached = replace(self.reached, **{"epoch_walks" if phase.trains_identity else "encoder_walks": done})
+        if phase.trains_identity:
+            rounds.save(self.reached)
+        self.reached.commit(self.weights, self.losses)
+
+
+def run(context: Context) -> Facts:
+    settings, width, cuda = context.settings, context.facts["propagate"]["width"], context.resources.uses_cuda()
+    plan = schedule(settings, context.shape, width > 0, cuda)
+    if not (plan.uses_encoder or plan.epochs.walks):
+        raise InputError("Without features there is only I to train. Set train.epochs above 0.")
+    names = ("near.zarr", "far.zarr") if plan.uses_encoder else ()
+    inputs = [Matrix.open(context.stores["propagate"], name) for name in names]
+    # A checkpoint from another device can be up to one of its minibatches past the end.
+    ends = [schedule(settings, context.shape, width > 0, on_gpu).epochs.walks for on_gpu in (False, True)]
+    if not (reached := Checkpoint.latest(context.out, max(ends))):
+        reached, weights = Checkpoint(context.out, 0, 0), {}
+        if plan.uses_encoder:
+            from graphshoal.compute.s3gc.encoder import first_weights
+
+            gains, random = context.facts["propagate"]["gains"], generator(settings.seed, "encoder")
+            weights = first_weights(width, settings.train.dimensions, gains, random)
+        reached.commit(weights, [])
+    reached.remove_others()
+    training = _Training(context, plan, cuda, reached, *reached.state(), inputs)
+    for name, phase in (("encoder", plan.encoder), ("identity", plan.epochs)):
+        done = training.reached.epoch_walks if phase.trains_identity else training.reached.encoder_walks
+        if done < phase.walks:
+            training.run(name, phase, done)
+    curve = np.array_split(training.losses, min(len(training.losses), _CURVE_POINTS)) if training.losses else []
+    return {
+        "uses_encoder": plan.uses_encoder,
+        "loss": [round(float(part.mean()), 4) for part in curve],
+        "walks_per_second": training.rates,
+        "notes": plan.notes(context.shape.nodes),
+        "backend": "; ".join(dict.fromkeys(training.backends)) or "nothing: the last checkpoint was final",
+    }
+
+
+def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
+    width, cuda = min(shape.columns, settings.features.most_width(settings.method)), resources.uses_cuda()
+    plan = schedule(settings, shape, width > 0, cuda)
+    budgets = [Budget(shape, settings, resources, phase, width, cuda) for phase in (plan.encoder, plan.epochs)]
+    limits = [(0, 0), *(budget.limits() for budget in budgets if budget.phase.walks)]
+    table_bytes = bool(plan.epochs.walks) * shape.nodes * (2 * budgets[1].identity_width + 4)
+    seconds, backends = 0.0, []
+    for budget in (budget for budget in budgets if budget.phase.walks):
+        kind = "cuda" if cuda else "fused" if budget.fused else "torch"
+        work = budget.phase.walks * (budget.phase.walk.steps + 1) / 5 * settings.train.dimensions / 64
+        seconds += work / (_WALKS_A_SECOND[kind] * resources.threads) + shape.graph_bytes / 5e8
+        backends.append({"cuda": "torch on CUDA", "fused": "fused Numba kernel", "torch": "torch on the CPU"}[kind])
+    least, ample = map(max, zip(*limits, strict=True))
+    spills = table_bytes > 0.7 * resources.memory_bytes
+    return Need(least, ample, table_bytes, table_bytes * (1 + spills), seconds, "; ".join(dict.fromkeys(backends)))
+
+
+@contextmanager
+def _torch_set_up(cuda: bool, threads: int) -> Iterator[None]:
+    import torch
+
+    from graphshoal.compute.s3gc.step import torch_threads
+
+    try:
+        if cuda:
+            torch.zeros(1, device="cuda")  # CUDA takes its host memory now, before the budget is divided
+        with torch_threads(1 if cuda else threads):
+            yield
+    except torch.OutOfMemoryError:
+        raise GraphshoalError(
+            "The GPU ran out of memory. Run again with --set train.placement=host, or a lower "
+            "train.gpu_batch_limit, or --device cpu: training goes on from its last checkpoint."
+        ) from None

@@ -1,0 +1,105 @@
+"""The rows that S3GC trains on, a round at a time.
+
+A round's rows are gathered in one sweep, trained on in memory and written back in one sweep. Where all rows
+fit, they stay. The minibatches are the same either way, so the budget does not change the result.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal.compute.halves import bits
+from graphshoal.compute.s3gc.batches import take_round
+from graphshoal.compute.s3gc.rows import Tables, gather, scatter
+from graphshoal.compute.simd import aligned, padded
+from graphshoal.stages.context import Context
+from graphshoal.storage.checkpoints import Checkpoint
+from graphshoal.storage.matrix import Matrix
+from graphshoal.storage.scratch_rows import ScratchRows
+
+FirstRows = Callable[[int], tuple[NDArray[np.float16], NDArray[np.float32] | float]]
+"""A block of I and of its energy, as training finds them."""
+
+_BATCHES_A_ROUND = 128
+
+
+class Rounds:
+    def __init__(self, context: Context, inputs: Sequence[Matrix], identity_width: int, rows: int, task_bytes: int):
+        """Hold `rows` rows at a time. Block tasks run on this machine, whatever the scheduler."""
+        self.context, self.blocks, self.inputs, self.task_bytes = context.local(), context.blocks, inputs, task_bytes
+        self.resident = rows == self.blocks.rows
+        self.tables = Tables(
+            aligned(rows, sum(padded(matrix.width) for matrix in inputs), np.float16),
+            aligned(rows, identity_width, np.float16),
+            np.empty(rows if identity_width else 0, np.float32),
+        )
+        self.energy = self.tables.energy
+        self.spilled: ScratchRows | None = None
+        if identity_width and not self.resident:
+            self.energy = np.empty(self.blocks.rows, np.float32)
+            self.spilled = ScratchRows(context.out.scratch() / "identity", self.blocks, identity_width)
+        for table in (self.tables.inputs, self.tables.identity):
+            table.reshape(-1)[::2048] = 0  # touched, so that the budget sees them when tasks are counted
+
+    def load(self, first_rows: FirstRows | None) -> None:
+        def load(block: int) -> None:
+            span = slice(*self.blocks.span(block))
+            if self.resident:
+                self._read_inputs(block, slice(None), span)
+            if first_rows:
+                identity, self.energy[span] = first_rows(block)
+                if self.spilled:
+                    self.spilled.write(block, identity)
+                else:
+                    self.tables.identity[span] = identity
+
+        self._sweep(load, "load rows")
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        identity, energy = checkpoint.create_rows(self.blocks, self.tables.identity.shape[1])
+
+        def save(block: int) -> None:
+            span = slice(*self.blocks.span(block))
+            identity.write(block, self.spilled.read(block) if self.spilled else self.tables.identity[span])
+            energy.write(block, self.energy[span, None])
+
+        self._sweep(save, "checkpoint")
+
+    @contextmanager
+    def round(self, walks: NDArray[np.int32], batch_walks: int) -> Iterator[NDArray[np.int32]]:
+        """Yield the leading walks whose rows `tables` now holds, as positions in it."""
+        if self.resident:
+            yield walks[: _BATCHES_A_ROUND * batch_walks]
+            return
+        taken, nodes = take_round(walks, batch_walks, self.blocks.rows, len(self.tables.inputs))
+        cuts = self.blocks.cuts(nodes)
+
+        def move(block: int, back: bool) -> None:
+            part = slice(cuts[block], cuts[block + 1])
+            if not len(rows := nodes[part] - np.int32(self.blocks.span(block)[0])):
+                return
+            if not back:
+                self._read_inputs(block, rows, part)
+            if self.spilled and back:
+                stored = self.spilled.read(block)
+                scatter(0, len(rows), rows, bits(stored), bits(self.tables.identity[part]))
+                self.spilled.write(block, stored)
+                self.energy[nodes[part]] = self.tables.energy[part]
+            elif self.spilled:
+                gather(0, len(rows), rows, bits(self.spilled.read(block)), bits(self.tables.identity[part]))
+                self.tables.energy[part] = self.energy[nodes[part]]
+
+        self._sweep(lambda block: move(block, back=False), "gather rows")
+        yield walks[:taken]
+        if self.spilled:
+            self._sweep(lambda block: move(block, back=True), "write rows back")
+
+    def _read_inputs(self, block: int, rows: NDArray[np.int32] | slice, part: slice) -> None:
+        for index, matrix in enumerate(self.inputs):
+            into = self.tables.inputs[part, index * padded(matrix.width) : (index + 1) * padded(matrix.width)]
+            into[:, : matrix.width], into[:, matrix.width :] = matrix.read(block)[rows], 0
+
+    def _sweep(self, task: Callable[[int], None], label: str) -> None:
+        self.context.each(task, range(len(self.blocks)), label, self.task_bytes)
