@@ -42,12 +42,14 @@ class Counts(NamedTuple):
     """[c, b]: edges from c to cluster b."""
     pairs: Sums
     """[c]: ordered pairs of a node's neighbours over its degree: those in one cluster, and all of them."""
+    volumes: Sums
+    """The degrees of the nodes whose likeliest cluster it is."""
     moments: Sums
     """VᵀV, over all nodes."""
 
     @classmethod
     def empty(cls, k: int, width: int) -> "Counts":
-        return cls(np.zeros(k), np.zeros((k, width)), np.zeros((k, k)), np.zeros((k, 2)), np.zeros((width, width)))
+        return cls(*map(np.zeros, (k, (k, width), (k, k), (k, 2), k, (width, width))))
 
     def add(self, other: "Counts") -> None:
         for whole, part in zip(self, other, strict=True):
@@ -124,7 +126,10 @@ class Model:
     def fit(cls, counts: Counts) -> "Model":
         slopes = np.linalg.solve(counts.covariances()[1], counts.means.T)
         intercepts = np.log(counts.shares) - (counts.means.T * slopes).sum(axis=0) / 2
-        votes = np.ascontiguousarray(np.log(counts.mixing).T, np.float32)
+        # The links lead to the clusters as they were before the sweep. Unless B follows their growth, the change
+        # pushes every node of a dense graph the same way.
+        mixing = counts.mixing * (counts.volumes + 1) / (counts.links.sum(axis=0) + 1)
+        votes = np.ascontiguousarray(np.log(mixing / mixing.sum(axis=1, keepdims=True)).T, np.float32)
         return cls(slopes.astype(np.float32), intercepts.astype(np.float32), votes, counts.correlation)
 
     def renumbered(self, order: NDArray[np.intp]) -> "Model":
@@ -196,7 +201,7 @@ def sweep(
             scores, votes, correlation = rows @ model.slopes + model.intercepts, model.votes, model.correlation
         _weigh(
             offsets[start:], neighbours, weights, labels, rows, scores, votes, correlation,
-            chosen[piece], leads[piece], *counts[:4],
+            chosen[piece], leads[piece], *counts[:5],
         )  # fmt: skip
         counts.moments[...] += rows.T @ rows
     return chosen, leads, counts
@@ -206,7 +211,7 @@ def sweep(
 def _weigh(
     offsets: NDArray[np.int64], neighbours: NDArray[np.int32], weights: Rows, labels: Labels, rows: Rows,
     scores: Rows, votes: Rows, correlation: float, chosen: Labels, leads: Rows,
-    sizes: Sums, sums: Sums, links: Sums, pairs: Sums,
+    sizes: Sums, sums: Sums, links: Sums, pairs: Sums, volumes: Sums,
 ) -> None:  # fmt: skip
     k = scores.shape[1]
     held, seen, close = np.zeros(k), np.empty(k, np.int64), np.empty(k, np.int64)
@@ -251,6 +256,7 @@ def _weigh(
                 if cluster != best:
                     second = max(second, scores[row, cluster])
         chosen[row], leads[row] = best, (1 - second) / odds
+        volumes[best] += degree
 
         for rival in range(rivals):
             cluster = close[rival]

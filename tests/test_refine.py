@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from embedded import Embedded, blobs, planted_graph
 from scipy import sparse, special, stats
 from sklearn.metrics import normalized_mutual_info_score as nmi
 
+from embedded import Embedded, blobs, planted_graph
 from graphshoal.compute import blockmodel
 from graphshoal.compute.blockmodel import Model
 from graphshoal.errors import CollapseError
@@ -64,6 +64,17 @@ def test_neighbours_are_correlated_only_where_clusters_hide_structure():
     graph = planted_graph(labels, degree=20)
     assert counted(graph, rows, labels).correlation < 0.01
     assert counted(graph, rows, np.where(np.arange(2000) % 2, labels, 0)).correlation > 0.1
+
+
+def test_sweeps_over_a_dense_graph_do_not_swing_every_node_one_way():
+    rows, labels = blobs([100] * 6, noise=3)
+    graph = np.triu(np.random.default_rng(0).random((600, 600)) < np.where(labels[:, None] == labels, 0.65, 0.4), 1)
+    graph = sparse.csr_array((graph | graph.T).astype("f4"))
+    found = np.where(np.random.default_rng(1).random(600) < 0.3, labels, np.arange(600) % 11 % 6).astype("i2")
+    counts = counted(graph, rows, found)
+    for _ in range(30):
+        found, _, counts = blockmodel.sweep(Model.fit(counts), 6, csr(graph), rows, found, 0)
+    assert nmi(labels, found) > 0.95
 
 
 def test_a_starved_cluster_keeps_its_members_even_if_that_starves_another():
