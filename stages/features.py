@@ -1,14 +1,14 @@
 """Prepare the user's features: fit a scaling and a reduction on a sample of nodes, then apply them to all."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from graphshoal.compute.features.preparation import Preparation
-from graphshoal.compute.features.scaling import MOST_COLUMNS
 from graphshoal.compute.features.sampling import SAMPLE_VALUES, Sample, shown
+from graphshoal.compute.features.scaling import MOST_COLUMNS
 from graphshoal.compute.randomness import generator
 from graphshoal.compute.threads import Team
 from graphshoal.errors import InputError
@@ -16,10 +16,13 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.features_matrix import MatrixFeatures
+from graphshoal.stages.features_matrix import MatrixFeatures, MatrixReader
 from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.prepared import FEATURES, PREPARATION_ARRAYS, PREPARATION_JSON, SPOOL, FeatureSample
 from graphshoal.storage.readers.matrices import open_matrix
+
+if TYPE_CHECKING:
+    from graphshoal.stages.features_table import TableFeatures, TableReader
 
 _BACKEND = "numba"
 _PIECE_BYTES = 48 * 2**20
@@ -38,12 +41,14 @@ def run(context: Context) -> Facts:
     features = _open(context, source)
     if not (store.has(PREPARATION_ARRAYS) and store.has(PREPARATION_JSON) and FeatureSample.saved(store)):
         features.gather(list(range(len(context.blocks))))
-        if not _fit(context, features):
+        if not _fit(context, sample := features.sample()):
             store.remove(SPOOL)
             if not context.shape.entries:
-                raise InputError(f"{source}: no feature differs between the nodes, so there is one cluster.")
+                cause = f"{source}: no feature differs between the nodes, so there is nothing to cluster."
+                raise InputError(" ".join([cause, *sample.notes]))
             note = "No feature differs between the nodes, so the graph alone is clustered."
-            return {"backend": _BACKEND, "width": 0, "notes": [note]}
+            return {"backend": _BACKEND, "width": 0, "notes": [*sample.notes, note]}
+        del sample
 
     facts: Facts = store.load_json(PREPARATION_JSON)["facts"]
     out = Matrix.create(store, FEATURES, context.blocks, facts["width"], np.float16)
@@ -81,16 +86,17 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     )
 
 
-def _open(context: Context, source: str) -> Any:
-    matrix = open_matrix(source, context.out.scratch())
-    assert matrix is not None
-    return MatrixFeatures(context, source, matrix)
+def _open(context: Context, source: str) -> "MatrixFeatures | TableFeatures":
+    if matrix := open_matrix(source, context.out.scratch()):
+        return MatrixFeatures(context, source, matrix)
+    from graphshoal.stages.features_table import TableFeatures
+
+    return TableFeatures(context, source)
 
 
-def _fit(context: Context, features: Any) -> bool:
+def _fit(context: Context, sample: Sample) -> bool:
     """Fit and save the preparation. False where there is nothing to prepare."""
     settings, chosen = context.settings, context.settings.features
-    sample: Sample = features.sample()
     if not sample.groups:
         return False
     unit_rows = chosen.unit_rows if chosen.unit_rows is not None or settings.method == "s3gc" else False
@@ -133,7 +139,7 @@ def _notes(sample: Sample, preparation: Preparation) -> list[str]:
     return notes
 
 
-def _prepare_block(reader: Any, preparation: Preparation, out: Matrix, block: int) -> None:
+def _prepare_block(reader: "MatrixReader | TableReader", preparation: Preparation, out: Matrix, block: int) -> None:
     start, stop = out.blocks.span(block)
     prepared = np.zeros((stop - start, out.width), np.float16)  # a node without features is an average one
     for places, groups in reader.groups(block):

@@ -42,8 +42,17 @@ class Preparer:
             name, matrix = "X", held_rows(data.reshape(table_shape("X", data.shape, data.dtype)))
         else:
             name, matrix = "X", None
-        assert matrix is not None
+        if matrix is None:
+            return self._table_rows(name, data, id_column)
         return self._matrix_rows(name, matrix, isinstance(data, str | Path) and is_libsvm(name))
+
+    def _table_rows(self, name: str, data: Any, id_column: str | None) -> Prepared:
+        from graphshoal.stages.features_table import new_rows
+
+        if (columns := self.layout["columns"]) is not None:
+            raise InputError(f"{name} is a table, but the run's features were a matrix of {columns:,} columns.")
+        for ids, groups in new_rows(data, self.layout, id_column):
+            yield ids, self.preparation.apply(groups)
 
     def _matrix_rows(self, name: str, matrix: RowMatrix, open_ended: bool) -> Prepared:
         columns = self.layout["columns"]

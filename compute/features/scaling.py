@@ -14,7 +14,6 @@ MOST_COLUMNS = 32_768
 """Of a wider group, only the columns that the sample uses most are kept."""
 
 _NARROW = 100  # up to here, columns are taken for separate measurements
-_ALWAYS_DENSE = 256
 _DENSE_SHARE = 0.25
 _SKEWED = 4.0
 _STEP = 2**19
@@ -39,7 +38,7 @@ class Scaling:
         count, columns = sample.shape
         kept = _used_columns(sample)
         sample = narrowed(sample, kept)
-        dense = len(kept) <= _ALWAYS_DENSE or sample.nnz > _DENSE_SHARE * count * len(kept)
+        dense = len(kept) <= _NARROW or sample.nnz > _DENSE_SHARE * count * len(kept)
         knee, shift, scale = np.zeros(len(kept)), np.zeros(len(kept)), np.ones(len(kept))
         if kind == "auto" and columns > _NARROW and _looks_counted(sample):
             kind = "tfidf"

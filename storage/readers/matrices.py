@@ -19,8 +19,8 @@ from graphshoal.storage.sources import RowMatrix
 
 MOST_DENSE_COLUMNS = 2**17
 MOST_SPARSE_COLUMNS = 2**31 - 1
+LARGEST = 1e30
 
-_LARGEST = 1e30
 _FEATURE_KEYS = ("x", "features", "feature", "feat", "feats", "node_feat", "embeddings")
 _PIECE_VALUES = 2**19
 _MOST_PIECE_ROWS = 4096
@@ -61,15 +61,15 @@ def checked(name: str, rows: Any, numbers: Any) -> Any:
         rows = rows.copy()
         rows.sum_duplicates()
     values = rows if dense else rows.data
-    if not (values.min(initial=0) >= -_LARGEST and values.max(initial=0) <= _LARGEST):
-        at = int(np.argmin(np.abs(values) <= _LARGEST))
+    if not (values.min(initial=0) >= -LARGEST and values.max(initial=0) <= LARGEST):
+        at = int(np.argmin(np.abs(values) <= LARGEST))
         row, column = (
             divmod(at, rows.shape[1]) if dense else (np.searchsorted(rows.indptr, at, "right") - 1, rows.indices[at])
         )
         value = f"{values.flat[at]:g}".replace("nan", "NaN").replace("inf", "infinity")
         raise InputError(
             f"{name}, row {numbers[row]}, column {column} (counting from 0): the value is {value}. "
-            f"Features must be finite, and within ±{_LARGEST:g}. Replace it, for example with its column's mean."
+            f"Features must be finite, and within ±{LARGEST:g}. Replace it, for example with its column's mean."
         )
     return rows
 
