@@ -23,7 +23,7 @@ R = TypeVar("R")
 _SEEDING_ROUNDS = 64
 _TWO_LEVELS_ABOVE = 512
 _SAME_POINT = 1e-5  # squared distances below this share of the squared length are float32 rounding
-_POLISH_PRODUCTS = 2e10  # multiplications in one round of Lloyd's iterations, which bounds them at a large k
+_POLISH_PRODUCTS = 1e11  # multiplications in one round of Lloyd's iterations, which bounds them at a large k
 
 
 def uses_gpu(device: str) -> bool:
@@ -87,6 +87,8 @@ class Solver:
 
     def iterate(self, rows: Rows, centres: Rows, iterations: int, tolerance: float = 1e-4) -> Fit:
         """Lloyd's iterations, until the inertia falls by less than the tolerance."""
+        if iterations == 0:
+            return self.place(rows, centres)
         clustering = faiss.Clustering(rows.shape[1], len(centres))
         clustering.niter = iterations
         clustering.early_stop_threshold = tolerance
@@ -211,8 +213,9 @@ class KMeans:
                 centres = self._best_restart(solver, thinned(rows, max(8192, 64 * k), random), k, start)
             if len(centres) < k:
                 centres = solver.grow(rows, solver.place(rows, centres), k, random)
-            iterations = int(np.clip(_POLISH_PRODUCTS / (rows.size * k), 1, 50))
-            fit = solver.settle(rows, centres, iterations, repairs=8 if iterations > 1 else 2)
+            passes = _POLISH_PRODUCTS / (rows.size * k)
+            repairs = 8 if passes >= 50 else 2 if passes >= 0.05 else 0
+            fit = solver.settle(rows, centres, min(int(passes), 50), repairs)
             if len(fit.centres) < len(centres):  # a centre ran empty
                 fit = solver.place(rows, solver.grow(rows, fit, k, random))
         order = np.argsort(-np.bincount(fit.labels), kind="stable")

@@ -29,7 +29,8 @@ def layout(rows: Rows, stream: int) -> NDArray[np.float64]:
     low, high = np.quantile(places, [0.003, 0.997], axis=0)
     places -= (low + high) / 2
     places *= 0.94 / np.maximum(high - low, 1e-9)
-    return places.clip(-0.5, 0.5) + 0.5
+    np.clip(places + 0.5, 0, 1, out=places)
+    return places
 
 
 @kernel

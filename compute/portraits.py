@@ -15,17 +15,17 @@ class Contrast(NamedTuple):
     outside: float
 
 
-def most_confident(clusters: NDArray[Any], confidence: NDArray[Any], count: int) -> NDArray[np.intp]:
-    """The positions of each cluster's `count` most confident rows, by cluster and then best first.
+def most_central(clusters: NDArray[Any], squares: NDArray[Any], count: int) -> NDArray[np.intp]:
+    """The positions of each cluster's `count` rows of least squared distance, by cluster and then nearest first.
 
-    One sort of packed keys, which hold clusters below 256.
+    One sort of packed keys, which hold clusters below 256. Positive floats sort as their bits do.
     """
-    doubt = ((1 - confidence) * (2**24 - 1)).astype(np.int64)
-    keys = np.sort(clusters.astype(np.int64) << 55 | doubt << 31 | np.arange(len(clusters)))
+    distance_bits = squares.astype(np.float32).view(np.int32).astype(np.int64)
+    keys = np.sort(clusters.astype(np.int64) << 55 | distance_bits << 24 | np.arange(len(clusters)))
     ranked = keys >> 55
     leading = np.ones(len(keys), bool)
     leading[count:] = ranked[count:] != ranked[:-count]
-    return np.asarray(keys[leading] & (2**31 - 1), np.intp)
+    return np.asarray(keys[leading] & (2**24 - 1), np.intp)
 
 
 def nearest_clusters(means: NDArray[np.float64], cluster: int, count: int) -> list[int]:

@@ -15,6 +15,7 @@ from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages import refine
 from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.embedding_width import embedding_width
 from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, TABLE, Centres, answers, cluster_batches
 from graphshoal.storage.export import write_parquet
 from graphshoal.storage.ids import NodeIds
@@ -151,7 +152,7 @@ def _task_bytes(block_rows: int, k: int, width: int) -> int:
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
-    k, width, n = min(settings.cluster.k_range[1], shape.nodes), 128, shape.nodes
+    k, width, n = min(settings.cluster.k_range[1], shape.nodes), embedding_width(shape, settings), shape.nodes
     sample = kmeans.sample_size(n, k, width, settings.cluster.sample_rows)
     fitting = sample * (10 * width + 64) + 96 * k * width + 32 * 2**20
     task = _task_bytes(min(settings.ingest.block_rows, n), k, width)

@@ -17,6 +17,7 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.embedding_width import embedding_width
 from graphshoal.storage.clusters import ASSIGNMENTS, Centres, Profiles
 from graphshoal.storage.graph import Graph
 from graphshoal.storage.matrix import Matrix
@@ -101,7 +102,7 @@ def _weigh_blocks(graph: Graph, path: Path, dtype: np.dtype[Any], k: int, group:
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
-    k, width = min(settings.cluster.k_range[1], shape.nodes), 128
+    k, width = min(settings.cluster.k_range[1], shape.nodes), embedding_width(shape, settings)
     partly = 0 < shape.labelled < shape.nodes
     sample = kmeans.sample_size(shape.labelled, k, width, settings.cluster.sample_rows) if partly else 0
     task = min(settings.ingest.block_rows, shape.nodes) * (64 + 8 * width * partly) + 24 * 2**20

@@ -1,8 +1,8 @@
-"""Describe the clusters in one page, from samples and one pass over the assignments."""
+"""Describe the clusters in one page, from one pass over the embedding and a sample of the features."""
 
 from functools import partial
 from pathlib import PurePath
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.embedding_width import embedding_width
 from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, Centres, Profiles
 from graphshoal.storage.ids import NodeIds
 from graphshoal.storage.matrix import Matrix
@@ -23,28 +24,78 @@ from graphshoal.storage.report import PAGE, Card, Patch, Report, Trait
 
 # These bound the page's size, whatever the graph and k.
 _CARDS, _MAP_NODES, _MEMBERS, _TRAITS, _NEAREST = 200, 3000, 5, 5, 3
+_PIECE_ROWS = 1024
 _BACKEND = "jinja2"
 
 
+class _Survey(NamedTuple):
+    """What a pass over the embedding keeps, of one block or of all."""
+
+    typical: NDArray[np.float64]
+    """Three rows: node, cluster and squared distance to its centre."""
+    confidence: NDArray[np.float64]
+    """Summed for each cluster that has a card."""
+    map_rows: NDArray[np.float32]
+    map_clusters: NDArray[np.int32]
+
+
 def run(context: Context) -> Facts:
-    clusters, inputs = Matrix.open(context.stores["cluster"], ASSIGNMENTS), context.inputs
+    centres, inputs = Centres.open(context.stores["cluster"]), context.inputs
+    stream = key(context.settings.seed, "map")
+    survey = _survey(context, centres.points[:_CARDS], sample_rows(context.shape.nodes, _MAP_NODES, stream))
     report = Report(
         title=inputs.dataset or PurePath(inputs.edges or inputs.features or "").name,
         method={"s3gc": "S3GC", "segsc": "SEG_SC"}[context.settings.method],
         shape=context.shape,
         facts=context.facts,
-        cards=_cards(context, clusters),
-        patches=_patches(context, clusters),
+        cards=_cards(context, centres, survey),
+        patches=_patches(layout(survey.map_rows, stream), survey.map_clusters),
     )
     context.out.put(PAGE, report.html())
     return {"backend": _BACKEND}
 
 
-def _patches(context: Context, clusters: Matrix) -> list[Patch]:
-    stream = key(context.settings.seed, "map")
-    nodes = sample_rows(context.shape.nodes, _MAP_NODES, stream)
-    places = layout(to_single(Matrix.open(context.stores["embed"], "embeddings.zarr").take(nodes)), stream)
-    numbers, patches = clusters.take(nodes).ravel(), []
+def _survey(context: Context, points: NDArray[np.float32], map_nodes: NDArray[np.int64]) -> _Survey:
+    embeddings, store = Matrix.open(context.stores["embed"], "embeddings.zarr"), context.stores["cluster"]
+    answers = Matrix.open(store, ASSIGNMENTS), Matrix.open(store, CONFIDENCE)
+    task, blocks = partial(_survey_block, embeddings, *answers, points, map_nodes), embeddings.blocks
+    typical, confidence, rows, clusters = np.empty((3, 0)), np.zeros(len(points)), [], []
+    for part in context.map(task, range(len(blocks)), "survey", _task_bytes(blocks.block_rows, embeddings.width)):
+        typical = np.hstack([typical, part.typical])
+        typical = typical[:, portraits.most_central(typical[1], typical[2], _MEMBERS)]
+        confidence += part.confidence
+        rows.append(part.map_rows)
+        clusters.append(part.map_clusters)
+    return _Survey(typical, confidence, np.concatenate(rows), np.concatenate(clusters))
+
+
+def _survey_block(
+    embeddings: Matrix,
+    clusters: Matrix,
+    confidence: Matrix,
+    points: NDArray[np.float32],
+    map_nodes: NDArray[np.int64],
+    block: int,
+) -> _Survey:
+    stored, numbers, (first, stop) = embeddings.read(block), clusters.read(block).ravel(), embeddings.blocks.span(block)
+    shown = np.flatnonzero(numbers < len(points))
+    squares = np.empty(len(shown), np.float32)
+    for start in range(0, len(shown), _PIECE_ROWS):
+        piece = shown[start : start + _PIECE_ROWS]
+        gaps = to_single(stored[piece]) - points[numbers[piece]]
+        squares[start : start + _PIECE_ROWS] = np.einsum("ij,ij->i", gaps, gaps)
+    best = portraits.most_central(numbers[shown], squares, _MEMBERS)
+    mapped = map_nodes[slice(*np.searchsorted(map_nodes, [first, stop]))] - first
+    return _Survey(
+        np.array([shown[best] + first, numbers[shown[best]], squares[best]], np.float64),
+        np.bincount(numbers[shown], confidence.read(block)[shown, 0], len(points)).astype(np.float64),
+        to_single(stored[mapped]),
+        numbers[mapped],
+    )
+
+
+def _patches(places: NDArray[np.float64], numbers: NDArray[np.int32]) -> list[Patch]:
+    patches = []
     for number in np.unique(numbers).tolist():
         own = places[numbers == number]
         middle = own[np.square(own - np.median(own, axis=0)).sum(axis=1).argmin()]
@@ -52,11 +103,10 @@ def _patches(context: Context, clusters: Matrix) -> list[Patch]:
     return patches
 
 
-def _cards(context: Context, clusters: Matrix) -> list[Card]:
-    centres, profiles = Centres.open(context.stores["cluster"]), Profiles.open(context.stores["evaluate"])
-    shown, names = min(len(centres.sizes), _CARDS), context.facts["ingest"].get("classes")
-    members, confidence = _members(context, clusters, shown)
-    traits, cards = _traits(context, clusters, shown), []
+def _cards(context: Context, centres: Centres, survey: _Survey) -> list[Card]:
+    profiles, names = Profiles.open(context.stores["evaluate"]), context.facts["ingest"].get("classes")
+    shown, cards = len(survey.confidence), []
+    members, traits = _members(context, survey.typical, shown), _traits(context, shown)
     for number, size in enumerate(centres.sizes[:shown].tolist()):
         volume, label, label_share = profiles.volumes[number], profiles.labels[number], profiles.label_shares[number]
         cards.append(
@@ -64,7 +114,7 @@ def _cards(context: Context, clusters: Matrix) -> list[Card]:
                 number,
                 size,
                 radius=np.sqrt(centres.squares[number] / max(size, 1)),
-                confidence=confidence[number] / max(size, 1),
+                confidence=survey.confidence[number] / max(size, 1),
                 edges_inside=profiles.inside[number] / volume if volume else None,
                 label=(names[label] if names else f"number {label}", label_share) if label_share else None,
                 members=members[number],
@@ -75,39 +125,30 @@ def _cards(context: Context, clusters: Matrix) -> list[Card]:
     return cards
 
 
-def _members(context: Context, clusters: Matrix, shown: int) -> tuple[list[list[str]], NDArray[Any]]:
-    """Each cluster's most confident members, and the sum of all its members' confidence."""
-    task = partial(_leaders, clusters, Matrix.open(context.stores["cluster"], CONFIDENCE), shown)
-    kept, sums = np.empty((3, 0)), np.zeros(shown)
-    for leaders, part in context.map(task, range(len(clusters.blocks)), "members", 64 * clusters.blocks.block_rows):
-        kept = np.hstack([kept, leaders])
-        kept = kept[:, portraits.most_confident(kept[1], kept[2], _MEMBERS)]
-        sums += part
-    nodes = kept[0].astype(np.int64)
+def _members(context: Context, typical: NDArray[np.float64], shown: int) -> list[list[str]]:
+    nodes, numbers = typical[:2].astype(np.int64)
     ascending = np.sort(nodes)
     ids = dict(zip(ascending, NodeIds.open(context.stores["ingest"]).take(ascending).to_pylist(), strict=True))
-    return [[str(ids[node]) for node in nodes[kept[1] == number]] for number in range(shown)], sums
+    return [[str(ids[node]) for node in nodes[numbers == number]] for number in range(shown)]
 
 
-def _leaders(clusters: Matrix, confidence: Matrix, shown: int, block: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    numbers = clusters.read(block).ravel()
-    rows = np.flatnonzero(numbers < shown)
-    numbers, sure = numbers[rows], confidence.read(block).ravel()[rows]
-    best = portraits.most_confident(numbers, sure, _MEMBERS)
-    leaders = np.array([rows[best] + clusters.blocks.span(block)[0], numbers[best], sure[best]], np.float64)
-    return leaders, np.bincount(numbers, sure, shown)
-
-
-def _traits(context: Context, clusters: Matrix, shown: int) -> list[list[Trait]]:
+def _traits(context: Context, shown: int) -> list[list[Trait]]:
     sample = FeatureSample.open(context.stores["features"])
     if sample is None:
         return [[] for _ in range(shown)]
     flags = np.array(sample.kinds) == "flag"
-    found = portraits.contrasts(sample.values, flags, clusters.take(sample.rows).ravel(), shown, _TRAITS)
+    clusters = Matrix.open(context.stores["cluster"], ASSIGNMENTS).take(sample.rows).ravel()
+    found = portraits.contrasts(sample.values, flags, clusters, shown, _TRAITS)
     return [[Trait(sample.names[column], flags[column], *means) for column, *means in best] for best in found]
 
 
+def _task_bytes(block_rows: int, width: int) -> int:
+    return block_rows * (2 * width + 80) + 16 * _PIECE_ROWS * width
+
+
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
-    block = 400 * min(settings.ingest.block_rows, shape.nodes)
-    least = block + 24 * 2**20 + 48 * min(shape.values, 2**21) + 2048 * min(settings.cluster.k_range[1], shape.nodes)
-    return Need(least, least + resources.threads * block // 4, 2**20, 0, 0.3 + shape.nodes / 3e6, _BACKEND)
+    k, width = min(settings.cluster.k_range[1], shape.nodes), embedding_width(shape, settings)
+    task = _task_bytes(min(settings.ingest.block_rows, shape.nodes), width)
+    held = 32 * 2**20 + 48 * min(shape.values, 2**21) + 16 * width * (k + _MAP_NODES)
+    seconds = 0.3 + shape.nodes * width / 5e8 / resources.threads
+    return Need(held + task, held + resources.threads * task, 2**20, 0, seconds, _BACKEND)

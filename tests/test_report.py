@@ -10,8 +10,8 @@ import pytest
 from scipy import sparse
 
 from embedded import Embedded, blobs, planted_graph
-from graphshoal.compute import portraits
 from graphshoal.compute.layout import layout
+from graphshoal.storage.clusters import Centres
 from graphshoal.storage.prepared import PREPARATION_JSON, FeatureSample
 from graphshoal.storage.summary import summary_lines
 
@@ -106,13 +106,12 @@ def test_smallest_runs_have_a_page(tmp_path, rows, k):
     assert not re.search(r"\b(nan|inf)\b", report(Embedded(tmp_path, rows), k=k).read_text())
 
 
-def test_most_confident_matches_a_plain_sort():
-    random = np.random.default_rng(0)
-    clusters, confidence = random.integers(200, size=900), random.permutation(900) / 899
-    expected = [
-        row for c in range(200) for row in sorted(np.flatnonzero(clusters == c), key=lambda r: -confidence[r])[:3]
-    ]
-    assert portraits.most_confident(clusters, confidence, 3).tolist() == expected
+def test_typical_members_are_the_nearest_to_the_centre(run):
+    rows, clusters = run.read("embed", "embeddings.zarr"), run.read("cluster", "assignments.zarr")
+    page = Page((run.folder / "report" / "report.html").read_text())
+    for number, point in enumerate(Centres.open(run.store("cluster")).points):
+        squares = np.where(clusters == number, np.square(rows - point).sum(axis=1), np.inf)
+        assert list(map(int, re.findall(r'[abc](\d+)">', page.text[f"c{number}"]))) == np.argsort(squares)[:5].tolist()
 
 
 def test_map_keeps_more_clusters_apart_than_two_axes_could():

@@ -19,7 +19,7 @@ class Cluster(Section):
     sample_rows: int | None = Field(None, ge=1, le=2**24)
     """Nodes that the centres are fitted on. By default 65,536, or 256 a cluster while that fits in 128 MiB."""
     sweeps: int | None = Field(None, ge=0, le=1000)
-    """The most sweeps that refine S3GC's clusters on the graph; 0 keeps those of k-means. By default 30, falling
+    """The most sweeps that refine S3GC's clusters on the graph; 0 keeps those of k-means. By default 100, falling
     to 2 on large graphs. Above 512 clusters there are none."""
 
     @field_validator("k", mode="before")
