@@ -79,7 +79,6 @@ class Run:
     ) -> pa.Table:
         """Place new nodes, and return their `node_id`, `cluster` and `confidence`. The run is not changed."""
         from graphshoal.pipeline.assign import assign_files
-
         from graphshoal.settings.inputs import Ingest
 
         sources = _text(edges), _text(features)

@@ -1,0 +1,98 @@
+"""Features that are held in memory: arrays, tensors and data frames.
+
+Types are told by the package that they come from, so none of those packages is imported or needed.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from graphshoal.errors import InputError
+from graphshoal.settings.inputs import Ingest
+from graphshoal.storage.readers.roles import open_node_table
+from graphshoal.storage.spill import Spill
+
+
+def comes_from(value: Any, package: str) -> bool:
+    return any(kind.__module__.partition(".")[0] == package for kind in type(value).__mro__)
+
+
+def untensored(value: Any) -> Any:
+    """A torch tensor as an array or a SciPy matrix; anything else as it is."""
+    if not comes_from(value, "torch"):
+        return value
+    import torch
+
+    tensor = value.detach().cpu()
+    tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+    if tensor.layout == torch.strided:
+        return tensor.numpy()
+    tensor = tensor.to_sparse_coo().coalesce()
+    return sparse.coo_array((tensor.values().numpy(), tuple(tensor.indices().numpy())), shape=tuple(tensor.shape))
+
+
+def as_table(value: Any, name: str) -> pa.Table | None:
+    """A pandas frame, without its index, or anything that speaks Arrow; None for other types."""
+    try:
+        if comes_from(value, "pandas") and value.ndim == 2:
+            columns = [pa.array(column, from_pandas=True) for _, column in value.items()]
+            return pa.table(columns, names=list(map(str, value.columns)))
+        return pa.table(value) if hasattr(value, "__arrow_c_stream__") and len(value.shape) == 2 else None
+    except pa.ArrowException as error:
+        raise InputError(f"{name} has a column of mixed types ({error}). Convert it with astype(str).") from None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """How a table splits into ids and features."""
+
+    id_column: str | None
+    columns: tuple[str, ...]
+    numeric: bool
+    """Plain numbers without gaps, which are then prepared exactly as the same array would be."""
+
+    @classmethod
+    def of(cls, table: pa.Table, flags: Ingest, edge_ids: set[str] | None, spill: Spill) -> "Frame":
+        """The id and the label are told as they are in a file."""
+        if len(set(table.column_names)) < table.num_columns:
+            raise InputError("X has two columns of the same name. Rename one.")
+        roles = open_node_table(spill.write("X", table.slice(0, 2000)), flags, edge_ids)
+        columns = tuple(name for name in roles.table.names if name not in (roles.id, roles.label))
+        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
+        numeric = all(
+            not column.null_count and any(kind(column.type) for kind in kinds)
+            for column in table.select(columns).columns
+        )
+        return cls(roles.id, columns, numeric)
+
+    def values(self, table: pa.Table) -> Any:
+        if missing := [name for name in self.columns if name not in table.column_names]:
+            raise InputError(f"X lacks the column {missing[0]!r}, which it had in fit.")
+        table = table.select(self.columns)
+        return as_matrix(table) if self.numeric else table
+
+    def ids(self, table: pa.Table, original: Any) -> pa.Array | None:
+        """The id column, or else a pandas index other than 0..n-1."""
+        if self.id_column in table.column_names:
+            return table.column(self.id_column).combine_chunks()
+        return index_ids(original)
+
+
+def index_ids(frame: Any) -> pa.Array | None:
+    if not comes_from(frame, "pandas") or np.array_equal(frame.index, np.arange(len(frame))):
+        return None
+    return as_ids(frame.index.tolist())
+
+
+def as_ids(nodes: list[Any]) -> pa.Array:
+    """Whole numbers stay numbers; any other object goes by its text."""
+    if all(isinstance(node, int | np.integer) and abs(int(node)) < 2**63 for node in nodes):
+        return pa.array(list(map(int, nodes)), pa.int64())
+    return pa.array(list(map(str, nodes)), pa.string())
+
+
+def as_matrix(table: pa.Table) -> Any:
+    return np.column_stack([column.to_numpy() for column in table.columns])

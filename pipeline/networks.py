@@ -1,0 +1,196 @@
+"""Graphs that are held in memory, and how their nodes line up with the rows of X."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy import sparse
+
+from graphshoal.compute.newcomers import Links
+from graphshoal.errors import InputError
+from graphshoal.pipeline.frames import as_ids, as_table, comes_from, untensored
+from graphshoal.settings.inputs import Ingest
+from graphshoal.storage.readers.edges import HEAVIEST, read_edges
+from graphshoal.storage.readers.roles import NONE
+from graphshoal.storage.spill import Spill
+
+
+@dataclass(frozen=True)
+class Network:
+    links: Links
+    """Places in `names`, or without names the nodes' numbers."""
+    names: pa.Array | None = None
+    nodes: int | None = None
+    """Stated by a matrix or a graph object, whose nodes then have an order; an edge list has neither."""
+    positional: bool = False
+    """Whether the numbers are rows of X even where X has ids."""
+
+
+def is_data(value: Any) -> bool:
+    """PyTorch Geometric's `Data`."""
+    return hasattr(value, "edge_index") and hasattr(value, "num_nodes")
+
+
+def is_graph(value: Any) -> bool:
+    return is_data(value) or comes_from(value, "networkx") or comes_from(value, "igraph")
+
+
+def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int | None) -> Network:
+    """`known` nodes have been fitted, and `count` more are the rows of X."""
+    weight = flags.weight_column or "weight"
+    weights: NDArray[Any] | None
+    if is_data(graph):
+        sources, targets = untensored(graph.edge_index)
+        links = Links(sources, targets, untensored(getattr(graph, "edge_weight", None)))
+        network = Network(links, nodes=int(graph.num_nodes), positional=True)
+    elif comes_from(graph, "networkx"):
+        places = {node: place for place, node in enumerate(graph)}
+        ends = [(places[a], places[b], value) for a, b, value in graph.edges(data=weight, default=1)]
+        sources, targets, weights = np.array(ends, np.float64).reshape(-1, 3).T
+        links = Links(sources.astype(np.int64), targets.astype(np.int64), weights)
+        network = Network(links, as_ids(list(places)), len(places))
+    elif comes_from(graph, "igraph"):
+        sources, targets = np.array(graph.get_edgelist(), np.int64).reshape(-1, 2).T
+        weights = np.array(graph.es[weight], np.float64) if weight in graph.es.attributes() else None
+        names = as_ids(graph.vs["name"]) if "name" in graph.vs.attributes() else None
+        network = Network(Links(sources, targets, weights), names, graph.vcount(), positional=names is None)
+    elif (table := as_table(graph, "graph")) is not None:
+        return _edge_list(spill.write("graph", table), flags)
+    else:
+        values = untensored(graph)
+        values = values if sparse.issparse(values) else np.asarray(values)
+        if not _is_adjacency(values, known, count):
+            values = values.astype(str) if values.dtype == object else values
+            return _edge_list(spill.write("graph", values), flags)
+        network = _adjacency(values, known, count)
+    sources, targets, weights = network.links
+    if weights is not None:
+        if flags.weight_column == NONE:
+            sources, targets, weights = sources[weights != 0], targets[weights != 0], None
+        elif len(bad := np.flatnonzero(~((weights >= 0) & (weights <= np.float64(HEAVIEST))))):
+            raise InputError(f"graph, edge {bad[0]}: the weight {weights[bad[0]]} is not from 0 to {HEAVIEST:g}.")
+        elif weights.dtype.kind != "b":
+            weights = weights.astype(np.float32, copy=False)
+    return Network(Links(sources, targets, weights), network.names, network.nodes, network.positional)
+
+
+def _is_adjacency(values: Any, known: int, count: int | None) -> bool:
+    if sparse.issparse(values):
+        return True
+    if values.ndim != 2 or values.dtype.kind not in "biuf":
+        return False
+    if min(values.shape) > 3:
+        return True
+    # With 2 or 3 rows it could be an edge list too, so X must confirm the shape.
+    return count is not None and values.shape[1] > 2 and _stated(values.shape, known, count) == known + count
+
+
+def _stated(shape: tuple[int, int], known: int, count: int | None) -> int | None:
+    """How many nodes a matrix is about. Its rows are all nodes, or only the new ones."""
+    rows, columns = shape
+    if known and columns in (known, known + rows) and count in (None, rows):
+        return known + rows
+    return rows if rows == columns else None
+
+
+def _adjacency(matrix: Any, known: int, count: int | None) -> Network:
+    if matrix.ndim != 2 or (nodes := _stated(matrix.shape, known, count)) is None:
+        wanted = f"has a row for each new node and a column for each of the {known:,} known ones" if known else ""
+        raise InputError(f"graph has shape {matrix.shape}, but an adjacency matrix {wanted or 'is square'}.")
+    entries = sparse.coo_array(matrix if sparse.issparse(matrix) else matrix.astype(np.float32, copy=False))
+    return Network(Links(entries.row + (nodes - matrix.shape[0]), entries.col, entries.data), None, nodes, True)
+
+
+def _edge_list(source: str, flags: Ingest) -> Network:
+    batches = list(read_edges(source, flags))
+    if not batches:
+        return Network(Links(np.empty(0, np.int64), np.empty(0, np.int64)))
+    parts = [batch.sources for batch in batches] + [batch.targets for batch in batches]
+    is_numbered = all(pa.types.is_integer(part.type) and pc.max(part).as_py() < 2**63 for part in parts)
+    ends = pa.concat_arrays([part.cast(pa.int64() if is_numbered else pa.large_string()) for part in parts])
+    weights = None if batches[0].weights is None else np.concatenate([np.asarray(b.weights) for b in batches])
+    if not is_numbered:
+        return _named(ends, weights)
+    sources, targets = np.asarray(ends).reshape(2, -1)
+    return Network(Links(sources, targets, weights))
+
+
+def _named(ends: pa.Array, weights: NDArray[Any] | None) -> Network:
+    names = ends.unique().sort()
+    sources, targets = np.asarray(pc.index_in(ends, names)).reshape(2, -1)
+    return Network(Links(sources, targets, weights), names)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """So many nodes, which go by `ids` or else by their numbers."""
+
+    count: int
+    ids: pa.Array | None = None
+
+    def names(self, first: int = 0) -> pa.Array:
+        return pa.array(np.arange(first, first + self.count)) if self.ids is None else self.ids
+
+
+def line_up(network: Network, known: Nodes, rows: Nodes | None) -> tuple[Nodes, Links]:
+    """The nodes that follow the `known` ones, in the order of the `rows` of X, and the edges by node number."""
+    links, names = network.links, network.names
+    is_named = known.ids is not None or (rows is not None and rows.ids is not None)
+    if network.positional:
+        assert network.nodes is not None
+        if rows and known.count + rows.count != network.nodes:
+            raise InputError(
+                f"X has {rows.count:,} rows, but graph has {network.nodes - known.count:,} nodes for them."
+            )
+        rows = rows or Nodes(network.nodes - known.count)
+        return rows, _within(links, known.count + rows.count)
+    if names is None:
+        ends = np.concatenate(links[:2])
+        if not is_named and (rows or _is_dense(ends[ends >= known.count] - known.count, ends)):
+            rows = rows or Nodes(max(int(ends.max(initial=-1)) + 1 - known.count, 0))
+            return rows, _within(links, known.count + rows.count)
+        return line_up(_named(pa.array(ends), links.weights), known, rows)
+    others = names.filter(_find(names, known.names()) < 0)
+    if rows is None or rows.ids is None:
+        count = rows.count if rows else len(others)
+        is_numbered = known.ids is None and (_find(others, Nodes(count).names(known.count)) >= 0).all()
+        if not is_numbered and rows and (network.nodes is None or len(others) != count):
+            raise InputError(
+                f"The {count:,} rows of X cannot be matched with the {len(others):,} nodes of graph that need one, "
+                f"such as {others[:3].to_pylist()}. Give X as a data frame whose index holds their ids."
+            )
+        rows = Nodes(count, None if is_numbered else others)
+    everyone = pa.concat_arrays([part.cast(pa.large_string()) for part in (known.names(), rows.names(known.count))])
+    if len(everyone.unique()) < len(everyone):
+        repeats = pc.value_counts(everyone)
+        twice = repeats.field("values").filter(pc.greater(repeats.field("counts"), 1))[0]
+        raise InputError(f"The id {twice} stands for two nodes{', or was already fitted' * bool(known.count)}.")
+    if ((places := _find(names, everyone)) < 0).any():
+        raise InputError(
+            f"graph names nodes that X has no row for, such as {names.filter(places < 0)[:3].to_pylist()}; "
+            f"X has ids like {rows.names()[:3].to_pylist()}. Add rows for them, with empty cells if need be."
+        )
+    return rows, Links(places[links.sources], places[links.targets], links.weights)
+
+
+def _is_dense(new: NDArray[Any], ends: NDArray[Any]) -> bool:
+    """As in a file, edges number their nodes up to the largest id if they use at least half of those."""
+    largest = int(new.max(initial=-1))
+    if ends.min(initial=0) < 0 or largest >= 2 * len(new):
+        return False
+    return 2 * int(np.count_nonzero(np.bincount(new))) > largest
+
+
+def _find(ids: pa.Array, among: pa.Array) -> NDArray[np.int64]:
+    places = pc.index_in(ids.cast(pa.large_string()), among.cast(pa.large_string()))
+    return np.asarray(places.fill_null(-1), np.int64)
+
+
+def _within(links: Links, nodes: int) -> Links:
+    for ends in links[:2]:
+        if len(bad := np.flatnonzero((ends < 0) | (ends >= nodes))):
+            raise InputError(f"graph, edge {bad[0]}: there is no node {ends[bad[0]]}, only 0 to {nodes - 1}.")
+    return links

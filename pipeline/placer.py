@@ -1,0 +1,173 @@
+"""Place new nodes in a finished run's clusters: the one path behind `assign` and `predict`.
+
+Known nodes keep their rows and their clusters, and only the rows of the new nodes' neighbours are read.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal.compute import blockmodel
+from graphshoal.compute.assignment import assign
+from graphshoal.compute.halves import to_half, to_single
+from graphshoal.compute.newcomers import Links, Neighbourhood, Rows
+from graphshoal.compute.segsc import model as segsc
+from graphshoal.compute.segsc.landmarks import unit
+from graphshoal.errors import InputError
+from graphshoal.stages.features_apply import Preparer
+from graphshoal.storage.clusters import ASSIGNMENTS, BLOCK_MODEL, Centres
+from graphshoal.storage.graph import Graph
+from graphshoal.storage.matrix import Matrix
+from graphshoal.storage.run_folder import RunFolder
+
+_SWEEPS = 5
+
+
+class NodeRows(Protocol):
+    def take(self, ascending_rows: NDArray[Any]) -> NDArray[Any]: ...
+
+    def read_all(self) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    values: NDArray[Any]
+
+    def take(self, ascending_rows: NDArray[Any]) -> NDArray[Any]:
+        return self.values.take(ascending_rows, axis=0)
+
+    def read_all(self) -> NDArray[Any]:
+        return self.values
+
+
+class Placed(NamedTuple):
+    clusters: NDArray[np.int32]
+    confidence: NDArray[np.float32]
+    embeddings: Rows
+
+
+class Smoothing(NamedTuple):
+    """The last columns of S3GC's embedding are `gain` times the features, averaged over some hops."""
+
+    first_column: int
+    gain: float
+    own_share: float
+
+
+class Refinement(NamedTuple):
+    model: blockmodel.Model
+    lens: blockmodel.Lens
+    traits: list[str]
+
+
+@dataclass(frozen=True)
+class Placer:
+    nodes: int
+    centres: Rows
+    preparer: Preparer | None
+    encoder: segsc.Model | None = None
+    """SEG_SC's model of a run on features alone, which needs none of the fields below."""
+    mean_weight: float | None = None
+    """None for a graph without weights."""
+    smoothing: Smoothing | None = None
+    refinement: Refinement | None = None
+    stored: dict[str, NodeRows] | None = None
+
+    @classmethod
+    def open(cls, folder: RunFolder) -> "Placer":
+        nodes, found = folder.facts("ingest")["shape"]["nodes"], folder.facts("cluster")
+        has_features, settings = folder.facts("features")["width"] > 0, folder.job.settings
+        preparer = Preparer.open(folder.store("features")) if has_features else None
+        placer = cls(nodes, Centres.open(folder.store("cluster")).points, preparer)
+        if settings.method == "segsc" and folder.facts("landmarks")["source"] == "features":
+            return replace(placer, encoder=segsc.Model.from_arrays(folder.store("autoencode").load_arrays(segsc.MODEL)))
+        stored: dict[str, NodeRows] = {"embeddings.zarr": Matrix.open(folder.store("embed"), "embeddings.zarr")}
+        graph, smoothing, refinement = Graph.open(folder.store("ingest")), None, None
+        if settings.method == "s3gc" and has_features:
+            spread = folder.facts("propagate")
+            weights = settings.propagate.hop_weights() if spread.get("related", True) else (1,)
+            gain = spread["gains"][1] * sum(weights)
+            smoothing = Smoothing(folder.facts("embed")["learned_width"], gain, weights[0] / sum(weights))
+        if "traits" in found:
+            refinement = Refinement(
+                *blockmodel.unpack(folder.store("cluster").load_arrays(BLOCK_MODEL)), found["traits"]
+            )
+            stored[ASSIGNMENTS] = Matrix.open(folder.store("cluster"), ASSIGNMENTS)
+            if "near.zarr" in refinement.traits:
+                stored["features.zarr"] = _features(folder)
+        mean_weight = graph.mean_weight if graph.weighted else None
+        return replace(placer, mean_weight=mean_weight, smoothing=smoothing, refinement=refinement, stored=stored)
+
+    def held(self) -> "Placer":
+        """The same in memory, so that it outlives the folder and can be pickled."""
+        return replace(self, stored={name: HeldRows(rows.read_all()) for name, rows in (self.stored or {}).items()})
+
+    def place(self, count: int, prepared: NDArray[Any] | None, links: Links) -> Placed:
+        """`links` number the new nodes from `self.nodes`. A zero row of `prepared` stands for no features."""
+        if self.encoder:
+            if prepared is None:
+                raise InputError("The run clustered features alone, so new nodes need their features.")
+            embeddings = to_single(to_half(self.encoder.embed(prepared)))  # rounded as the run's own were
+            return Placed(*assign(embeddings, self.centres), embeddings)
+        if links.weights is not None:
+            links = links._replace(weights=links.weights / self.mean_weight if self.mean_weight else links.weights > 0)
+        around = Neighbourhood.of(links, self.nodes, count)
+        width = self.centres.shape[1] - self.smoothing.first_column if self.smoothing else 0
+        own = to_single(prepared) if self.smoothing and prepared is not None else np.zeros((count, width), np.float32)
+        reached = around.reached()
+        embeddings = self._embed(around, reached, own)
+        clusters, confidence = assign(embeddings, self.centres)
+        if self.refinement:
+            clusters, confidence = self._refine(self.refinement, around, own, embeddings, clusters)
+        unknown = ~reached & ~own.any(axis=1)
+        clusters[unknown], confidence[unknown] = 0, 0  # the largest cluster
+        return Placed(clusters, confidence, embeddings)
+
+    def _rows(self, name: str, around: Neighbourhood) -> NDArray[Any]:
+        assert self.stored
+        return self.stored[name].take(around.known)
+
+    def _embed(self, around: Neighbourhood, reached: NDArray[np.bool_], own: Rows) -> Rows:
+        """A new node has no row in I, so its learned columns are the mean of its neighbours'."""
+        rows = around.extend(to_single(self._rows("embeddings.zarr", around)))
+        if self.smoothing is None:
+            return rows if self.refinement or self.preparer is None else unit(rows)
+        first, gain, own_share = self.smoothing
+        shares = np.where(reached, own_share, 1).astype(np.float32)[:, None]
+        rows[:, first:] = (1 - shares) * rows[:, first:] + shares * gain * own
+        alike = assign(rows[~reached, first:], np.ascontiguousarray(self.centres[:, first:]))[0]
+        rows[~reached, :first] = self.centres[alike, :first]
+        return rows
+
+    def _refine(
+        self, refinement: Refinement, around: Neighbourhood, own: Rows, embeddings: Rows, start: NDArray[Any]
+    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """The step that gave known nodes their clusters, repeated while new neighbours change each other."""
+        model, lens, traits = refinement
+        parts = {"features.zarr": own, "embeddings.zarr": embeddings}
+        if "near.zarr" in traits:
+            parts["near.zarr"] = around.hop(to_single(self._rows("features.zarr", around)), own)
+        seen = lens.project([parts[name] for name in traits], len(own))
+        labels = np.concatenate([self._rows(ASSIGNMENTS, around).ravel(), start]).astype(np.int16)
+        rows, old = around.adjacency, len(around.known)
+        adjacency = rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data
+        for array in adjacency:  # as a stored graph's are, so that the compiled kernel is the same
+            array.flags.writeable = False
+        for _ in range(_SWEEPS):
+            chosen, leads, _ = blockmodel.sweep(model, len(self.centres), adjacency, seen, labels, old)
+            if np.array_equal(chosen, labels[old:]):
+                break
+            labels[old:] = chosen
+        return chosen.astype(np.int32), leads
+
+
+def _features(folder: RunFolder) -> Matrix:
+    record = folder.record("features")
+    if record and record.freed:
+        raise InputError(
+            f"New nodes are placed by their neighbours' features, which `clean` has freed in {folder.root}. "
+            f"`graphshoal stage features {folder.root}` rebuilds them."
+        )
+    return Matrix.open(folder.store("features"), "features.zarr")
