@@ -29,9 +29,9 @@ from graphshoal.storage.graph import Graph
 from graphshoal.storage.matrix import Matrix
 
 _MOST_CLUSTERS = 512  # the model has k x k parameters
-_SWEEPS = 2, 30
-_WORK = 1.5e10  # operations for each start; a graph that needs more gets fewer sweeps
-_SETTLED = 1e-3  # the share of nodes that moved
+_SWEEPS = 2, 100
+_WORK = 1e10  # operations for each start; a graph that needs more gets fewer sweeps
+_SETTLED = 1e-3  # the share of nodes that moved in two sweeps; over one, pairs of neighbours swap for ever
 _LEAST_SHARE = 0.1  # of its first size, that a cluster keeps
 _QUIET = 0.6  # the weight of the learned columns in the start that leans on the features
 _SAMPLE_ROWS = 32768
@@ -45,8 +45,8 @@ class Start:
     name: str
     scales: Rows
     """For each column of the embedding."""
-    traits: tuple[Matrix, ...]
-    """The model's features are the direction of their sum."""
+    traits: tuple[Matrix, ...] = ()
+    """The model's features are the direction of their sum. Without any, it sees only the edges."""
     refined: bool = True
 
     @property
@@ -70,17 +70,17 @@ def whole(context: Context, embeddings: Matrix) -> Start:
     scales = np.ones(embeddings.width, np.float32)
     if not context.facts.get("propagate", {}).get("related", True):
         scales[context.facts["embed"]["learned_width"] :] = 0
-    return Start("the embedding", scales, (embeddings,))
+    return Start("the embedding", scales)
 
 
 def starts(context: Context, embeddings: Matrix) -> list[Start]:
     learned_width = context.facts.get("embed", {}).get("learned_width", embeddings.width)
     learned = (np.arange(embeddings.width) < learned_width).astype(np.float32)
     if learned.all():
-        return [Start("the embedding", learned, (embeddings,))]
+        return [Start("the embedding", learned)]
     own = Matrix.open(context.stores["features"], "features.zarr")
     if not context.facts["propagate"]["related"]:
-        return [Start("the graph", learned, ()), Start("the features", 1 - learned, (own,), refined=False)]
+        return [Start("the graph", learned), Start("the features", 1 - learned, (own,), refined=False)]
     traits = own, Matrix.open(context.stores["propagate"], "near.zarr")
     if not context.facts["embed"]["learned_from_features"]:
         return [Start("the graph", learned, traits), Start("the smoothed features", 1 - learned, traits)]
@@ -146,6 +146,8 @@ def _judge(context: Context, rivals: list[Counts]) -> list[float]:
 @dataclass(frozen=True)
 class State:
     labels: Labels
+    earlier: Labels
+    """The labels a sweep before. The next sweep overwrites them."""
     leads: NDArray[np.float16]
     counts: Counts
     least: NDArray[np.int64]
@@ -199,18 +201,20 @@ class Trial:
         if labels.min() < 0:
             raise CollapseError(NOT_FINITE)
         least = np.ceil(_LEAST_SHARE * blockmodel.cluster_sizes(labels, k)).astype(np.int64)
-        return State(labels, leads, self._sweep(None, labels, lambda *_: 0)[0], least)
+        return State(labels, labels.copy(), leads, self._sweep(None, labels, lambda *_: 0)[0], least)
 
     def _step(self, state: State) -> State:
-        labels = np.empty_like(state.labels)
+        labels = state.earlier
 
         def keep(span: slice, chosen: Labels, leads: Rows) -> int:
+            moved = int(np.count_nonzero(chosen != labels[span]))
             labels[span], state.leads[span] = chosen, leads
-            return int(np.count_nonzero(chosen != state.labels[span]))
+            return moved
 
         counts, moved = self._sweep(Model.fit(state.counts), state.labels, keep)
         blockmodel.keep_alive(state.labels, labels, state.leads, state.least)
-        return State(labels, state.leads, counts, state.least, state.sweeps + 1, moved <= _SETTLED * len(labels))
+        is_settled = moved <= _SETTLED * len(labels)
+        return State(labels, state.labels, state.leads, counts, state.least, state.sweeps + 1, is_settled)
 
     def _sweep(
         self, model: Model | None, labels: Labels, keep: Callable[[slice, Labels, Rows], int]
@@ -244,7 +248,13 @@ class Trial:
         saved = self.context.out.load_arrays(self.name)
         counts = Counts(*(saved[name] for name in Counts._fields))
         return State(
-            saved["labels"], saved["leads"], counts, saved["least"], int(saved["sweeps"]), bool(saved["settled"])
+            saved["labels"],
+            saved["earlier"],
+            saved["leads"],
+            counts,
+            saved["least"],
+            int(saved["sweeps"]),
+            bool(saved["settled"]),
         )
 
 
@@ -282,4 +292,4 @@ def estimate(shape: Shape, settings: Settings, threads: int) -> Need:
     state, task = _state_bytes(shape.nodes), _task_bytes(min(settings.ingest.block_rows, shape.nodes), k)
     passes = 4 + (settings.cluster.sweeps or _affordable(shape, k))
     seconds = passes * _sweep_work(shape, k) / 4e9 / threads
-    return Need(state + task, state + threads * task, 0, 12 * shape.nodes, seconds, "numba")
+    return Need(state + task, state + threads * task, 0, 18 * shape.nodes, seconds, "numba")
