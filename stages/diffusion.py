@@ -4,6 +4,7 @@
 Columns do not mix, so the result is the same under any budget.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -43,7 +44,7 @@ class Hop:
 
     def scales(self, block: int) -> NDArray[np.float32]:
         degrees = self.graph.degrees(block) + np.float32(self.own_weight)
-        scales = np.divide(1, degrees, out=np.zeros_like(degrees), where=degrees > 0)
+        scales: NDArray[np.float32] = np.divide(1, degrees, out=np.zeros_like(degrees), where=degrees > 0)
         return np.sqrt(np.minimum(scales, 1e6)) if self.symmetric else scales
 
 
@@ -89,7 +90,8 @@ def hop_memory_bytes(shape: Shape, settings: Settings, resources: Resources, wid
 
 
 def hop_seconds(shape: Shape, resources: Resources, width: int) -> float:
-    return (shape.entries + 30 * shape.nodes) * max(width, 32) / 64 / (_ENTRIES_A_SECOND * resources.threads**0.8)
+    entries = (shape.entries + 30 * shape.nodes) * max(width, 32) / 64
+    return entries / (_ENTRIES_A_SECOND * math.pow(resources.threads, 0.8))
 
 
 def _task_bytes(block_rows: int, width: int) -> int:

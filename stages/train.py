@@ -140,9 +140,11 @@ class _Training:
 
     def _checkpoint(self, phase: Phase, done: int, engine: Engine, rounds: Rounds) -> None:
         self.weights |= engine.flush(rounds.tables)
-        self.reached = replace(self.reached, **{"epoch_walks" if phase.trains_identity else "encoder_walks": done})
         if phase.trains_identity:
+            self.reached = replace(self.reached, epoch_walks=done)
             rounds.save(self.reached)
+        else:
+            self.reached = replace(self.reached, encoder_walks=done)
         self.reached.commit(self.weights, self.losses)
 
 
@@ -169,6 +171,7 @@ def run(context: Context) -> Facts:
         done = training.reached.epoch_walks if phase.trains_identity else training.reached.encoder_walks
         if done < phase.walks:
             training.run(name, phase, done)
+    context.out.save_arrays("encoder.npz", training.weights)
     curve = np.array_split(training.losses, min(len(training.losses), _CURVE_POINTS)) if training.losses else []
     return {
         "uses_encoder": plan.uses_encoder,

@@ -56,8 +56,8 @@ class Walker:
                 offsets, neighbours, weights = self.read_block(block, crowded)
                 bias = (self.settings.p, self.settings.q, self.settings.restart)
                 spans = np.ascontiguousarray(share[:, block : block + 2])
-                rows = (block * self.block_rows, offsets, neighbours, _cumulative(offsets, weights))
-                _serve(walkers, order, spans, first, self.stream, *bias, *rows)
+                rows = (offsets, neighbours, _cumulative(offsets, weights))
+                _serve(walkers, order, spans, first, self.stream, *bias, block * self.block_rows, *rows)
 
             busy = np.flatnonzero(waiting).tolist()
             team.each(serve, [(block, share, waiting[block] > 64) for block in busy for share in shares])
@@ -87,9 +87,9 @@ def _sort(
         cuts[block + 2] += cuts[block + 1]
     for index in range(start, stop):
         if walkers[index, _NEEDS] != _NONE:
-            block = np.int64(np.uint32(walkers[index, _NEEDS]) // np.uint32(block_rows)) + 1
-            order[cuts[block]] = index
-            cuts[block] += 1
+            cut = np.int64(np.uint32(walkers[index, _NEEDS]) // np.uint32(block_rows)) + 1
+            order[cuts[cut]] = index
+            cuts[cut] += 1
     return cuts[:-1]
 
 
@@ -157,7 +157,7 @@ def _serve(
                 coming = np.int64(order[min(position + _AHEAD, end - 1)]) * stride
                 prefetch(walkers, coming)
                 prefetch(walkers, coming + stride - 1)
-                index = np.int64(order[position])
+                index: Any = np.int64(order[position])
                 at, previous, node = walkers[index, _AT], walkers[index, _PREVIOUS], walkers[index, _CANDIDATE]
                 row = walkers[index, _NEEDS] - first_node
                 low, high = offsets[row], offsets[row + 1]

@@ -45,7 +45,7 @@ def bar(label: str, total: float, unit: str, done: float = 0) -> Iterator[Advanc
 
         columns = TextColumn(f"  {label}", markup=False), BarColumn(), TaskProgressColumn()
         with Progress(*columns, "{task.description}", console=Console(stderr=True), transient=True) as live:
-            task = live.add_task("", total=total, completed=done)
+            task = live.add_task("", total=total, completed=int(done))
 
             def draw(amount: float) -> None:
                 nonlocal count

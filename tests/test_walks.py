@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from graphshoal.compute.s3gc.batches import batches, take_round
+from graphshoal.compute.s3gc.walks import Walker
+from graphshoal.compute.threads import Team
+from graphshoal.settings.s3gc import Walk
+from graphshoal.storage.store import Store
+from stored_graphs import random_graph, store_graph
+
+
+def walked(folder, adjacency, count, block_rows=4, weighted=False, first=0, threads=2, **settings):
+    graph = store_graph(Store(folder, durable=False), adjacency, block_rows, weighted)
+    with Team(threads) as team:
+        return Walker(graph.blocks.rows, graph.blocks.block_rows, graph.block, Walk(**settings), 7).walks(
+            first, count, team
+        )
+
+
+def check_isolated_nodes(folder):
+    adjacency = sparse.coo_array((np.ones(4), ([1, 2, 3, 3], [2, 3, 1, 5])), shape=(9, 9)).toarray()
+    adjacency += adjacency.T
+    walks = walked(Path(folder), adjacency, 900, steps=6, p=2, q=4)
+    allowed = adjacency + np.diag(adjacency.sum(axis=1) == 0)
+    assert allowed[walks[:, :-1], walks[:, 1:]].all()
+    assert (np.bincount(walks[:, 0]) == 100).all()
+
+
+def test_every_step_follows_an_edge_with_bounds_checks_on(tmp_path):
+    checks = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    code = f"import sys; sys.path.insert(0, '.'); import test_walks; test_walks.check_isolated_nodes({str(tmp_path)!r})"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, env=os.environ | checks, check=True)
+
+
+def test_weights_1_and_4_take_20_and_80_percent(tmp_path):
+    walks = walked(tmp_path, np.array([[0, 1, 4], [1, 0, 0], [4, 0, 0]]), 60_000, weighted=True, steps=1)
+    assert (walks[walks[:, 0] == 0, 1] == 2).mean() == pytest.approx(0.8, abs=0.01)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("p", "q", "restart"), [(1, 1, 0), (2, 4, 0), (0.1, 2, 0), (4, 0.25, 0), (0.2, 0.5, 0.3)])
+def test_two_steps_have_the_distribution_of_equations_4_and_5(tmp_path, p, q, restart, weighted):
+    adjacency = random_graph(10, 60, 1, weighted).toarray()
+    assert adjacency.any(axis=1).all()
+    first = adjacency / adjacency.sum(axis=1, keepdims=True)
+    bias = np.where(np.eye(10), 1 / p, np.where(adjacency, 1, 1 / q))
+    second = adjacency[None] * bias[:, None, :]
+    second = (1 - restart) * second / second.sum(axis=2, keepdims=True) + restart * first[:, None, :]
+    expected = 20_000 * first[:, :, None] * second
+
+    counts = np.zeros((10, 10, 10))
+    np.add.at(counts, tuple(walked(tmp_path, adjacency, 200_000, 4, weighted, steps=2, p=p, q=q, restart=restart).T), 1)
+    assert not counts[expected == 0].any()
+    assert (abs(counts - expected) <= 5 * np.sqrt(expected) + 2).all()
+
+
+def test_a_walk_depends_only_on_its_number(tmp_path):
+    adjacency, settings = random_graph(500, 3000, 2), {"steps": 5, "p": 0.5, "q": 2, "restart": 0.1}
+    whole = walked(tmp_path / "a", adjacency, 10_000, 500, threads=1, **settings)
+    np.testing.assert_array_equal(walked(tmp_path / "b", adjacency, 9000, 64, first=1000, **settings), whole[1000:])
+
+
+@pytest.mark.parametrize("nodes", [5, 1000, 2**31 - 1])
+def test_batches_list_each_row_once_with_all_its_visits(nodes):
+    walks = np.random.default_rng(0).integers(nodes, size=(192, 3), dtype=np.int32)
+    with Team(2) as team:
+        found = list(batches(walks, 64, team))
+    np.testing.assert_array_equal(np.vstack([batch.rows[batch.slots] for batch in found]), walks)
+    for batch in found:
+        assert len(set(batch.rows)) == len(batch.rows)
+        for slot, visit in enumerate(batch.last_visit):
+            for expected in np.flatnonzero(batch.slots == slot)[::-1]:
+                assert visit == expected
+                visit = batch.earlier_visit[visit]
+            assert visit == -1
+
+
+def test_a_round_stays_within_its_rows():
+    walks = np.random.default_rng(0).integers(5000, size=(640, 5), dtype=np.int32)
+    local = walks.copy()
+    taken, nodes = take_round(local, 64, 5000, 1500)
+    assert 0 < taken < 640
+    assert 1500 - 64 * 5 < len(nodes) <= 1500
+    np.testing.assert_array_equal(nodes, np.unique(walks[:taken]))
+    np.testing.assert_array_equal(nodes[local[:taken]], walks[:taken])
+    np.testing.assert_array_equal(local[taken:], walks[taken:])
