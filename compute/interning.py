@@ -16,6 +16,7 @@ Offsets = NDArray[np.int64]
 
 _GROUP = 64
 _LOAD = 0.7
+_ORDER_BYTES = 44
 _CODE = np.uint64(2**32 - 1)
 
 
@@ -32,9 +33,10 @@ class Interner:
         self.data = np.empty(0, np.uint8)
 
     def peak_bytes(self, more: int) -> int:
-        """The most that is held while so many more strings are added."""
+        """The most that is held while so many more strings are added, and while all are then ordered."""
         grows = self.count + more > _LOAD * len(self.slots)
-        return (3 if grows else 1) * self.slots.nbytes + 16 * self.count + 2 * int(self.offsets[self.count])
+        working = max((3 if grows else 1) * self.slots.nbytes + self.data.nbytes, _ORDER_BYTES * self.count)
+        return working + self.offsets.nbytes + int(self.offsets[self.count])
 
     def codes(self, offsets: Offsets, data: Bytes) -> NDArray[np.int32]:
         most, used = self.count + len(offsets), self.offsets[self.count]
@@ -47,6 +49,24 @@ class Interner:
         data.flags.writeable = False  # one compiled version serves every caller
         self.count = _intern(offsets, data, self.slots, self.offsets, self.data, self.count, codes)
         return codes
+
+    def order(self) -> NDArray[np.int32]:
+        """The codes in the order of their strings. The table is given up to make room.
+
+        Each round sorts the strings that are still tied by their next few bytes, as 64-bit numbers.
+        """
+        del self.slots
+        order, places = np.arange(self.count, dtype=np.int32), np.arange(self.count, dtype=np.int32)
+        ties, depth = np.zeros(self.count, np.int32), 0
+        while len(places):
+            codes, width = order[places], (60 - int(ties[-1]).bit_length()) // 8
+            keys = _keys(self.offsets, self.data, codes, ties, depth, width)
+            order[places] = codes[np.argsort(keys)]
+            keys.sort()
+            first = np.concatenate([[True], keys[1:] != keys[:-1], [True]])
+            tied = ~(first[:-1] & first[1:])
+            places, ties, depth = places[tied], np.cumsum(first[:-1][tied], dtype=np.int32), depth + width
+        return order
 
 
 def with_room(array: NDArray[Any], used: int, size: int) -> NDArray[Any]:
@@ -108,12 +128,12 @@ def _same(data: Bytes, start: int, kept: Bytes, kept_start: int, length: int) ->
 
 
 @inline
-def _seek(slots: NDArray[np.uint64], hashed: np.uint64, slot: int) -> int:
+def _seek(slots: NDArray[np.uint64], hashed: np.uint64, slot: Any) -> int:
     """The next slot that is empty or has this hash."""
     slot &= len(slots) - 1
     while slots[slot] != 0 and slots[slot] >> np.uint64(32) != hashed:
         slot = (slot + 1) & (len(slots) - 1)
-    return slot
+    return int(slot)
 
 
 @kernel
@@ -134,7 +154,7 @@ def _intern(
             hashes[i] = _hash(data, offsets[first + i], offsets[first + i + 1])
             prefetch(slots, np.int64(hashes[i]) & (len(slots) - 1))
         for i in range(size):
-            guesses[i] = max(np.int64(slots[_seek(slots, hashes[i], np.int64(hashes[i]))] & _CODE) - 1, 0)
+            guesses[i] = max(int(np.int64(slots[_seek(slots, hashes[i], np.int64(hashes[i]))] & _CODE)) - 1, 0)
             prefetch(kept_offsets, guesses[i])
         for i in range(size):
             prefetch(kept, kept_offsets[guesses[i]])
@@ -156,6 +176,23 @@ def _intern(
                 slots[slot] = (hashes[i] << np.uint64(32)) | np.uint64(count)
             codes[first + i] = np.int64(slots[slot] & _CODE) - 1
     return count
+
+
+@kernel
+def _keys(
+    offsets: Offsets, data: Bytes, codes: NDArray[np.int32], ties: NDArray[np.int32], depth: int, width: int
+) -> NDArray[np.uint64]:
+    """The tie that a string is in, then `width` of its bytes from `depth` on, then how many of those it has."""
+    keys = np.empty(len(codes), np.uint64)
+    for i in range(len(codes)):
+        prefetch(offsets, np.int64(codes[min(i + 32, len(codes) - 1)]))
+        prefetch(data, offsets[codes[min(i + 16, len(codes) - 1)]] + depth)
+        start, key = offsets[codes[i]] + depth, np.uint64(ties[i])
+        length = min(offsets[codes[i] + 1] - start, width)
+        for at in range(width):
+            key = (key << np.uint64(8)) | np.uint64(data[start + at] if at < length else 0)
+        keys[i] = (key << np.uint64(4)) | np.uint64(length)
+    return keys
 
 
 @kernel

@@ -1,24 +1,24 @@
 """The input with codes in place of its ids, on the way to node numbers.
 
-Codes are given out in runs, each with as many distinct ids as fit in memory. A run's ids are saved with their
-codes, and its rows as parts. Sorting the ids of all runs together then numbers the nodes.
+Codes are given out in runs, each with as many distinct ids as fit in memory. A run's ids are saved in order, with
+their codes, and its rows as parts. Merging the ids of all runs then numbers the nodes.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from graphshoal.errors import GraphshoalError
 from graphshoal.storage.store import Store
 
 _FOLDER = "codes"
 _LEDGER = f"{_FOLDER}/ledger.json"
-_SORTED_AT_ONCE_BYTES = 2**23
+_MERGED_AT_ONCE_BYTES = 2**21
+_LEAST_STEP = 256
 _BATCH_ROWS = 2**16
 
 
@@ -54,7 +54,7 @@ class IdRuns:
         self.ledger.parts.append((role, len(self.ledger.runs), codes.shape[1]))
 
     def close_run(self, codes: int, batches: Iterable[pa.RecordBatch], id_type: pa.DataType) -> None:
-        """Save the open run's `id`, `code` and `roles`, which makes its parts count."""
+        """Save the open run's `id`, `code` and `roles`, ordered by id, which makes its parts count."""
         schema = pa.schema({"id": id_type, "code": pa.int32(), "roles": pa.uint8()})
         with self.store.writing(_run(len(self.ledger.runs))) as path, pa.ipc.new_file(str(path), schema) as file:
             for batch in batches:
@@ -65,43 +65,26 @@ class IdRuns:
     def save(self) -> None:
         self.store.save_json(_LEDGER, asdict(self.ledger))
 
-    def sorted_ids(self, memory_bytes: int, threads: int) -> Iterator[pa.RecordBatch]:
-        """The rows of all runs by id, each with its `run`."""
-        id_type = pa.string() if self.ledger.textual else pa.int64()
-        schema = pa.schema({"id": id_type, "code": pa.int32(), "roles": pa.uint8(), "run": pa.int32()})
-        paths = [self.store.checked(_run(run)) for run in range(len(self.ledger.runs))]
-        for run in range(len(paths)):
+    def merged(self) -> Iterator[pa.RecordBatch]:
+        """The rows of all runs by id, each with its `run`. No id is in two batches."""
+        tables = {}
+        for run in range(len(self.ledger.runs)):
+            tables[run] = pa.ipc.open_file(pa.memory_map(str(self.store.checked(_run(run))))).read_all()
             self._numbers(run).write_bytes(b"")
-
-        def batches() -> Iterator[pa.RecordBatch]:
-            for run, path in enumerate(paths):
-                file = pa.ipc.open_file(pa.memory_map(str(path)))
-                for batch in map(file.get_batch, range(file.num_record_batches)):
-                    yield batch.append_column("run", pa.array(np.full(len(batch), run, np.int32))).cast(schema)
-
-        if sum(path.stat().st_size for path in paths) <= _SORTED_AT_ONCE_BYTES:
-            yield from pa.Table.from_batches(batches(), schema).sort_by("id").to_batches(_BATCH_ROWS)
-            return
-        import duckdb
-
-        config: dict[str, Any] = {
-            "memory_limit": f"{memory_bytes}B",
-            "threads": threads,
-            "temp_directory": str(self.store.scratch() / "sort"),
-            "autoinstall_known_extensions": False,
-        }
-        try:
-            with duckdb.connect(config=config) as database:
-                database.execute("SET enable_progress_bar = false")
-                rows = database.from_arrow(pa.RecordBatchReader.from_batches(schema, batches()))
-                yield from rows.order("id").to_arrow_reader(_BATCH_ROWS)
-        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
-            raise GraphshoalError(
-                f"Sorting the ids ran out of memory or disk ({str(error).splitlines()[0]}). Make room, and resume."
-            ) from None
+        row_bytes = max((table.nbytes // len(table) for table in tables.values()), default=1)
+        while tables := {run: table for run, table in tables.items() if len(table)}:
+            step = max(_MERGED_AT_ONCE_BYTES // row_bytes // len(tables), _LEAST_STEP)
+            last = min(table["id"][:step][-1].as_py() for table in tables.values())
+            pieces = []
+            for run, table in tables.items():
+                cut = bisect_right(table["id"][:step], last, key=lambda value: value.as_py())
+                pieces.append(table[:cut].append_column("run", [np.full(cut, run, np.int32)]))
+                tables[run] = table[cut:]
+            piece = pa.concat_tables(pieces).combine_chunks()
+            yield from (piece.sort_by("id") if len(pieces) > 1 else piece).to_batches()
 
     def add_numbers(self, batch: pa.RecordBatch, nodes: NDArray[np.int32]) -> None:
-        """Note the node, or -1, of each row that `sorted_ids` gave."""
+        """Note the node, or -1, of each row that `merged` gave."""
         runs, pairs = np.asarray(batch["run"]), np.stack([np.asarray(batch["code"]), nodes], axis=1)
         for run in np.flatnonzero(np.bincount(runs)).tolist():
             with self._numbers(run).open("ab") as file:

@@ -12,7 +12,7 @@ from graphshoal import progress
 from graphshoal.compute.interning import Interner, flag, with_room
 from graphshoal.compute.threads import Team
 from graphshoal.resources import Resources
-from graphshoal.storage.id_runs import IdRuns
+from graphshoal.storage.id_runs import IdRuns, Ledger
 from graphshoal.storage.readers.cells import integers, text_buffers
 
 T = TypeVar("T")
@@ -22,7 +22,9 @@ LABELS, FEATURES, EDGES = 1, 2, 4
 
 RUN_ROWS = 2**27
 PART_ROWS = 2**21
-_SAVED_AT_ONCE = 2**16
+LEAST_RUN_BYTES = 2**24
+_READER_BYTES = 2**26
+_SAVED_AT_ONCE_BYTES = 2**22
 _NO_NODE = str(-(2**63))
 
 
@@ -46,74 +48,91 @@ class _Run:
         self.count = self.rows = 0
 
     def codes(self, ids: Any, role: int) -> NDArray[np.int32]:
+        codes: NDArray[np.int32]
         if self.interner is None:
             codes, count = ids.astype(np.int32), max(self.count, int(ids.max()) + 1)
         else:
             if self.textual:
+                offsets: NDArray[Any]
                 offsets, data = text_buffers(ids)
             else:
                 offsets, data = np.arange(0, 8 * len(ids) + 1, 8), ids.astype(np.int64).view(np.uint8)
             codes, count = self.interner.codes(offsets.astype(np.int64), data), self.interner.count
         self.roles, self.count = with_room(self.roles, self.count, count), count
         flag(codes, role, self.roles)
-        return np.asarray(codes)
+        return codes
+
+    def is_full(self, rows: int, direct: bool, budget_bytes: int) -> bool:
+        if self.interner is None:
+            return self.rows >= RUN_ROWS or not direct
+        return self.rows >= RUN_ROWS or self.interner.peak_bytes(2 * rows) > budget_bytes
 
     def save(self, runs: IdRuns) -> None:
-        spans = ((start, min(start + _SAVED_AT_ONCE, self.count)) for start in range(0, self.count, _SAVED_AT_ONCE))
-        runs.close_run(self.count, (self._batch(*span) for span in spans), pa.string() if self.textual else pa.int64())
+        runs.close_run(self.count, self._ordered(), pa.string() if self.textual else pa.int64())
 
-    def _batch(self, start: int, stop: int) -> pa.RecordBatch:
-        ids = codes = start + np.flatnonzero(self.roles[start:stop])
-        if self.interner and self.textual:
-            offsets = self.interner.offsets[start : stop + 1]
-            buffers = [None, pa.py_buffer(offsets - offsets[0]), pa.py_buffer(self.interner.data[offsets[0] :])]
-            ids = pa.Array.from_buffers(pa.large_string(), len(codes), buffers)
-        elif self.interner:
-            ids = self.interner.data[8 * start : 8 * stop].view(np.int64)
-        return pa.record_batch({"id": ids, "code": codes, "roles": self.roles[codes]})
+    def _ordered(self) -> Iterator[pa.RecordBatch]:
+        if self.interner is None:
+            for start in range(0, self.count, step := _SAVED_AT_ONCE_BYTES // 8):
+                codes = start + np.flatnonzero(self.roles[start : start + step])
+                yield pa.record_batch({"id": codes, "code": codes, "roles": self.roles[codes]})
+            return
+        offsets, data = self.interner.offsets[: self.count + 1], self.interner.data
+        if self.textual:
+            ids = pa.Array.from_buffers(pa.large_string(), self.count, [None, *map(pa.py_buffer, (offsets, data))])
+        else:
+            ids = pa.array(data[: offsets[-1]].view(np.int64))
+        order = self.interner.order() if self.textual else np.argsort(np.asarray(ids))
+        for start in range(0, self.count, step := max(_SAVED_AT_ONCE_BYTES * self.count // ids.nbytes, 1)):
+            codes = order[start : start + step]
+            yield pa.record_batch({"id": ids.take(codes), "code": codes, "roles": self.roles[codes]})
 
 
 def encode(runs: IdRuns, columns: list[Column], resources: Resources) -> None:
     """Go on from the last saved run. Labels must come last: they have no say in how nodes are numbered."""
-    ledger, budget = runs.ledger, max(resources.spare_bytes() // 2, 2**23)
+    while not _encode(runs, columns, resources):
+        runs.ledger = Ledger(textual=True)
+        runs.save()
+    runs.ledger.complete = True
+    runs.save()
+
+
+def _encode(runs: IdRuns, columns: list[Column], resources: Resources) -> bool:
+    """False at the first id that is no integer, after which all ids have to be read again as text."""
+    ledger, budget = runs.ledger, max(int(0.6 * (resources.spare_bytes() - _READER_BYTES)), LEAST_RUN_BYTES)
     direct_below = min(budget // 8, max(8 * sum(column.estimate for column in columns), 2**20), 2**31 - 1)
     run: _Run | None = None
+    held: list[NDArray[np.int32]] = []
+
+    def flush(role: int) -> None:
+        if held:
+            runs.add_part(role, np.concatenate(held, axis=1))
+            held.clear()
+
     for column in columns:
-        done, held = runs.rows(column.role), list[NDArray[np.int32]]()
-
-        def flush(role: int = column.role, held: list[NDArray[np.int32]] = held) -> None:
-            if held:
-                runs.add_part(role, np.concatenate(held, axis=1))
-                held.clear()
-
+        done = runs.rows(column.role)
         with progress.bar("reading ids", column.estimate, "rows", done) as advance:
             for arrays, weights in ahead(_after(column.batches(), done), resources.threads):
                 if column.typed and column.role != LABELS:
                     ledger.types = sorted({*ledger.types, *(str(array.type) for array in arrays)})
-                ids = None if ledger.textual else _as_integers(arrays, column.role)
-                textual = ids is None
-                direct = ids is not None and all(a.min() >= 0 and a.max() < direct_below for a in ids)
-                rows = len(arrays[0])
-                if run and (
-                    run.textual != textual
-                    or run.rows >= RUN_ROWS
-                    or (run.interner.peak_bytes(2 * rows) > budget if run.interner else not direct)
-                ):
-                    flush()
+                ids = [a.cast(pa.string()) for a in arrays] if ledger.textual else _as_integers(arrays, column.role)
+                if ids is None:
+                    return False
+                direct = not ledger.textual and all(a.min() >= 0 and a.max() < direct_below for a in ids)
+                if run and run.is_full(len(arrays[0]), direct, budget):
+                    flush(column.role)
                     run.save(runs)
                     direct, run = direct and run.interner is None, None
-                run, ledger.textual = run or _Run(textual, direct), textual
-                codes = [run.codes(array, column.role) for array in ids or [a.cast(pa.string()) for a in arrays]]
+                run = run or _Run(ledger.textual, direct)
+                codes = [run.codes(array, column.role) for array in ids]
                 held.append(np.stack(codes if weights is None else [*codes, weights.astype("f4").view(np.int32)]))
-                run.rows += rows
-                advance(rows)
-                if sum(part.shape[1] for part in held) >= min(PART_ROWS, budget // 64):
-                    flush()
-        flush()
+                run.rows += len(arrays[0])
+                advance(len(arrays[0]))
+                if sum(part.shape[1] for part in held) >= min(PART_ROWS, budget // 128):
+                    flush(column.role)
+        flush(column.role)
     if run:
         run.save(runs)
-    ledger.complete = True
-    runs.save()
+    return True
 
 
 def ahead(items: Iterator[T], threads: int) -> Iterator[T]:

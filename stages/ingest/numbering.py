@@ -100,7 +100,9 @@ class Names:
         id_type, block_rows = self._id_type(), self.context.settings.ingest.block_rows
         nodes = matched = written = 0
         held = pa.array([], id_type)
-        for batch, starts in _groups(runs.sorted_ids(max(resources.spare_bytes() // 2, 2**26), resources.threads)):
+        for batch in runs.merged():
+            changes = pc.not_equal(batch["id"][1:], batch["id"][:-1]).to_numpy(zero_copy_only=False)
+            starts = np.flatnonzero(np.concatenate([[True], changes]))
             roles = np.bitwise_or.reduceat(np.asarray(batch["roles"]), starts)
             is_node = roles > LABELS
             numbers = np.where(is_node, nodes + np.cumsum(is_node) - 1, -1)
@@ -147,20 +149,6 @@ def _id_column(role: int, nodes: NodeTable) -> Column:
     return Column(
         role, table.estimate_rows(), not table.text, lambda: (([ids], None) for ids in table.id_batches(str(nodes.id)))
     )
-
-
-def _groups(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, NDArray[np.intp]]]:
-    """Sorted rows, cut so that no id is in two batches, with the first row of each id."""
-    rest = None
-    for batch in batches:
-        batch = batch if rest is None else pa.concat_batches([rest, batch])
-        changes = pc.not_equal(batch["id"][1:], batch["id"][:-1]).to_numpy(zero_copy_only=False)
-        starts = np.flatnonzero(np.concatenate([[True], changes]))
-        if len(starts) > 1:
-            yield batch[: starts[-1]], starts[:-1]
-        rest = batch[starts[-1] :]
-    if rest:
-        yield rest, np.zeros(1, np.intp)
 
 
 def _is_below(text: str, nodes: int) -> bool:

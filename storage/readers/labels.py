@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.bundles import open_bundle
-from graphshoal.storage.readers.npy import load_array
 from graphshoal.storage.readers.libsvm import is_libsvm, libsvm_labels
 from graphshoal.storage.readers.matrices import open_matrix
+from graphshoal.storage.readers.npy import load_array
 from graphshoal.storage.readers.roles import NodeTable, open_label_table
 from graphshoal.storage.sources import files
 
@@ -98,9 +98,8 @@ def _column(source: str, rows: NDArray[Any]) -> pa.Array:
         raise InputError(f"{source} has {rows.shape[1]} {rows.dtype} values a row, but needs one label for each node.")
     if rows.shape[1] > 1:
         return pa.array(rows.argmax(axis=1), mask=np.count_nonzero(rows, axis=1) != 1)
-    return pa.array(
-        rows[:, 0].astype({"f": np.dtype(float), "S": str}.get(rows.dtype.kind, rows.dtype.newbyteorder("=")))
-    )
+    kinds: dict[str, Any] = {"f": np.float64, "S": np.str_}
+    return pa.array(rows[:, 0].astype(kinds.get(rows.dtype.kind, rows.dtype.newbyteorder("="))))
 
 
 def _meaning(value: Any) -> float | str | None:

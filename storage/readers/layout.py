@@ -54,7 +54,7 @@ def head(path: Path) -> list[bytes]:
         data = b""
         while more := stream.read(max(len(data), _HEAD_BYTES)):
             data += more
-            lines = data.splitlines(keepends=True)
+            lines: list[bytes] = data.splitlines(keepends=True)
             if max(map(len, lines)) > LONGEST_LINE_BYTES:
                 raise InputError(f"{path}: a line is over {LONGEST_LINE_BYTES >> 20} MiB long. Use Parquet for it.")
             filled = sum(bool(line.strip()) and not line.startswith((b"#", b"%")) for line in lines)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -61,9 +61,10 @@ class _Part:
     def stored_batches(self) -> Iterator[pa.RecordBatch]:
         source = pa.memory_map(str(self.path))
         if self.format == "stream":
-            return iter(pa.ipc.open_stream(source))
-        file = pa.ipc.open_file(source)
-        return map(file.get_batch, range(file.num_record_batches))
+            yield from pa.ipc.open_stream(source)
+        else:
+            file = pa.ipc.open_file(source)
+            yield from map(file.get_batch, range(file.num_record_batches))
 
     def estimate_rows(self) -> int:
         with reading(self.path):
@@ -295,7 +296,7 @@ def _places(part: _Part, wanted: list[str]) -> list[int]:
     return [places[name if name in places else names.plain(name)] for name in wanted]
 
 
-def _stored_values(meta: pa.RecordBatch, wanted: list[str]) -> int:
+def _stored_values(meta: Any, wanted: list[str]) -> int:
     """About how many bytes these columns of a Parquet file take once read, judged by its first row group."""
     if not meta.num_row_groups or not (group := meta.row_group(0)).num_rows:
         return 0
