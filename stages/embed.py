@@ -8,6 +8,7 @@ import numpy as np
 
 from graphshoal.compute.halves import to_half, to_single
 from graphshoal.compute.s3gc.rows import unit_rows
+from graphshoal.compute.s3gc.schedule import smoothing_hops
 from graphshoal.errors import CollapseError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
@@ -24,7 +25,7 @@ _TASK_BYTES_A_VALUE = 12
 
 def run(context: Context) -> Facts:
     settings, features = context.settings, context.facts["propagate"]["width"]
-    width, hops = settings.train.dimensions, settings.embed.smoothing_hops
+    width, hops = settings.train.dimensions, smoothing_hops(settings, context.shape)
     cuda = context.facts["train"]["uses_encoder"] and context.client is None and context.resources.uses_cuda()
     task_bytes = _TASK_BYTES_A_VALUE * context.blocks.block_rows * (width + features)
     embeddings = Matrix.create(context.out, "embeddings.zarr", context.blocks, width + features, np.float16)
@@ -45,7 +46,7 @@ def run(context: Context) -> Facts:
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     features, width = min(shape.columns, settings.features.most_width(settings.method)), settings.train.dimensions
-    hops = settings.embed.smoothing_hops
+    hops = smoothing_hops(settings, shape)
     task_bytes = _TASK_BYTES_A_VALUE * min(settings.ingest.block_rows, shape.nodes) * (width + features)
     least, ample = hop_memory_bytes(shape, settings, resources, width) if hops else (0, 0)
     return Need(

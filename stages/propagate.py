@@ -1,29 +1,75 @@
-"""Precompute the encoder's two inputs: ÂX (`near.zarr`) and S_kX (`far.zarr`)."""
+"""Measure how well features and edges agree, and precompute ÂX (`near.zarr`) and S_kX (`far.zarr`)."""
 
+import numpy as np
+from scipy import sparse
+
+from graphshoal.compute.halves import to_single
+from graphshoal.compute.randomness import key, sample_rows
+from graphshoal.compute.s3gc.agreement import Agreement, agreement, spaced_entries
+from graphshoal.compute.s3gc.schedule import hop_weights
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
 from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.storage.graph import Graph
 from graphshoal.storage.matrix import Matrix
 
 _BACKEND = "Numba SpMM under Dask"
+_SAMPLED_NODES = 2**14
+_SAMPLED_ENTRIES = 2**19
 
 
 def run(context: Context) -> Facts:
     if not context.facts["features"]["width"]:
         return {"width": 0, "backend": "nothing: there are no features"}
     features = Matrix.open(context.stores["features"], "features.zarr")
-    own, *others = context.settings.propagate.hop_weights()
+    found = _measure(context, features)
+    own, *others = hop_weights(context.settings, context.shape, found.related)
     near = diffuse(context, features, (0, 1), "near.zarr")
     far = diffuse(context, near, others or (0,), "far.zarr", [(own, features)])
-    return {"width": features.width, "gains": [unit_gain(near), unit_gain(far)], "backend": _BACKEND}
+    verdict = "" if found.related else ", no more than by chance"
+    return {
+        "width": features.width,
+        "gains": [unit_gain(near), unit_gain(far)],
+        "agreement": round(found.value, 4),
+        "related": found.related,
+        "hop_weights": [own, *others],
+        "notes": [f"linked nodes' features agree by {found.value:.3f}{verdict}; S_k has {len(others)} hops"],
+        "backend": _BACKEND,
+    }
+
+
+def _measure(context: Context, features: Matrix) -> Agreement:
+    """On a sample of nodes and of their edges, with one sweep over the graph and two over the features."""
+    graph, blocks = Graph.open(context.stores["ingest"]), context.blocks
+    nodes = sample_rows(blocks.rows, _SAMPLED_NODES, key(0, "agreement"))
+    cuts, parts = blocks.cuts(nodes), []
+    for block in range(len(blocks)):
+        rows = graph.block(block, read_ahead=False)
+        own = nodes[cuts[block] : cuts[block + 1]] - blocks.span(block)[0]
+        owners, entries = spaced_entries(rows.offsets, own, _SAMPLED_ENTRIES // len(nodes))
+        weights = rows.weights[entries] if graph.weighted else np.ones(len(entries), np.float32)
+        parts.append((owners + cuts[block], rows.neighbours[entries], weights))
+    owners, neighbours, weights = map(np.concatenate, zip(*parts, strict=True))
+    totals = np.bincount(owners, weights, len(nodes))
+    shares, order = (weights / totals[owners]).astype(np.float32), np.argsort(neighbours)
+    around, cuts = np.zeros((len(nodes), features.width), np.float32), blocks.cuts(neighbours[order])
+    for block in np.flatnonzero(np.diff(cuts)).tolist():
+        part, (start, stop) = order[cuts[block] : cuts[block + 1]], blocks.span(block)
+        picks = sparse.coo_array((shares[part], (owners[part], neighbours[part] - start)), (len(nodes), stop - start))
+        around += picks @ to_single(features.read(block))
+    rows_of_nodes = to_single(features.take(nodes))
+    usable = rows_of_nodes.any(axis=1) & around.any(axis=1)
+    return agreement(rows_of_nodes[usable], around[usable])
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     width = min(shape.columns, settings.features.most_width(settings.method))
     if not width:
         return Need(0, 0, 0, 0, 0, "nothing: there are no features")
-    hops, matrix_bytes = max(len(settings.propagate.hop_weights()) - 1, 2), 2 * shape.nodes * width
-    memory, seconds = hop_memory_bytes(shape, settings, resources, width), hops * hop_seconds(shape, resources, width)
-    return Need(*memory, 2 * matrix_bytes, matrix_bytes * (hops > 2), seconds, _BACKEND)
+    hops, matrix_bytes = max(len(hop_weights(settings, shape)) - 1, 2), 2 * shape.nodes * width
+    measuring = 64 * min(shape.entries, _SAMPLED_ENTRIES) + 24 * width * min(shape.nodes, _SAMPLED_NODES)
+    least, ample = (max(needed, measuring) for needed in hop_memory_bytes(shape, settings, resources, width))
+    seconds = hops * hop_seconds(shape, resources, width)
+    return Need(least, ample, 2 * matrix_bytes, matrix_bytes * (hops > 2), seconds, _BACKEND)

@@ -19,6 +19,7 @@ from graphshoal.compute.assignment import NOT_FINITE, assign
 from graphshoal.compute.blockmodel import Counts, Labels, Lens, Model, Rows
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import key, sample_rows
+from graphshoal.compute.s3gc.agreement import Agreement
 from graphshoal.compute.threads import Team
 from graphshoal.errors import CollapseError
 from graphshoal.settings import Settings
@@ -65,24 +66,27 @@ def applies(shape: Shape, settings: Settings) -> bool:
     return is_wanted and shape.entries > 0 and least > 1 and most <= _MOST_CLUSTERS
 
 
+def _agreement(context: Context) -> Agreement | None:
+    return Agreement.recorded(context.facts.get("propagate", {}))
+
+
 def whole(context: Context, embeddings: Matrix) -> Start:
     """The embedding as it is, less any features that have nothing to do with the graph."""
     scales = np.ones(embeddings.width, np.float32)
-    if not context.facts.get("propagate", {}).get("related", True):
+    if (agreement := _agreement(context)) and not agreement.related:
         scales[context.facts["embed"]["learned_width"] :] = 0
     return Start("the embedding", scales)
 
 
 def starts(context: Context, embeddings: Matrix) -> list[Start]:
-    learned_width = context.facts.get("embed", {}).get("learned_width", embeddings.width)
-    learned = (np.arange(embeddings.width) < learned_width).astype(np.float32)
-    if learned.all():
-        return [Start("the embedding", learned)]
+    if (agreement := _agreement(context)) is None:
+        return [whole(context, embeddings)]
+    learned = (np.arange(embeddings.width) < context.facts["embed"]["learned_width"]).astype(np.float32)
     own = Matrix.open(context.stores["features"], "features.zarr")
-    if not context.facts["propagate"]["related"]:
+    if not agreement.related:
         return [Start("the graph", learned), Start("the features", 1 - learned, (own,), refined=False)]
     traits = own, Matrix.open(context.stores["propagate"], "near.zarr")
-    if not context.facts["embed"]["learned_from_features"]:
+    if not agreement.close:
         return [Start("the graph", learned, traits), Start("the smoothed features", 1 - learned, traits)]
     return [
         Start("the embedding", np.ones_like(learned), traits),

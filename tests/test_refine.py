@@ -25,8 +25,8 @@ def run_of(folder, graph, features, learned, related=True, **options):
     looped = graph + sparse.eye_array(len(features))
     run._save("features", "features.zarr", features, np.float16)
     run._save("propagate", "near.zarr", looped @ features / looped.sum(axis=1)[:, None], np.float16)
-    run.facts["propagate"] = {"related": related}
-    run.facts["embed"] = {"learned_width": learned.shape[1], "learned_from_features": False}
+    run.facts["propagate"] = {"agreement": 0.05 * related, "related": related}
+    run.facts["embed"] = {"learned_width": learned.shape[1]}
     return run
 
 

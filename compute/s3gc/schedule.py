@@ -1,21 +1,24 @@
-"""What a run trains, and for how long: the settings, with each `auto` decided from the data."""
+"""What a run propagates and trains, and for how long: the settings, with each `auto` decided from the data."""
 
 import math
 from dataclasses import dataclass
 
+from graphshoal.compute.s3gc.agreement import Agreement
 from graphshoal.settings import Settings
-from graphshoal.settings.s3gc import Walk
+from graphshoal.settings.s3gc import FixedWalk
 from graphshoal.shape import Shape
 
 _CPU_BATCH_LIMIT = 4096
 _BATCHES_AN_EPOCH = 8
+_HOP_ENTRIES = 2e9  # that the hops of a stage may read, unless the fewest hops read more
+_ENCODER_STEPS = 8
 
 
 @dataclass(frozen=True)
 class Phase:
     walks: int
     batch_walks: int
-    walk: Walk
+    walk: FixedWalk
     trains_encoder: bool
     trains_identity: bool
 
@@ -38,21 +41,51 @@ class Schedule:
         return [line for line, phase in zip(lines, (encoder, epochs), strict=True) if phase.walks]
 
 
-def schedule(settings: Settings, shape: Shape, has_features: bool, cuda: bool) -> Schedule:
+def hop_weights(settings: Settings, shape: Shape, related: bool = True) -> tuple[float, ...]:
+    """α_0..α_k of S_k. Smoothing over edges that have nothing to do with the features would only blur them."""
+    hops = settings.propagate.hops
+    if hops == "auto":
+        hops = _affordable_hops(shape, 2, 6) if related else 0
+    return settings.propagate.weights or (1 / (hops + 1),) * (hops + 1)
+
+
+def smoothing_hops(settings: Settings, shape: Shape) -> int:
+    hops = settings.embed.smoothing_hops
+    return _affordable_hops(shape, 1, 2) if hops == "auto" else hops
+
+
+def _affordable_hops(shape: Shape, least: int, most: int) -> int:
+    return max(min(int(_HOP_ENTRIES / (shape.entries + 30 * shape.nodes)), most), least)
+
+
+def _identity_epochs(shape: Shape) -> float:
+    return 40
+
+
+def _identity_steps(shape: Shape) -> int:
+    return 4
+
+
+def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda: bool) -> Schedule:
+    """`agreement` is None without features."""
     train = settings.train
-    uses_encoder = has_features and train.use_features
-    epochs = train.epochs if train.epochs != "auto" else 0 if uses_encoder else 40
-    batch = train.batch_walks
+    uses_encoder = agreement is not None and (agreement.related if train.use_features == "auto" else train.use_features)
+    epochs, batch = train.epochs, train.batch_walks
+    if epochs == "auto":
+        epochs = 0 if uses_encoder and agreement and agreement.close and not train.joint else _identity_epochs(shape)
     if batch == "auto":
         batch = min(shape.nodes // _BATCHES_AN_EPOCH, train.gpu_batch_limit if cuda else _CPU_BATCH_LIMIT)
 
-    def phase(walks: float, batch_walks: int, trains_encoder: bool, trains_identity: bool) -> Phase:
+    def phase(walks: float, batch_walks: int, steps: int, trains_encoder: bool, trains_identity: bool) -> Phase:
         whole_groups = max(batch_walks // train.group_walks, 1) * train.group_walks
         walks = math.ceil(walks / whole_groups) * whole_groups
-        return Phase(walks, whole_groups, settings.walk, trains_encoder, trains_identity)
+        asked = settings.walk.model_dump()
+        walk = FixedWalk(**asked | {"steps": steps} if asked["steps"] == "auto" else asked)
+        return Phase(walks, whole_groups, walk, trains_encoder, trains_identity)
 
+    encoder_walks = uses_encoder * train.encoder_steps * train.encoder_batch_walks
     return Schedule(
         uses_encoder,
-        phase(uses_encoder * train.encoder_steps * train.encoder_batch_walks, train.encoder_batch_walks, True, False),
-        phase(epochs * shape.nodes, batch, uses_encoder and train.joint, True),
+        phase(encoder_walks, train.encoder_batch_walks, _ENCODER_STEPS, True, False),
+        phase(epochs * shape.nodes, batch, _identity_steps(shape), uses_encoder and train.joint, True),
     )

@@ -6,10 +6,13 @@ from pydantic import Field, NonNegativeFloat
 
 from graphshoal.settings.section import Section
 
+Hops = Annotated[int, Field(ge=0, le=64)] | Literal["auto"]
+
 
 class Propagate(Section):
-    hops: int = Field(2, ge=0, le=64)
-    """k in S_k, whose hops 0..k count equally."""
+    hops: Hops = "auto"
+    """k in S_k, whose hops 0..k count equally. `auto` is 6, falling to 2 on the largest graphs, and 0 where the
+    features have nothing to do with the edges."""
     weights: tuple[NonNegativeFloat, ...] | None = Field(None, min_length=1, max_length=65)
     """The weights α_0..α_k of S_k. They replace `hops`."""
     normalise: Literal["walk", "symmetric"] = "walk"
@@ -17,13 +20,11 @@ class Propagate(Section):
     self_loops: bool = True
     """Whether each node counts as one of its own neighbours in Â."""
 
-    def hop_weights(self) -> tuple[float, ...]:
-        return self.weights or (1 / (self.hops + 1),) * (self.hops + 1)
-
 
 class Walk(Section):
-    steps: int = Field(4, ge=1, le=100)
-    """Steps in a walk. The nodes that it visits are the positives of its start."""
+    steps: Annotated[int, Field(ge=1, le=100)] | Literal["auto"] = "auto"
+    """Steps in a walk. The nodes that it visits are the positives of its start. `auto` is 8 for Θ, and fewer for I,
+    the denser the graph."""
     p: float = Field(1.0, ge=0.01, le=100)
     """Return parameter: a step back weighs 1/p."""
     q: float = Field(1.0, ge=0.01, le=100)
@@ -32,11 +33,18 @@ class Walk(Section):
     """The chance that a step is taken from the walk's start again."""
 
 
+class FixedWalk(Walk):
+    """With its length decided."""
+
+    steps: int = 4
+
+
 class Train(Section):
     dimensions: int = Field(64, ge=2, le=1024)
     """Width of the encoder's output and of I."""
-    use_features: bool = True
-    """False trains I alone, as for a graph without features."""
+    use_features: bool | Literal["auto"] = "auto"
+    """False trains I alone, as for a graph without features; `auto` does so where they have nothing to do with the
+    edges."""
     encoder_steps: int = Field(100, ge=0)
     """Minibatches that train Θ alone, before I starts. Θ needs no more of them on a larger graph."""
     encoder_batch_walks: int = Field(256, ge=16, le=2**20)
@@ -68,5 +76,5 @@ class Train(Section):
 
 
 class Embed(Section):
-    smoothing_hops: int = Field(2, ge=0, le=64)
-    """The embedding is averaged over hops 0 to this."""
+    smoothing_hops: Hops = "auto"
+    """The embedding is averaged over hops 0 to this. `auto` is 2, or 1 on the largest graphs."""
