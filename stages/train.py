@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from graphshoal import progress
 from graphshoal.compute.halves import to_half
 from graphshoal.compute.randomness import generator, key
+from graphshoal.compute.s3gc.agreement import Agreement
 from graphshoal.compute.s3gc.batches import batches
 from graphshoal.compute.s3gc.rows import Tables, unit_rows
 from graphshoal.compute.s3gc.schedule import Phase, Schedule, schedule
@@ -150,13 +151,14 @@ class _Training:
 
 def run(context: Context) -> Facts:
     settings, width, cuda = context.settings, context.facts["propagate"]["width"], context.resources.uses_cuda()
-    plan = schedule(settings, context.shape, width > 0, cuda)
+    agreement = Agreement.recorded(context.facts["propagate"])
+    plan = schedule(settings, context.shape, agreement, cuda)
     if not (plan.uses_encoder or plan.epochs.walks):
         raise InputError("Without features there is only I to train. Set train.epochs above 0.")
     names = ("near.zarr", "far.zarr") if plan.uses_encoder else ()
     inputs = [Matrix.open(context.stores["propagate"], name) for name in names]
     # A checkpoint from another device can be up to one of its minibatches past the end.
-    ends = [schedule(settings, context.shape, width > 0, on_gpu).epochs.walks for on_gpu in (False, True)]
+    ends = [schedule(settings, context.shape, agreement, on_gpu).epochs.walks for on_gpu in (False, True)]
     if not (reached := Checkpoint.latest(context.out, max(ends))):
         reached, weights = Checkpoint(context.out, 0, 0), {}
         if plan.uses_encoder:
@@ -177,6 +179,7 @@ def run(context: Context) -> Facts:
         "uses_encoder": plan.uses_encoder,
         "loss": [round(float(part.mean()), 4) for part in curve],
         "walks_per_second": training.rates,
+        "gpu_peak_bytes": _gpu_peak_bytes() if cuda else 0,
         "notes": plan.notes(context.shape.nodes),
         "backend": "; ".join(dict.fromkeys(training.backends)) or "nothing: the last checkpoint was final",
     }
@@ -184,7 +187,7 @@ def run(context: Context) -> Facts:
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     width, cuda = min(shape.columns, settings.features.most_width(settings.method)), resources.uses_cuda()
-    plan = schedule(settings, shape, width > 0, cuda)
+    plan = schedule(settings, shape, Agreement(0, True) if width else None, cuda)  # the case that trains most
     budgets = [Budget(shape, settings, resources, phase, width, cuda) for phase in (plan.encoder, plan.epochs)]
     limits = [(0, 0), *(budget.limits() for budget in budgets if budget.phase.walks)]
     table_bytes = bool(plan.epochs.walks) * shape.nodes * (2 * budgets[1].identity_width + 4)
@@ -197,6 +200,14 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     least, ample = map(max, zip(*limits, strict=True))
     spills = table_bytes > 0.7 * resources.memory_bytes
     return Need(least, ample, table_bytes, table_bytes * (1 + spills), seconds, "; ".join(dict.fromkeys(backends)))
+
+
+def _gpu_peak_bytes() -> int:
+    import torch
+
+    peak = torch.cuda.max_memory_reserved()
+    torch.cuda.empty_cache()
+    return peak
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from scipy import sparse
 from graphshoal.compute.s3gc.batches import batches, take_round
 from graphshoal.compute.s3gc.walks import Walker
 from graphshoal.compute.threads import Team
-from graphshoal.settings.s3gc import Walk
+from graphshoal.settings.s3gc import FixedWalk
 from graphshoal.storage.store import Store
 from stored_graphs import random_graph, store_graph
 
@@ -18,7 +18,7 @@ from stored_graphs import random_graph, store_graph
 def walked(folder, adjacency, count, block_rows=4, weighted=False, first=0, threads=2, **settings):
     graph = store_graph(Store(folder, durable=False), adjacency, block_rows, weighted)
     with Team(threads) as team:
-        return Walker(graph.blocks.rows, graph.blocks.block_rows, graph.block, Walk(**settings), 7).walks(
+        return Walker(graph.blocks.rows, graph.blocks.block_rows, graph.block, FixedWalk(**settings), 7).walks(
             first, count, team
         )
 

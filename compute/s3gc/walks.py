@@ -16,7 +16,7 @@ from graphshoal.compute.jit import inline, kernel
 from graphshoal.compute.randomness import draw, shuffled, uniform
 from graphshoal.compute.simd import prefetch
 from graphshoal.compute.threads import Team
-from graphshoal.settings.s3gc import Walk
+from graphshoal.settings.s3gc import FixedWalk
 
 # A walker is one row of int32, so that serving it costs one cache miss.
 _NEEDS, _AT, _PREVIOUS, _CANDIDATE, _STEPS, _DRAWS, _PATH = range(7)
@@ -35,7 +35,7 @@ class Walker:
     block_rows: int
     read_block: Callable[[int, bool], tuple[NDArray[Any], ...]]
     """A block's offsets, neighbours and weights; told whether much of it will be used."""
-    settings: Walk
+    settings: FixedWalk
     stream: int
 
     def walks(self, first: int, count: int, team: Team) -> NDArray[np.int32]:

@@ -1,0 +1,184 @@
+"""`make bench-gpu`: check and time the GPU path in one go. Each piece prints, and appends, one line of JSON."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+import graphshoal
+from graphshoal.compute.metrics import contingency, label_scores
+from graphshoal.pipeline.synth import synthesize
+from graphshoal.storage import datasets
+from graphshoal.storage.run_folder import RunFolder
+
+GRAPHS = {  # nodes, edges, features, clusters
+    "peer": (500_000, 7_300_000, 128, 40),
+    "products": (2_449_029, 61_859_140, 100, 47),
+    "quarter": (28_000_000, 400_000_000, 128, 172),
+}
+REAL = ("cora", "citeseer", "pubmed", "photo", "physics", "blogcatalog", "arxiv-graph")
+HOST_SIDE = ("train.placement=host",)
+JOINT = (*HOST_SIDE, "features.width=128", "train.joint=true", "train.encoder_steps=0", "walk.steps=4")
+
+
+class Bench:
+    def __init__(self, options):
+        self.options, self.work, self.device = options, options.work, options.device
+
+    def graph(self, name):
+        nodes, edges, features, k = GRAPHS[name]
+        sizes = (round(count * self.options.shrink) for count in (nodes, edges))
+        made = synthesize(self.work / name, *sizes, features, k)
+        return ["--edges", made.edges, "--features", made.features, "--labels", made.labels, "-k", str(k)]
+
+    def command(self, graph, *settings, flags=(), cores=None, fresh=True):
+        """The real command in a new process, and what its run folder says."""
+        out = self.work / "run"
+        if fresh:
+            shutil.rmtree(out, ignore_errors=True)
+        command = [sys.executable, "-m", "graphshoal", "run", *self.graph(graph), "--out", out, "--device", self.device]
+        command += [*flags, *(part for setting in settings for part in ("--set", setting))]
+        started = time.perf_counter()
+        done = subprocess.run(
+            command, capture_output=True, text=True, preexec_fn=cores and (lambda: os.sched_setaffinity(0, cores))
+        )
+        seconds = round(time.perf_counter() - started, 1)
+        if done.returncode:
+            raise RuntimeError(done.stderr[-3000:])
+        folder = RunFolder.open(out)
+        facts = {stage: folder.facts(stage) for stage in folder.finished()}
+        return {
+            "seconds": seconds,
+            "nmi": round(facts["evaluate"]["scores"]["nmi"], 4) if "evaluate" in facts else None,
+            "stages": {stage: round(found["seconds"], 1) for stage, found in facts.items()},
+            "host_gib": round(max(found["peak_memory_bytes"] for found in facts.values()) / 2**30, 1),
+            "gpu_gb": round(facts["train"]["gpu_peak_bytes"] / 1e9, 2),
+            "walks_per_second": {name: round(rate) for name, rate in facts["train"]["walks_per_second"].items()},
+            "train": [facts["train"]["backend"], *facts["train"]["notes"]],
+        }
+
+    def tests(self):
+        command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short", *Path("tests").glob("test_gpu*.py")]
+        done = subprocess.run([*command, "tests/test_trainer.py"], capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(done.stdout[-6000:])
+        return done.stdout.splitlines()[-1]
+
+    def quality(self):
+        """Mean NMI on each device, for the real graphs that are on this machine."""
+        scores = {}
+        for name in filter(datasets.locate, REAL):
+            for device in ("cpu", self.device):
+                runs = (
+                    graphshoal.run(self.work / f"{name}-{device}", dataset=name, seed=seed, device=device, threads=4)
+                    for seed in range(self.options.seeds)
+                )
+                scores.setdefault(name, {})[device] = round(float(np.mean([run.scores["nmi"] for run in runs])), 4)
+        return scores
+
+    def limits(self):
+        from gpu_limits import limits
+
+        return limits(round(GRAPHS["quarter"][0] * self.options.shrink), len(os.sched_getaffinity(0)), self.device)
+
+    def products(self):
+        self.command("peer")  # so that every kernel is compiled
+        return {"rows on the card": self.command("products"), "on the host": self.command("products", *HOST_SIDE)}
+
+    def cores(self):
+        """With the GPU left out, so that training counts as a CPU stage too."""
+        every, flags = sorted(os.sched_getaffinity(0)), ("--device", "cpu")
+        self.command("peer", flags=flags)
+        return {len(cores): self.command("products", flags=flags, cores=cores) for cores in (every[:2], every)}
+
+    def quarter(self):
+        found = {"default": self.command("quarter", *HOST_SIDE)}
+        shutil.rmtree(self.work / "run" / "embeddings.zarr")  # for the room
+        found["joint"] = self.joint("quarter", 2, fresh=False)
+        return found
+
+    def joint(self, graph="products", epochs=10, fresh=True):
+        """Θ and I together, with 128 features, 64 dimensions and walks of 4 steps."""
+        return self.command(graph, *JOINT, f"train.epochs={epochs}", flags=("--until", "train"), fresh=fresh)
+
+    def peer(self):
+        """PyAGC at its settings for papers100M, for a few epochs. Both sides count propagation and training."""
+        from dataclasses import replace
+
+        import peers
+
+        self.graph("peer")
+        edges, features, labels = (
+            np.load(self.work / "peer" / f"{name}.npy") for name in ("edges", "features", "labels")
+        )
+        edges = (edges if len(edges) == 2 else edges.T).astype(np.int64)
+        k, scored, curve = GRAPHS["peer"][3], np.arange(min(len(labels), 100_000)), []
+
+        def score(training):
+            clusters = peers.kmeans(training.embed(scored).to(self.device), k)
+            nmi = label_scores(contingency(labels[scored].astype(np.int32), clusters.astype(np.int32), k))["nmi"]
+            curve.append((round(training.setup_seconds + training.train_seconds, 1), round(nmi, 4)))
+
+        recipe = replace(peers.S3GC["papers100m"], epochs=self.options.peer_epochs)
+        training = peers.train_s3gc(
+            features, np.hstack([edges, edges[::-1]]), recipe, device=self.device, callback=score
+        )
+        ours = {}
+        for name, settings in {"default": HOST_SIDE, "1 epoch": (*HOST_SIDE, "train.epochs=1")}.items():
+            shutil.rmtree(self.work / "run", ignore_errors=True)
+            files = {name: self.work / "peer" / f"{name}.npy" for name in ("edges", "features", "labels")}
+            chosen = dict(setting.split("=") for setting in settings)
+            run = graphshoal.run(self.work / "run", **files, k=k, settings=chosen, device=self.device)
+            seconds = {stage: RunFolder.open(run.path).facts(stage)["seconds"] for stage in ("propagate", "train")}
+            ours[name] = seconds | {"nmi": round(run.scores["nmi"], 4)}
+        return {
+            "peer walks_per_second": round(10 * training.nodes_seen / training.train_seconds),
+            "peer seconds and NMI by epoch": curve,
+            "ours": ours,
+            "ours, joint": self.joint("peer", 40),
+        }
+
+
+PIECES = ("tests", "quality", "limits", "products", "peer", "cores", "quarter")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pieces", nargs="+", choices=(*PIECES, "joint"), default=PIECES)
+    parser.add_argument("--work", type=Path, default=Path("runs/bench/gpu"), help="emptied at the end")
+    parser.add_argument("--results", type=Path, default=Path("runs/bench/gpu.jsonl"))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--peer-epochs", type=int, default=5)
+    parser.add_argument("--shrink", type=float, default=1.0, help="a share of each size, for a trial")
+    parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"), help="cpu is for a trial of this script")
+    options = parser.parse_args()
+    options.work.mkdir(parents=True)
+    options.results.parent.mkdir(parents=True, exist_ok=True)
+    bench, failed = Bench(options), False
+    try:
+        for piece in options.pieces:
+            started = time.perf_counter()
+            try:
+                found = getattr(bench, piece)()
+            except Exception:  # the card is scarce, so the other pieces still run
+                traceback.print_exc()
+                failed = True
+                continue
+            line = json.dumps({"piece": piece, "took": round(time.perf_counter() - started), "found": found})
+            print(line, flush=True)
+            with options.results.open("a") as file:
+                print(line, file=file)
+    finally:
+        shutil.rmtree(options.work)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
