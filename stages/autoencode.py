@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
 from graphshoal.compute.randomness import key, sample_rows
@@ -26,10 +27,12 @@ _MOST_LOSSES = 200
 def run(context: Context) -> Facts:
     out = context.out
     if not (out.has(MODEL) and out.has(_FACTS)):
-        model, width, facts = _solve_linear(context)
-        if not context.settings.autoencode.linear:
-            model, trained = _train(context, model, width)
-            facts |= trained
+        # The matrices are too small to gain from threads, whose number would change the rounding.
+        with threadpool_limits(1):
+            model, width, facts = _solve_linear(context)
+            if not context.settings.autoencode.linear:
+                model, trained = _train(context, model, width)
+                facts |= trained
         out.save_arrays(MODEL, model.to_arrays())
         out.save_json(_FACTS, facts | {"width": model.width})
     out.remove(_CHECKPOINTS)
@@ -49,11 +52,11 @@ def _solve_linear(context: Context) -> tuple[Model, int, Facts]:
     width = spectrum.widest_gap(found, least, most)
     notes = [f"the spectrum's widest gap comes after {width} vectors"] if least < most else []
     if found.pieces > most:
-        notes.append(f"the landmark graph has {found.pieces:,} pieces; a wide kernel joins them")
+        notes.append(f"the landmark graph has {found.pieces:,} pieces; a kernel between all landmarks joins them")
     if 3 * settings.cluster.k_range[0] > len(landmarks) == settings.landmarks.count:
         notes.append("there are fewer than 3 landmarks a cluster; raise landmarks.count for finer clusters")
     basis = found.vectors[:, :width] if settings.autoencode.linear else spectrum.diffusion_basis(found, width)
-    neighbours = min(settings.landmarks.neighbours, len(landmarks))
+    neighbours = Codes.open(store).nearest.width
     model = Model(Sphere(**fitted), landmarks, neighbours, basis, (), settings.autoencode.activation)
     return model, width, {"backend": "scipy (cpu)", "pieces": found.pieces, "loss": [], "notes": notes}
 

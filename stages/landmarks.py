@@ -8,7 +8,7 @@ from graphshoal.compute import kmeans
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import generator, key, sample_rows
 from graphshoal.compute.segsc import signals
-from graphshoal.compute.segsc.landmarks import Sphere, choose, codes, weigh
+from graphshoal.compute.segsc.landmarks import Sphere, choose, codes, usable_neighbours, weigh
 from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
@@ -80,7 +80,7 @@ def _sample_size(count: int, width: int) -> int:
 
 def _create_codes(context: Context) -> Codes:
     count = len(context.out.load_arrays(LANDMARKS)["landmarks"])
-    return Codes.create(context.out, context.blocks, min(context.settings.landmarks.neighbours, count))
+    return Codes.create(context.out, context.blocks, usable_neighbours(context.settings.landmarks.neighbours, count))
 
 
 def _describe_block(rows: Matrix, described: Codes, device: str, block: int) -> None:

@@ -74,7 +74,7 @@ def test_repeated_rows_give_distinct_landmarks_and_finite_weights():
     landmarks = choose(rows, 10, False, np.random.default_rng(0))
     assert sorted(landmarks.argmax(1)) == [0, 1, 2, 3]
     # A zero row is equally far from all four, so its bandwidth is zero.
-    np.testing.assert_array_equal(weigh(np.zeros((1, 4), np.float32), landmarks, 5)[1], [[0.25] * 4])
+    np.testing.assert_array_equal(weigh(np.zeros((1, 4), np.float32), landmarks, 4)[1], [[0.25] * 4])
 
 
 def test_narrow_rows_keep_their_length_as_an_angle():

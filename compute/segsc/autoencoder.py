@@ -15,8 +15,8 @@ from graphshoal.settings.segsc import Autoencode
 
 TRAINED = 4
 """The first so many fields of a layer are trained."""
-HIDDEN_SPREAD = 1.5
-MIDDLE_SPREAD = 1.5
+# The first spread of a unit's input: hidden units are selective, and the middle layer is nearly linear.
+_HIDDEN_SPREAD, _MIDDLE_SPREAD = 2.5, 1.0
 _EDGE = 1e-6
 
 
@@ -61,7 +61,7 @@ def new_layer(rows: Floats, units: int, middle: bool, settings: Autoencode, rng:
     else:
         weights = np.linalg.qr(rng.standard_normal((units, width)))[0].T
     weights = np.ascontiguousarray(weights, np.float32)
-    spread = MIDDLE_SPREAD if middle else HIDDEN_SPREAD
+    spread = _MIDDLE_SPREAD if middle else _HIDDEN_SPREAD
     # The bias at which a sigmoid of a normal variable with this spread has the wanted mean.
     odds = 1 if middle else settings.sparsity / (1 - settings.sparsity)
     bias = np.log(odds) * np.sqrt(1 + np.pi * spread**2 / 8)

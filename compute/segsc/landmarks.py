@@ -75,6 +75,11 @@ def choose(sample: Floats, count: int, by_kmeans: bool, rng: np.random.Generator
     return landmarks
 
 
+def usable_neighbours(asked: int, landmarks: int) -> int:
+    """A row that reaches more than a quarter of all landmarks would tie every cluster to every other."""
+    return min(asked, max(landmarks // 4, 2))
+
+
 def weigh(
     rows: Floats, landmarks: Floats, neighbours: int, gpu: bool = False
 ) -> tuple[NDArray[np.uint16], NDArray[np.float16]]:
@@ -85,7 +90,6 @@ def weigh(
     """
     import faiss
 
-    neighbours = min(neighbours, len(landmarks))
     if gpu:
         squares, nearest = faiss.knn_gpu(_gpu_resources(), rows, landmarks, neighbours)
     else:

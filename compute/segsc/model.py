@@ -24,7 +24,7 @@ class Model:
     basis: Floats
     """Landmarks x coordinates: turns a row's landmark weights into its row of S."""
     layers: Sequence[Layer]
-    """None in the linear case."""
+    """Empty in the linear case."""
     activation: str
 
     @property

@@ -14,14 +14,13 @@ from scipy.sparse import csgraph, csr_array
 from graphshoal.compute.segsc.landmarks import Floats
 from graphshoal.settings import Settings
 
-_BRIDGE_SHARE = 0.5
-_BRIDGE_BANDWIDTH = 0.12
+_BRIDGE_WEIGHT = 2.0
+_BRIDGE_BANDWIDTH = 0.1  # of the mean squared distance between landmarks
 _WIDEST = 256
 _SMOOTH = 1e-6
 _LEVEL = 1e-4
-TAPER = 2.0
-EXTRA = 1.5
-HOPS = 3
+_VECTORS_A_CLUSTER = 1.5
+_DIFFUSION_STEPS = 2
 
 
 class Spectrum(NamedTuple):
@@ -38,16 +37,17 @@ def decompose(graph: NDArray[np.float64], landmarks: Floats, clusters: int) -> S
     local = csr_array(graph)[used][:, used] / graph.sum()
     degrees = local.sum(1)
     pieces = int(csgraph.connected_components(local, directed=False)[0])
-    joined = local.toarray()
+    joined, count = local.toarray(), vectors_needed(clusters)
     if pieces > clusters:
-        joined += _BRIDGE_SHARE * _bridges(landmarks[used], degrees)
+        joined += _BRIDGE_WEIGHT * _bridges(landmarks[used], degrees)
+        count = clusters  # each further vector would single out one small piece
     joined_degrees = joined.sum(1)
     root = np.sqrt(joined_degrees / joined_degrees.sum())
     joined /= np.sqrt(joined_degrees)
     joined /= np.sqrt(joined_degrees)[:, None]
     # Every piece has the eigenvalue 1. Raising the constant's keeps it first, and the others orthogonal to it.
     joined += np.outer(root, root)
-    first = max(len(used) - vectors_needed(clusters), 0)
+    first = max(len(used) - count, 0)
     values, found = linalg.eigh(joined.T, subset_by_index=(first, len(used) - 1), overwrite_a=True)
     found = found[:, ::-1] / root[:, None]
     found *= np.sign(found[np.abs(found).argmax(0), np.arange(found.shape[1])])
@@ -57,10 +57,10 @@ def decompose(graph: NDArray[np.float64], landmarks: Floats, clusters: int) -> S
 
 
 def _bridges(landmarks: Floats, degrees: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A wide Gaussian kernel between all landmarks, with about the given degrees.
+    """A Gaussian kernel between all landmarks, with about the given degrees.
 
-    Eigenvectors cannot say which pieces belong together when there are more pieces than clusters. A little of
-    this kernel joins those that lie close.
+    Eigenvectors cannot say which pieces belong together when there are more pieces than clusters. This
+    kernel joins those that lie close.
     """
     from scipy.spatial.distance import pdist, squareform
 
@@ -81,7 +81,7 @@ def widths(settings: Settings) -> tuple[int, int]:
 
 
 def vectors_needed(clusters: int) -> int:
-    return int(EXTRA * clusters) + 2
+    return int(_VECTORS_A_CLUSTER * clusters) + 2
 
 
 def widest_gap(spectrum: Spectrum, least: int, most: int) -> int:
@@ -102,5 +102,5 @@ def diffusion_basis(spectrum: Spectrum, clusters: int) -> Floats:
     """
     roughness = spectrum.roughness[1 : vectors_needed(clusters)] + _SMOOTH
     edge = roughness[: clusters - 1].max()
-    fade = np.minimum(edge / roughness, 1) ** TAPER * np.maximum(1 - roughness, 1e-2) ** HOPS
+    fade = np.minimum(edge / roughness, 1) ** 2 * np.maximum(1 - roughness, 1e-2) ** _DIFFUSION_STEPS
     return np.asarray(spectrum.vectors[:, 1 : len(fade) + 1] * (fade / fade.max()), np.float32)
