@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import reduce
 from types import ModuleType
@@ -28,7 +29,9 @@ class Stage:
     bulk: tuple[str, ...] = ()
     """Large intermediates that can be freed, and are rebuilt if they are needed again."""
     needs_bulk: tuple[str, ...] = ()
-    """The stages whose bulk it reads."""
+    """The bulk of earlier stages that it reads."""
+    opens: tuple[str, ...] = ()
+    """The user's inputs that it reads."""
     version: int = 1
     """Raised when the same inputs would give another result."""
     module_name: str = ""
@@ -37,14 +40,14 @@ class Stage:
         return importlib.import_module(f"graphshoal.stages.{self.module_name or self.name}")
 
 
-_INGEST = Stage("ingest", (), ("ingest",))
-_FEATURES = Stage("features", ("ingest",), ("features", "method", "seed"), bulk=("features.zarr",))
+_INGEST = Stage("ingest", (), ("ingest",), opens=("edges", "features", "labels"))
+_FEATURES = Stage("features", ("ingest",), ("features", "method", "seed"), bulk=("features.zarr",), opens=("features",))
 _PROPAGATE = Stage(
     "propagate",
     ("ingest", "features"),
     ("propagate",),
     bulk=("near.zarr", "far.zarr"),
-    needs_bulk=("features",),
+    needs_bulk=("features.zarr",),
 )
 _TRAIN = Stage(
     "train",
@@ -52,31 +55,31 @@ _TRAIN = Stage(
     ("walk", "train", "seed"),
     continues=("train.epochs", "train.placement", "train.gpu_batch_limit", "train.checkpoint_seconds"),
     bulk=("checkpoints",),
-    needs_bulk=("propagate",),
+    needs_bulk=("near.zarr", "far.zarr"),
 )
 _EMBED = Stage(
     "embed",
     ("ingest", "propagate", "train"),
     ("embed",),
     publishes=("embeddings.zarr",),
-    needs_bulk=("propagate", "train"),
+    needs_bulk=("near.zarr", "far.zarr", "checkpoints"),
 )
 _LANDMARKS = Stage(
     "landmarks",
     ("ingest", "features"),
     ("landmarks", "propagate", "seed"),
     bulk=("nearest.zarr", "weights.zarr"),
-    needs_bulk=("features",),
+    needs_bulk=("features.zarr",),
 )
-_AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "cluster", "seed"), needs_bulk=("landmarks",))
-_ENCODE = replace(_EMBED, needs=("landmarks", "autoencode"), reads=(), needs_bulk=("landmarks",), module_name="encode")
+_AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "cluster", "seed"), needs_bulk=_LANDMARKS.bulk)
+_ENCODE = replace(_EMBED, needs=("landmarks", "autoencode"), reads=(), needs_bulk=_LANDMARKS.bulk, module_name="encode")
 _ANSWERS = (
     Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=("clusters.parquet",)),
     Stage("evaluate", ("ingest", "embed", "cluster")),
     Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=("report.html",)),
 )
 _REFINED = replace(
-    _ANSWERS[0], needs=("ingest", "features", "propagate", "embed"), needs_bulk=("features", "propagate")
+    _ANSWERS[0], needs=("ingest", "features", "propagate", "embed"), needs_bulk=("features.zarr", "near.zarr")
 )
 _CHAINS = {
     "s3gc": (_INGEST, _FEATURES, _PROPAGATE, _TRAIN, _EMBED, _REFINED, *_ANSWERS[1:]),
@@ -95,6 +98,13 @@ class Step:
 
 def stages(settings: Settings) -> tuple[Stage, ...]:
     return _CHAINS[settings.method]
+
+
+def spent(settings: Settings, to_run: Collection[str]) -> set[str]:
+    """The bulk that the stages `to_run` do not read. What a new k would read is never spent."""
+    readers = [stage for stage in stages(settings) if stage.name in to_run or "cluster" in stage.reads]
+    bulk = {name for stage in stages(settings) for name in stage.bulk}
+    return bulk.difference(*(stage.needs_bulk for stage in readers))
 
 
 def steps(settings: Settings, data_digest: str) -> dict[str, Step]:

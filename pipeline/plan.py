@@ -1,12 +1,12 @@
 """What a job will take, and the refusal of one that cannot fit."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 
 from graphshoal.errors import InputError
-from graphshoal.pipeline import chain
+from graphshoal.pipeline import chain, upkeep
 from graphshoal.progress import size
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job
@@ -63,31 +63,54 @@ def describe(job: Job, resources: Resources, folder: Path | None = None) -> str:
         lines.append(line(name, memory, need.disk_bytes, size(need.scratch_bytes), need.seconds, need.backend))
     peak = max(memory_bytes(need, resources) for need in planned.values())
     seconds = sum(need.seconds for need in planned.values())
-    lines.append(line("at most", peak, _peak_disk_bytes(planned), "", seconds, ""))
+    lines.append(line("at most", peak, disk_bytes := peak_disk_bytes(job, planned), "", seconds, ""))
     lines.append(f"The input takes {size(shape.input_bytes)} more. Times are estimates.")
     started = folder is not None and RunFolder.exists(folder)
     credit = RunFolder.open(folder).size_bytes() if folder and started else 0
     try:
-        _require(planned, folder or Path.cwd(), resources, credit)
+        _require(planned, disk_bytes - credit, folder or Path.cwd(), resources)
     except InputError as error:
         raise InputError("\n".join([*lines, str(error)])) from None
     return "\n".join(lines)
 
 
 def require_room(folder: Path, job: Job, shape: Shape, resources: Resources, names: Sequence[str]) -> None:
-    _require(needs(job, shape, resources, names), folder, resources, 0)
+    planned = needs(job, shape, resources, names)
+    _require(planned, peak_disk_bytes(job, planned), folder, resources)
 
 
-def require_fit(state: RunFolder, resources: Resources, pending: Sequence[str]) -> None:
+def require_fit(state: RunFolder, inputs: Inputs, resources: Resources, pending: Sequence[str]) -> None:
     job = state.job
     if state.record("ingest"):
         shape = Shape(**state.facts("ingest")["shape"])
         _require_sense(job, shape)
     else:
-        assert state.target.data
-        shape = guess_shape(job.model_copy(update={"inputs": Inputs(**state.target.data.inputs)}))
-    written = sum(state.size_bytes(name) for name in pending)
-    _require(needs(job, shape, resources, pending), state.root, resources, written)
+        shape = guess_shape(job.model_copy(update={"inputs": inputs}))
+    planned = needs(job, shape, resources, pending)
+    _require(planned, _more_disk_bytes(state, planned), state.root, resources)
+
+
+def peak_disk_bytes(job: Job, planned: dict[str, Need], held: Mapping[str, float] = {}) -> int:
+    """The most that these stages add to the disk. `held` is the large bulk that is there already, by name."""
+    stages = [stage for stage in chain.stages(job.settings) if stage.name in planned]
+    bulk, added, peak = dict(held), 0.0, 0.0
+    for number, stage in enumerate(stages):
+        need = planned[stage.name]
+        added += need.disk_bytes
+        peak = max(peak, added + need.scratch_bytes)
+        if need.disk_bytes > upkeep.LARGE_BYTES:
+            bulk |= {name: need.disk_bytes / len(stage.bulk) for name in stage.bulk}
+        to_run = [later.name for later in stages[number + 1 :]]
+        added -= sum(bulk.pop(name, 0) for name in chain.spent(job.settings, to_run))
+    return int(peak)
+
+
+def _more_disk_bytes(state: RunFolder, planned: dict[str, Need]) -> int:
+    held: dict[str, float] = {}
+    for stage in chain.stages(state.job.settings):
+        if (record := state.record(stage.name)) and record.size_bytes > upkeep.LARGE_BYTES:
+            held |= {name: record.size_bytes / len(stage.bulk) for name in stage.bulk if name not in record.freed}
+    return peak_disk_bytes(state.job, planned, held) - sum(state.store(name).size_bytes() for name in planned)
 
 
 def _require_sense(job: Job, shape: Shape) -> None:
@@ -98,15 +121,7 @@ def _require_sense(job: Job, shape: Shape) -> None:
         raise InputError(f"-k {k} asks for more clusters than there are nodes ({shape.nodes:,}). Lower it.")
 
 
-def _peak_disk_bytes(planned: dict[str, Need]) -> int:
-    held = peak = 0
-    for need in planned.values():
-        held += need.disk_bytes
-        peak = max(peak, held + need.scratch_bytes)
-    return peak
-
-
-def _require(planned: dict[str, Need], folder: Path, resources: Resources, written_bytes: int) -> None:
+def _require(planned: dict[str, Need], disk_bytes: int, folder: Path, resources: Resources) -> None:
     if not planned:
         return
     name, need = max(planned.items(), key=lambda item: item[1].least_memory_bytes)
@@ -116,9 +131,8 @@ def _require(planned: dict[str, Need], folder: Path, resources: Resources, writt
             f"budget of {size(resources.memory_bytes)}. Raise --memory, or lower ingest.block_rows or features.width."
         )
     disk = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    wanted, free = _peak_disk_bytes(planned) - written_bytes, shutil.disk_usage(disk).free
-    if wanted > free:
+    if disk_bytes > (free := shutil.disk_usage(disk).free):
         raise InputError(
-            f"The run needs {size(wanted)} more disk, and {disk} has {size(free)}: {size(wanted - free)} too little. "
-            "Free some, put --out on a larger disk, or lower features.width."
+            f"The run needs {size(disk_bytes)} more disk, and {disk} has {size(free)}: "
+            f"{size(disk_bytes - free)} too little. Free some, put --out on a larger disk, or lower features.width."
         )

@@ -9,7 +9,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
-from graphshoal.errors import CollapseError, DamageError, GraphshoalError, InputError
+from graphshoal.errors import DamageError, GraphshoalError, InputError
 from graphshoal.pipeline import chain, plan, upkeep
 from graphshoal.pipeline.meter import metered
 from graphshoal.resources import Resources
@@ -52,18 +52,14 @@ def run(
         data = _data(state, job, resources, wanted)
         steps = chain.steps(job.settings, data.digest)
         places = {name: [step.fingerprint, step.folder] for name, step in steps.items()}
-        state.aim(Target(job.model_dump(mode="json"), data, places))
-        client = stack.enter_context(_connected(resources.scheduler)) if resources.scheduler else None
-        try:
+        with state.aimed(Target(job.model_dump(mode="json"), data, places)):
+            client = stack.enter_context(_connected(resources.scheduler, state.root)) if resources.scheduler else None
             if only and (unmade := [name for name in wanted[:-1] if not state.record(name)]):
                 raise InputError(f"{only} comes after {unmade[0]}, which has not finished in {folder}. Run that first.")
             _advance(state, wanted[-1:] if only else wanted, only is not None, resources, client)
-        except (InputError, CollapseError):
-            state.fall_back()
-            raise
-        if state.finished() == names[1:] and state.manifest.fallback:
+        if state.finished() == names[1:]:
             state.sweep()
-        _save_metrics(state)
+        state.save_metrics()
         return state
 
 
@@ -78,8 +74,9 @@ def _check_paths(inputs: Inputs, folder: Path) -> None:
 def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -> Data:
     earlier = state.manifest.target.data if state.manifest.target else None
     if fetch.at_hand(job.inputs) is None:
-        if earlier and state.job.inputs == job.inputs and state.record("features"):
-            return earlier  # the folder has moved to a machine that does not have the files
+        if earlier and state.job.inputs == job.inputs and state.record("ingest"):
+            progress.say("Some input files are not on this machine; going on from what the run folder holds.")
+            return earlier
         if job.inputs.dataset:  # refuse before a long download, not after it
             plan.require_room(state.root, job, plan.guess_shape(job), resources, wanted)
     return fetch.run(job.inputs, earlier)
@@ -87,28 +84,39 @@ def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -
 
 def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resources, client: Any) -> None:
     """Run stages until none of `wanted` is left. A repair can put later stages back on the list."""
+    assert state.target.data
     job, repairs, checked = state.job, 0, False
     stages = {stage.name: stage for stage in chain.stages(job.settings)}
-    upkeep.discard_damage(state, quick=True)
-    while pending := upkeep.pending(state, wanted, whole):
-        stage = stages[pending[0]]
+    _discard_damage(state, quick=True)
+    while True:
+        pending = upkeep.pending(state, wanted, whole)
+        upkeep.free_spent(state, pending, spared=wanted if whole else [])
+        if not pending:
+            return
+        stage, data = stages[pending[0]], state.target.data
+        inputs = fetch.again(job.inputs, data, stage.opens) if stage.opens else Inputs(**data.inputs)
         if not checked:
-            plan.require_fit(state, resources, pending)
+            plan.require_fit(state, inputs, resources, pending)
         checked = stage.name != "ingest"  # ingest turns the guessed shape into the true one
         try:
-            _execute(state, stage, resources, client)
-        except DamageError as error:
-            repairs += 1
-            if repairs > _MOST_REPAIRS or not upkeep.discard_damage(state, quick=False):
+            _execute(state, stage, inputs, resources, client)
+        except DamageError:
+            # Even where no stored file is damaged, a dead worker may have used up one that its stage makes again.
+            if (repairs := repairs + 1) > _MOST_REPAIRS:
                 raise
-            progress.say(f"{error.path} is damaged; rebuilding it.")
+            _discard_damage(state, quick=False)
 
 
-def _execute(state: RunFolder, stage: chain.Stage, resources: Resources, client: Any) -> None:
-    assert state.target.data
-    progress.say(f"{stage.name}")
+def _discard_damage(state: RunFolder, quick: bool) -> None:
+    if damaged := upkeep.discard_damage(state, quick):
+        others = f" (and {len(damaged) - 1:,} more)" if damaged[1:] else ""
+        progress.say(f"Missing or damaged, and to be rebuilt: {damaged[0]}{others}")
+
+
+def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Resources, client: Any) -> None:
+    progress.say(stage.name)
     context = Context(
-        Inputs(**state.target.data.inputs),
+        inputs,
         state.job.settings,
         resources,
         state.begin(stage.name),
@@ -124,28 +132,15 @@ def _execute(state: RunFolder, stage: chain.Stage, resources: Resources, client:
     finally:
         context.out.clear_scratch()
     state.commit(stage.name, facts | readings, stage.publishes)
-    _save_metrics(state)
+    state.save_metrics()
     for note in facts.get("notes", ()):
         progress.say(f"  {note}")
     peak = progress.size(readings["peak_memory_bytes"])
     progress.say(f"  done in {readings['seconds']:.1f} s, peak {peak}, on {facts['backend']}")
 
 
-def _save_metrics(state: RunFolder) -> None:
-    if not state.record("evaluate"):
-        return
-    assert state.target.data
-    stages: dict[str, Any] = {"fetch": {"seconds": state.target.data.seconds}}
-    for name in state.finished():
-        record = state.record(name)
-        assert record
-        stages[name] = {key: record.facts[key] for key in ("seconds", "peak_memory_bytes", "backend")}
-        stages[name] |= {"disk_bytes": record.size_bytes, "notes": record.facts.get("notes", [])}
-    state.save_metrics(state.facts("evaluate")["scores"] | {"stages": stages})
-
-
 @contextmanager
-def _connected(address: str) -> Iterator[Any]:
+def _connected(address: str, folder: Path) -> Iterator[Any]:
     from distributed import Client, KilledWorker
 
     try:
@@ -156,6 +151,12 @@ def _connected(address: str) -> Iterator[Any]:
         if not client.nthreads():
             progress.say(f"Waiting for a worker to join {address}.")
             client.wait_for_workers(1)
+        if blind := [
+            worker for worker, sees in client.run(RunFolder.exists, folder, on_error="ignore").items() if not sees
+        ]:
+            raise InputError(
+                f"The worker {blind[0]} does not see {folder}. Put --out on storage that all workers share."
+            )
         try:
             yield client
         except KilledWorker:

@@ -7,38 +7,51 @@ from graphshoal.errors import InputError
 from graphshoal.pipeline import chain
 from graphshoal.storage.run_folder import RunFolder
 
+LARGE_BYTES = 2**30
+"""A stage with more than this loses its bulk as soon as that is spent. A smaller one keeps it until `clean`."""
+
 _QUICK_BYTES = 128 * 2**20
 
 
 def pending(state: RunFolder, wanted: list[str], whole: bool = False) -> list[str]:
     """The stages to run, in order, for `wanted` to be done; with `whole`, their freed files are wanted too."""
     found: list[str] = []
-    needed, bulk_needed = set(wanted), set(wanted if whole else ())
-    for stage in reversed(chain.stages(state.job.settings)):
-        if stage.name not in needed:
-            continue
+    stages = chain.stages(state.job.settings)
+    needed, bulk = set(wanted), {name for stage in stages if whole and stage.name in wanted for name in stage.bulk}
+    for stage in reversed(stages):
         record = state.record(stage.name)
-        if not record or _lost(state, stage.name) or (record.freed and stage.name in bulk_needed):
+        if stage.name in needed and not (record and bulk.isdisjoint(record.freed) and state.sound(stage.name)):
             found.insert(0, stage.name)
             needed.update(stage.needs)
-            bulk_needed.update(stage.needs_bulk)
+            bulk.update(stage.needs_bulk)
     return found
+
+
+def free_spent(state: RunFolder, to_run: list[str], spared: list[str]) -> None:
+    """Free the large bulk that neither the stages `to_run` nor any other unfinished one will read."""
+    large = [name for name in state.finished() if (record := state.record(name)) and record.size_bytes > LARGE_BYTES]
+    if large:
+        to_run = [*to_run, *pending(state, list(state.target.steps))]
+        for name in set(large).difference(to_run, spared):
+            state.free(name, chain.spent(state.job.settings, to_run))
 
 
 def discard_damage(state: RunFolder, quick: bool) -> list[str]:
     """Remove each file that is not as it was written, so that its stage rebuilds it, and list them.
 
-    `quick` leaves out large stages, whose files are still checked whenever they are read.
+    `quick` does not read the files of large stages, which are still checked whenever a stage reads them.
     """
     damaged = []
     for stage in state.target.steps:
         store, record = state.store(stage), state.record(stage)
-        if quick and (not record or record.size_bytes > _QUICK_BYTES):
-            continue
-        names = record.files() if record else store.names()
-        with progress.bar(f"verify {stage}", len(names), "files") as advance:
-            for name in names:
-                if not store.intact(name):
+        if record and not record.rebuilding:
+            hashes = {name: record.hashes[name] for name in record.files()}
+        else:
+            hashes = dict.fromkeys(store.names(), "")
+        is_whole = store.has if quick and store.size_bytes() > _QUICK_BYTES else store.intact
+        with progress.bar(f"verify {stage}", len(hashes), "files") as advance:
+            for name, hashed in hashes.items():
+                if not is_whole(name) or (hashed and not store.holds(name, hashed)):
                     store.remove(name)
                     damaged.append(str(store.path(name)))
                 advance(1)
@@ -47,7 +60,7 @@ def discard_damage(state: RunFolder, quick: bool) -> list[str]:
 
 def verify(folder: Path) -> list[str]:
     with RunFolder.locked(folder) as state:
-        return discard_damage(state, quick=False)
+        return [*map(str, state.damaged_summaries()), *discard_damage(state, quick=False)]
 
 
 def clean(folder: Path) -> int:
@@ -67,18 +80,13 @@ def status(folder: Path) -> str:
     lines = [f"{folder}: {state.job.settings.method}", f"{'fetch':<11}done"]
     for stage in state.target.steps:
         record = state.record(stage)
-        if record is None:
+        if record is None or record.rebuilding:
             saved = len(state.store(stage).names())
             lines.append(f"{stage:<11}" + (f"started, {saved:,} files saved" if saved else "to do"))
             continue
-        word = "damaged" if _lost(state, stage) else "freed" if record.freed else "done"
+        word = "damaged" if not state.sound(stage) else "freed" if record.freed else "done"
         seconds, peak, backend = (record.facts[key] for key in ("seconds", "peak_memory_bytes", "backend"))
         lines.append(f"{stage:<11}{word:<8}{seconds:>9.1f} s  peak {progress.size(peak):>9}  {backend}")
     unfinished = pending(state, list(state.target.steps))
     lines.append(f"Unfinished: `graphshoal resume {folder}` goes on." if unfinished else "Finished.")
     return "\n".join(lines)
-
-
-def _lost(state: RunFolder, stage: str) -> bool:
-    store, record = state.store(stage), state.record(stage)
-    return record is not None and not all(map(store.has, record.files()))

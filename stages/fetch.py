@@ -38,10 +38,30 @@ def run(inputs: Inputs, earlier: Data | None) -> Data:
             known = earlier.hashes.get(name, []) if earlier else []
             hashes[name] = known if known[:-1] == state else [*state, digest(Path(name))]
             advance(stat.st_size / 2**20)
-    contents = {role: [hashes[str(path)][-1] for path in paths] for role, paths in by_role.items()}
-    whole = xxhash.xxh3_64(repr(contents).encode()).hexdigest()
-    seconds = earlier.seconds if earlier and earlier.digest == whole else time.perf_counter() - started
-    return Data(inputs.model_dump(), whole, hashes, round(seconds, 3))
+    roles = {role: _hash([hashes[str(path)][-1] for path in paths]) for role, paths in by_role.items()}
+    seconds = earlier.seconds if earlier and earlier.roles == roles else time.perf_counter() - started
+    return Data(inputs.model_dump(), _hash(roles), hashes, round(seconds, 3), roles)
+
+
+def again(inputs: Inputs, earlier: Data, roles: tuple[str, ...]) -> Inputs:
+    """For a stage that reads these inputs: they must still be what the other stages were made from."""
+    try:
+        found = run(Inputs(**inputs.model_dump(include={"dataset", *roles})), earlier)
+    except InputError as error:
+        raise InputError(
+            f"{error} The run has to read it again: put it back, or repeat `graphshoal run` with its new place."
+        ) from None
+    for role, hashed in found.roles.items():
+        if hashed != earlier.roles.get(role):
+            raise InputError(
+                f"{found.inputs[role]} has changed since the run began. Put the earlier one back, "
+                "or repeat `graphshoal run` to start anew."
+            )
+    return Inputs(**(found if inputs.dataset else earlier).inputs)
+
+
+def _hash(value: object) -> str:
+    return xxhash.xxh3_64(repr(value).encode()).hexdigest()
 
 
 def _files(inputs: Inputs) -> dict[str, list[Path]]:

@@ -1,7 +1,10 @@
 """`run.json`: the job of a run folder, and the stages that have finished."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from typing import Any
+
+import xxhash
 
 FORMAT = 1
 
@@ -15,6 +18,8 @@ class Data:
     hashes: dict[str, list[Any]]
     """For each path, its size, times and hash: an unchanged file is not hashed again."""
     seconds: float
+    roles: dict[str, str]
+    """One hash each for the edges, the features and the labels."""
 
 
 @dataclass
@@ -41,6 +46,8 @@ class Record:
     size_bytes: int
     published: list[str]
     freed: list[str] = field(default_factory=list)
+    rebuilding: bool = False
+    """The stage has started again, to replace files, and has not ended."""
 
     def files(self) -> list[str]:
         """The files that should be there."""
@@ -51,12 +58,23 @@ class Record:
 class Manifest:
     target: Target | None = None
     fallback: Target | None = None
-    """The earlier job. Its results stay until the new job publishes its first, so bad input costs nothing."""
+    """The job that the folder's results are from. They stay until the new job publishes its first."""
     records: dict[str, Record] = field(default_factory=dict)
     """By folder."""
     format: int = FORMAT
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> "Manifest":
+        """Raises ValueError unless the values are as they were written."""
+        if values.pop("hash") != _hash(values):
+            raise ValueError("the hash does not match")
         target, fallback = (values[name] and Target.parse(values[name]) for name in ("target", "fallback"))
         return cls(target, fallback, {folder: Record(**record) for folder, record in values["records"].items()})
+
+    def text(self) -> str:
+        values = asdict(self)
+        return json.dumps(values | {"hash": _hash(values)})
+
+
+def _hash(values: dict[str, Any]) -> str:
+    return xxhash.xxh3_64(json.dumps(values).encode()).hexdigest()

@@ -1,18 +1,17 @@
 """A run folder: its lock, its manifest, and the moment at which a stage's work comes to count."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from graphshoal.errors import GraphshoalError, InputError
+from graphshoal.errors import CollapseError, GraphshoalError, InputError
 from graphshoal.settings import Job
 from graphshoal.storage.manifest import FORMAT, Manifest, Record, Target
 from graphshoal.storage.store import Store, delete, sync
 
-_MANIFEST, _WORK, _METRICS = "run.json", "work", "metrics.json"
+_MANIFEST, _SPARE, _WORK, _METRICS = "run.json", ".run.json", "work", "metrics.json"
 _RESULTS = ("embeddings.zarr", "clusters.parquet", "report.html", _METRICS)
 
 
@@ -22,26 +21,27 @@ class RunFolder:
 
     @classmethod
     def open(cls, root: Path, durable: bool = True) -> "RunFolder":
-        """For reading."""
-        path = root / _MANIFEST
-        if not path.is_file():
+        """For reading. All finished work hangs on the manifest, so it has a spare copy."""
+        if not cls.exists(root):
             raise InputError(f"{root} is not a run folder: it has no {_MANIFEST}. Start one with `graphshoal run`.")
-        try:
-            values = json.loads(path.read_bytes())
-            if values["format"] > FORMAT:
-                raise InputError(f"{root} has format {values['format']}, newer than {FORMAT}. Upgrade graphshoal.")
-            return cls(root.absolute(), Manifest.parse(values), durable)
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged or not graphshoal's. Run again with another --out.") from None
+        for name in (_MANIFEST, _SPARE):
+            with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+                values = json.loads((root / name).read_bytes())
+                if values["format"] > FORMAT:
+                    break
+                return cls(root.absolute(), Manifest.parse(values), durable)
+        else:
+            raise InputError(f"{root / _MANIFEST} is damaged or not graphshoal's. Run again with another --out.")
+        raise InputError(f"{root} has format {values['format']}, newer than {FORMAT}. Upgrade graphshoal.")
 
     @classmethod
     def exists(cls, root: Path) -> bool:
-        return (root / _MANIFEST).exists()
+        return (root / _MANIFEST).exists() or (root / _SPARE).exists()
 
     @classmethod
     def owns(cls, root: Path, path: Path) -> bool:
         """Whether a run in `root` may replace or delete `path`."""
-        return any(path.resolve().is_relative_to(root.resolve() / name) for name in (_WORK, *_RESULTS))
+        return any(path.resolve().is_relative_to(root.resolve() / name) for name in (_MANIFEST, _WORK, *_RESULTS))
 
     @classmethod
     @contextmanager
@@ -96,92 +96,136 @@ class RunFolder:
         published = tuple(record.published) if record else ()
         return Store(self.root / _WORK / self.target.steps[stage][1], published, self.durable)
 
-    def aim(self, target: Target) -> None:
-        """Make this the folder's job."""
-        if self.manifest.fallback is None and self.manifest.target and self.finished():
-            self.manifest.fallback = self.manifest.target
-        if self.manifest.fallback and self.manifest.fallback.steps == target.steps:
-            self.manifest.fallback = None
-        self.manifest.target = target
-        self._save()
+    def sound(self, stage: str) -> bool:
+        """Whether the stage has finished and still has its files, going by their sizes and receipts."""
+        store, record = self.store(stage), self.record(stage)
+        if record is None or record.rebuilding:
+            return False
+        return all(store.holds(name, record.hashes[name]) for name in record.files())
 
-    def fall_back(self) -> None:
-        """Return to the job whose results the folder still holds, if there is one."""
-        if self.manifest.fallback:
-            self.manifest.target, self.manifest.fallback = self.manifest.fallback, None
-            self._save()
+    @contextmanager
+    def aimed(self, target: Target) -> Iterator[None]:
+        """Make this the folder's job. If the block refuses it, the folder goes back to the job that it had."""
+        manifest, is_started = self.manifest, bool(self.manifest.target and self.finished())
+        earlier, fallback = manifest.target, manifest.fallback
+        if fallback is None and is_started:
+            manifest.fallback = earlier
+        if manifest.fallback and manifest.fallback.steps == target.steps:
+            manifest.fallback = None
+        manifest.target = target
+        self._keep(target, manifest.fallback, earlier)
+        try:
+            yield
+        except (InputError, CollapseError):
+            if is_started and (manifest.fallback or (fallback and fallback.steps == target.steps)):
+                manifest.target, manifest.fallback = earlier, fallback
+                self._save()
+            raise
 
     def begin(self, stage: str) -> Store:
-        folder = self.target.steps[stage][1]
-        if folder in self.manifest.records and self.record(stage) is None:  # it continues, in the same files
-            del self.manifest.records[folder]
+        if record := self.record(stage):
+            record.rebuilding = True
             self._save()
         store = self.store(stage)
-        store.clear_scratch()
+        store.tidy()
         return store
 
     def commit(self, stage: str, facts: dict[str, Any], publishes: tuple[str, ...]) -> None:
         store, before = self.store(stage), self.record(stage)
-        store.clear_scratch()
+        store.tidy()
         hashes = {name: store.hash(name) for name in store.names()}
         if before and hashes == before.hashes:  # rebuilt as it was, so what was made from it still holds
-            before.freed = []
+            before.freed, before.rebuilding = [], False
             self._save()
             return
-        if before:
-            self._forget_after(stage)
-        size_bytes = sum(store.path(name).stat().st_size for name in hashes)
-        if publishes and not before:
+        order = list(self.target.steps)
+        later = [self.target.steps[name][1] for name in order[order.index(stage) + 1 :]]
+        outdated = [self.manifest.records.pop(folder) for folder in later if folder in self.manifest.records]
+        for folder in later:
+            delete(self.root / _WORK / folder)
+        if outdated or publishes:
             self.sweep()
-            for name in publishes:
-                store.path(name).replace(self.root / name)
         fingerprint, folder = self.target.steps[stage]
-        self.manifest.records[folder] = Record(fingerprint, facts, hashes, size_bytes, list(publishes))
+        self.manifest.records[folder] = Record(fingerprint, facts, hashes, store.size_bytes(), list(publishes))
         self._save()
+        self._settle(folder)
 
-    def free(self, stage: str, names: tuple[str, ...]) -> None:
-        if record := self.record(stage):
-            record.freed = [name for name in names if any(file.split("/")[0] == name for file in record.hashes)]
+    def free(self, stage: str, names: Collection[str]) -> None:
+        """Delete some of a finished stage's artifacts, which its running again rebuilds."""
+        if (record := self.record(stage)) and (held := {file.split("/")[0] for file in record.files()} & set(names)):
+            record.freed += sorted(held)
             self._save()
-            for name in names:
-                self.store(stage).remove(name)
+            self._settle(self.target.steps[stage][1])
 
     def sweep(self) -> None:
         """Delete whatever belongs to earlier jobs."""
-        current = {folder for _, folder in self.target.steps.values()}
-        self.manifest.records = {name: kept for name, kept in self.manifest.records.items() if name in current}
         self.manifest.fallback = None
+        self._keep(self.target)
+
+    def size_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.root.rglob("*") if path.is_file())
+
+    def save_metrics(self) -> None:
+        if text := self._metrics():
+            self._write(_METRICS, text)
+
+    def damaged_summaries(self) -> list[Path]:
+        """The manifest and the metrics, where they are not as they should be. Any run writes them again."""
+        expected = {self.root / _MANIFEST: self.manifest.text(), self.root / _METRICS: self._metrics()}
+        return [
+            path
+            for path, text in expected.items()
+            if text and not (path.exists() and path.read_bytes() == text.encode())
+        ]
+
+    def _metrics(self) -> str | None:
+        if not (self.record("evaluate") and self.target.data):
+            return None
+        stages: dict[str, Any] = {"fetch": {"seconds": self.target.data.seconds}}
+        for name in self.target.steps:
+            if record := self.record(name):
+                stages[name] = {key: record.facts[key] for key in ("seconds", "peak_memory_bytes", "backend")}
+                stages[name] |= {"disk_bytes": record.size_bytes, "notes": record.facts.get("notes", [])}
+        return json.dumps(self.facts("evaluate")["scores"] | {"stages": stages}, indent=2)
+
+    def _keep(self, *jobs: Target | None) -> None:
+        """Delete all that belongs to none of these jobs, and end whatever a killed process had half done."""
+        folders = {folder for job in jobs if job for _, folder in job.steps.values()}
+        records = self.manifest.records = {
+            name: kept for name, kept in self.manifest.records.items() if name in folders
+        }
         self._save()
-        published = {name for record in self.manifest.records.values() for name in record.published}
-        if self.record("evaluate"):
+        published = {name for record in records.values() for name in record.published}
+        if any(job.steps["evaluate"][1] in records for job in jobs if job):
             published.add(_METRICS)
         for name in set(_RESULTS) - published:
             delete(self.root / name)
         for folder in (self.root / _WORK).glob("*"):
-            if folder.name not in current:
+            if folder.name not in folders:
                 delete(folder)
+                continue
+            Store(folder).clear_scratch()
+            if folder.name in records:
+                self._settle(folder.name)
 
-    def size_bytes(self, stage: str | None = None) -> int:
-        """On disk now, for the whole folder or for a stage's unpublished files."""
-        folder = self.store(stage).folder if stage else self.root
-        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-    def save_metrics(self, metrics: dict[str, Any]) -> None:
-        self._write(_METRICS, json.dumps(metrics, indent=2))
-
-    def _forget_after(self, stage: str) -> None:
-        order = list(self.target.steps)
-        later = [self.target.steps[name][1] for name in order[order.index(stage) + 1 :]]
-        for folder in later:
-            self.manifest.records.pop(folder, None)
-            delete(self.root / _WORK / folder)
-        self.sweep()
+    def _settle(self, folder: str) -> None:
+        """Move and delete a stage's files as its record says. The record is saved first, so this can be repeated."""
+        record, store = self.manifest.records[folder], Store(self.root / _WORK / folder)
+        for name in record.published:
+            if store.path(name).exists():
+                delete(self.root / name)
+                store.path(name).replace(self.root / name)
+        is_current = [record.fingerprint, folder] in self.target.steps.values()
+        for name in record.freed if is_current and not record.rebuilding else ():
+            store.remove(name)
 
     def _save(self) -> None:
-        self._write(_MANIFEST, json.dumps(asdict(self.manifest)))
+        text = self.manifest.text()
+        self._write(_SPARE, text)
+        self._write(_MANIFEST, text)
 
     def _write(self, name: str, text: str) -> None:
-        draft = self.root / f".{name}.draft"
+        draft = self.root / ".draft"
         draft.write_text(text)
         if self.durable:
             sync(draft)

@@ -74,12 +74,30 @@ class Store:
     def clear_scratch(self) -> None:
         delete(self.folder / _SCRATCH)
 
+    def tidy(self) -> None:
+        """Remove what a killed process left: its scratch, files without receipts, and empty folders."""
+        self.clear_scratch()
+        finished = {self.folder / part / name for name in self.names() for part in ("", _RECEIPTS)}
+        for parent, _, files in os.walk(self.folder, topdown=False):
+            for path in {Path(parent, file) for file in files} - finished:
+                path.unlink()
+            if not any(Path(parent).iterdir()):
+                Path(parent).rmdir()
+
+    def size_bytes(self) -> int:
+        """Of the finished files."""
+        return sum(self.path(name).stat().st_size for name in self.names() if self.has(name))
+
     def has(self, name: str) -> bool:
         """Whether the file was finished and still has its size."""
         try:
             return self.path(name).stat().st_size == self._receipt(name)[0]
         except (DamageError, FileNotFoundError):
             return False
+
+    def holds(self, name: str, hashed: str) -> bool:
+        """`has`, for the version of a file that had this hash. The contents are not read."""
+        return self.has(name) and self.hash(name) == hashed
 
     def intact(self, name: str) -> bool:
         return self.has(name) and digest(self.path(name)) == self._receipt(name)[1]
