@@ -1,8 +1,8 @@
 """`make bench`: NMI, time and peak memory of graphshoal's defaults beside its peers and cheap baselines.
 
 Each method runs on each graph in a process of its own, after a warm-up on a tiny graph. The clock runs from
-arrays in to labels out. Results are appended to a file, so the benchmark can be run in pieces; the newest result
-for a graph, method and seed counts.
+arrays in to labels out. Results are appended to a file, so the benchmark can be run in pieces; the newest run
+of a method on a graph counts.
 """
 
 import argparse
@@ -68,9 +68,8 @@ def load(name, seed):
     features = None
     if inputs.features:
         features = sparse.vstack([sparse.csr_array(rows) for rows in bundle.features().batches(2**16)], dtype="f4")
-    return Problem(name, _symmetric(sources, targets, bundle.nodes), features, datasets.dataset(name).classes), (
-        bundle.labels()
-    )
+    graph = _symmetric(sources, targets, bundle.nodes)
+    return Problem(name, graph, features, datasets.dataset(name).classes), bundle.labels()
 
 
 def _symmetric(sources, targets, nodes):
@@ -132,17 +131,16 @@ def _in_own_process(graph, method, options):
 
 def _summaries(results):
     """For each graph and method, the means over its seeds, or why there are none."""
-    runs = defaultdict(dict)
+    runs = defaultdict(list)
     for run in map(json.loads, results.read_text().splitlines()):
-        runs[run["graph"], run["method"]][run["seed"]] = run
+        pair = run["graph"], run["method"]
+        runs[pair] = [*runs[pair], run] if run["seed"] else [run]
     summaries = defaultdict(dict)
     for (graph, method), by_seed in runs.items():
         if failure := by_seed[0].get("failure"):
             summaries[graph][method] = {"failure": failure}
             continue
-        nmi, seconds, memory = np.array(
-            [[run["nmi"], run["seconds"], run["peak_memory_bytes"]] for run in by_seed.values()]
-        ).T
+        nmi, seconds, memory = np.array([[run["nmi"], run["seconds"], run["peak_memory_bytes"]] for run in by_seed]).T
         summaries[graph][method] = {
             "nmi": nmi.mean(), "spread": nmi.std(), "seconds": max(seconds.mean(), 1e-3), "mib": memory.max() / 2**20,
             "seeds": len(nmi), "epochs": by_seed[0].get("epochs"),
@@ -169,25 +167,25 @@ def tables(summaries):
         return f"{own['nmi']:.1f}{spread}" + (f", cut to {own['epochs']} epochs" if own["epochs"] else "")
 
     def seconds(own, ours):
-        ratio = f" ({own['seconds'] / ours['seconds']:.1f}×)" if own is not ours and "seconds" in ours else ""
+        ratio = f" ({own['seconds'] / ours['seconds']:,.2f}×)" if own is not ours and "seconds" in ours else ""
         return f"{own['seconds']:.2f}{ratio}"
 
     published = [
         [name, *(str(PUBLISHED[graph][column] or "") for graph in summaries)]
         for column, name in enumerate(("published S3GC, tuned", "best published, tuned"))
     ]
-    ahead = [
-        f"{method} on {graph}"
+    is_ahead = {
+        f"{method} on {graph}": own["nmi"] > ours["nmi"] and own["seconds"] < ours["seconds"]
         for graph, found in summaries.items()
         for method, own in found.items()
-        if "nmi" in own and "nmi" in (ours := found.get(OURS, {}))
-        if own["nmi"] > ours["nmi"] and own["seconds"] < ours["seconds"]
-    ]
+        if method != OURS and "nmi" in own and "nmi" in (ours := found.get(OURS, {}))
+    }
+    ahead = ", ".join(filter(is_ahead.get, is_ahead)) or "none"
     return "\n\n".join([
         table("NMI × 100 ± s.d. (seeds)", nmi, published),
         table("seconds (× graphshoal's)", seconds),
         table("peak MiB", lambda own, _: f"{own['mib']:,.0f}"),
-        f"Both faster and better than graphshoal: {', '.join(ahead) or 'none of these'}.\n",
+        f"Both faster and better than graphshoal, of {len(is_ahead)} compared: {ahead}.\n",
     ])  # fmt: skip
 
 

@@ -137,7 +137,7 @@ def papers100m(scratch, options):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         archive = pool.submit(twin.twin, "papers100m", scratch / "mirror", scale).result()
     made_in = round(time.perf_counter() - started, 1)
-    make = ["make", "-s", "-C", ROOT, "-o", "install", "papers100m", f"VENV={sys.prefix}", f"DATA={scratch / 'data'}"]
+    make = ["make", "-s", "-C", ROOT, "papers100m", "SETUP=", f"BIN={sys.prefix}/bin", f"DATA={scratch / 'data'}"]
     make += [f"RUN={run}", f"MEMORY={budget}", f"THREADS={options.threads}", "DEVICE=cpu"]
     make += [f"ARGS={' '.join(f'--set {setting}' for setting in options.set)}"]
     with twin.served(archive.parent) as mirror:

@@ -143,5 +143,6 @@ class _Unpacked(io.RawIOBase):
             if not packed:
                 packed = self._packed.read(min(self._packed_left, _PIECE_BYTES // 4))
                 self._packed_left -= len(packed)
-            if (piece := self._inflater.decompress(packed, wanted)) or not packed:
+            piece: bytes = self._inflater.decompress(packed, wanted)
+            if piece or not packed:
                 return piece

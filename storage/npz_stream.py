@@ -1,11 +1,13 @@
 """The arrays of an npz, streamed. `np.load` reads a whole one into memory, whatever `mmap_mode` says."""
 
+import io
 import math
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 from graphshoal.errors import InputError
 from graphshoal.storage.archive import Member, damaged, members, skip
 
+_MOST_HEADER_BYTES = 2**14
 _MOST_STREAMS = 2
 
 
@@ -29,17 +32,13 @@ class PackedArray:
     @classmethod
     def open(cls, member: Member) -> "PackedArray":
         with member.open() as stream:
-            start = stream.read(12)
-        length_bytes = 2 if start[6:7] == b"\x01" else 4
-        read_header = npy.read_array_header_1_0 if length_bytes == 2 else npy.read_array_header_2_0
-        with member.open() as stream:
-            try:
-                npy.read_magic(stream)
-                shape, by_columns, dtype = read_header(stream)
-            except ValueError as error:
-                raise damaged(member.name, error) from None
-        header_bytes = 8 + length_bytes + int.from_bytes(start[8 : 8 + length_bytes], "little")
-        return cls(member, shape, dtype, by_columns, header_bytes)
+            start = io.BytesIO(stream.read(_MOST_HEADER_BYTES))
+        try:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(start) == (1, 0) else npy.read_array_header_2_0
+            shape, by_columns, dtype = read_header(start)
+        except (ValueError, TokenError) as error:
+            raise damaged(member.name, error) from None
+        return cls(member, shape, dtype, by_columns, start.tell())
 
     def transposed(self) -> "PackedArray":
         return replace(self, shape=self.shape[::-1], by_columns=not self.by_columns)
