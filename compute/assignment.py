@@ -79,3 +79,12 @@ def assign(rows: NDArray[Any], centres: Rows) -> tuple[Labels, NDArray[np.float3
         squares, nearest = faiss.knn(to_single(rows), centres, 2)
     confidence = 1 - squares[:, 0] / np.maximum(squares[:, 1], 1e-12)
     return nearest[:, 0].astype(np.int32), confidence.clip(0, 1)
+
+
+def blended(rows: NDArray[Any], centres: Rows, clusters: Labels, leads: NDArray[Any]) -> NDArray[np.float32]:
+    """The confidence in clusters that a model chose: half its lead, and half the rows' own margin if they agree.
+
+    The lead alone is 1 for most nodes, and so cannot rank them.
+    """
+    nearest, margins = assign(rows, centres)
+    return np.asarray((leads + margins * (nearest == clusters)) / 2, np.float32)

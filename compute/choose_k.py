@@ -1,6 +1,6 @@
 """Choose the number of clusters without labels, from one embedding.
 
-    score(k) = silhouette * √(share of the variance explained) / k^0.4
+    score(k) = silhouette * share of the variance explained / k^0.65
 
 The silhouette rises as true clusters are told apart and drops when one is cut in two. The second factor holds
 back the very small k at which most structure is left unseen, and the third settles the plateau of a hierarchy.
@@ -16,7 +16,7 @@ from graphshoal.compute.assignment import Rows
 from graphshoal.compute.kmeans import Fit, KMeans, Solver, best_splits, merge_cost, thinned
 from graphshoal.compute.randomness import generator
 
-_COST_OF_K = 0.4
+_COST_OF_K = 0.65
 _CLEAR_CUT, _MOST_CLEARANCE = 4, 16  # where clusters overlap, clearance stays below about 3
 _FEW, _STEP = 12, 1.3
 _ROWS_A_CLUSTER = 4
@@ -55,7 +55,7 @@ def _curve(trials: dict[int, _Trial], total: float) -> list[dict[str, Any]]:
     curve: list[dict[str, Any]] = []
     for k, (fit, silhouette, clearance) in sorted(trials.items()):
         explained = max(1 - fit.inertia / total, 0)
-        score = silhouette * explained**0.5 / k**_COST_OF_K
+        score = silhouette * explained / k**_COST_OF_K
         curve.append({"k": k, "score": score, "silhouette": silhouette, "explained": explained, "clearance": clearance})
     best = max(curve, key=lambda point: point["score"])
     if clear := [point for point in curve if point["k"] > best["k"] and point["clearance"] > _CLEAR_CUT]:

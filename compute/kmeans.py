@@ -5,6 +5,7 @@ with dozens of clusters nearly every start has such a fault. The repair merges t
 """
 
 from collections.abc import Callable, Sequence
+from ctypes.util import find_library
 from dataclasses import dataclass
 from math import isqrt
 from typing import Any, TypeVar
@@ -27,8 +28,9 @@ _POLISH_PRODUCTS = 1e11  # multiplications in one round of Lloyd's iterations, w
 
 
 def uses_gpu(device: str) -> bool:
-    """FAISS falls back to the CPU in silence, so ask it. A CPU build counts no GPUs."""
-    return device != "cpu" and faiss.get_num_gpus() > 0
+    """Whether FAISS has a GPU. Its GPU build can abort if it is asked on a machine without NVIDIA's driver."""
+    is_gpu_build = hasattr(faiss, "StandardGpuResources")
+    return device != "cpu" and is_gpu_build and bool(find_library("cuda")) and faiss.get_num_gpus() > 0
 
 
 def backend(gpu: bool) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from graphshoal.compute import kmeans
-from graphshoal.compute.assignment import NOT_FINITE, Rows, Tally, assign
+from graphshoal.compute.assignment import NOT_FINITE, Rows, Tally, assign, blended
 from graphshoal.compute.choose_k import sweep
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import key, sample_rows
@@ -16,7 +16,7 @@ from graphshoal.shape import Need, Shape
 from graphshoal.stages import refine
 from graphshoal.stages.context import Context, Facts
 from graphshoal.stages.embedding_width import embedding_width
-from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, TABLE, Centres, answers, cluster_batches
+from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, LEADS, TABLE, Centres, answers, cluster_batches
 from graphshoal.storage.export import write_parquet
 from graphshoal.storage.ids import NodeIds
 from graphshoal.storage.matrix import Matrix
@@ -105,10 +105,11 @@ def _assign_all(context: Context, embeddings: Matrix, points: Rows, is_refined: 
     # A task takes enough blocks that its tally, k rows of float64, is small beside them.
     step = -(-64 * len(points) // blocks.block_rows)
     groups = [range(len(blocks))[start : start + step] for start in range(0, len(blocks), step)]
-    missing, added_up = {*clusters.missing(), *confidence.missing()}, Centres.saved(out)
+    missing = set() if is_refined else {*clusters.missing(), *confidence.missing()}
+    added_up, task_bytes = Centres.saved(out), _task_bytes(blocks.block_rows, *points.shape)
     unfinished = [group for group in groups if missing.intersection(group) or not (added_up or out.has(_tally(group)))]
     task = partial(_assign_blocks, embeddings, out, points, is_refined)
-    context.each(task, unfinished, "assign", _task_bytes(blocks.block_rows, *points.shape))
+    context.each(task, unfinished, "assign", task_bytes)
     if not added_up:
         whole = Tally.empty(*points.shape)
         for group in groups:
@@ -119,7 +120,12 @@ def _assign_all(context: Context, embeddings: Matrix, points: Rows, is_refined: 
             whole.squares[...] = (whole.squares - whole.sizes * np.square(whole.means).sum(axis=1)).clip(0)
         Centres(points, whole.means, whole.sizes, whole.squares).save(out)
     out.remove(_TALLIES)
-    return Centres.open(out)
+    centres = Centres.open(out)
+    if is_refined:
+        context.each(
+            partial(_blend_block, embeddings, out, centres.points), confidence.missing(), "confidence", task_bytes
+        )
+    return centres
 
 
 def _tally(group: range) -> str:
@@ -147,6 +153,14 @@ def _assign_blocks(embeddings: Matrix, out: Store, points: Rows, is_refined: boo
     out.save_arrays(_tally(group), tally._asdict())
 
 
+def _blend_block(embeddings: Matrix, out: Store, points: Rows, block: int) -> None:
+    stored = embeddings.read(block)
+    clusters, leads = (Matrix.open(out, name).read(block).ravel() for name in (ASSIGNMENTS, LEADS))
+    pieces = (slice(start, start + _PIECE_ROWS) for start in range(0, len(stored), _PIECE_ROWS))
+    sure = np.concatenate([blended(stored[piece], points, clusters[piece], leads[piece]) for piece in pieces])
+    Matrix.open(out, CONFIDENCE).write(block, sure[:, None])
+
+
 def _task_bytes(block_rows: int, k: int, width: int) -> int:
     return block_rows * (2 * width + 16) + 24 * k * width + 24 * 2**20
 
@@ -162,7 +176,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         ample_memory_bytes=max(
             fitting + resources.threads * 24 * 2**20, resources.threads * task, sweeps.ample_memory_bytes
         ),
-        disk_bytes=22 * n + 16 * k * width,
+        disk_bytes=24 * n + 16 * k * width,
         scratch_bytes=8 * k * width * (n // max(settings.ingest.block_rows, 64 * k) + 1) + sweeps.scratch_bytes,
         seconds=0.2 + (n + 8 * sample) * width * (k + 100) / 3e10 / resources.threads + n / 1e7 + sweeps.seconds,
         backend=kmeans.backend(kmeans.uses_gpu(resources.device)),

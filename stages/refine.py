@@ -25,7 +25,7 @@ from graphshoal.errors import CollapseError
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
-from graphshoal.storage.clusters import BLOCK_MODEL, answers
+from graphshoal.storage.clusters import BLOCK_MODEL, refined_answers
 from graphshoal.storage.graph import Graph
 from graphshoal.storage.matrix import Matrix
 
@@ -103,9 +103,10 @@ def _affordable(shape: Shape, k: int) -> int:
 
 
 def run(context: Context, embeddings: Matrix, centres: Sequence[Rows]) -> Facts:
-    """Write every node's cluster and confidence, given the centres that k-means found from each start."""
+    """Write every node's cluster and lead, given the centres that k-means found from each start."""
     out = context.out
-    if not (out.has(_FACTS) and out.has(BLOCK_MODEL)) or any(part.missing() for part in answers(out, context.blocks)):
+    is_written = not any(part.missing() for part in refined_answers(out, context.blocks))
+    if not (is_written and out.has(_FACTS) and out.has(BLOCK_MODEL)):
         out.save_json(_FACTS, _choose(context, embeddings, centres))
     out.remove(_STATES)
     facts: Facts = out.load_json(_FACTS)
@@ -268,11 +269,11 @@ def _write(context: Context, state: State, lens: Lens) -> None:
     order = np.argsort(-sizes, kind="stable")
     numbers = np.argsort(order).astype(np.int32)
     context.out.save_arrays(BLOCK_MODEL, blockmodel.pack(Model.fit(state.counts).renumbered(order), lens))
-    clusters, confidence = answers(context.out, context.blocks)
-    for block in sorted({*clusters.missing(), *confidence.missing()}):
+    clusters, leads = refined_answers(context.out, context.blocks)
+    for block in sorted({*clusters.missing(), *leads.missing()}):
         span = slice(*context.blocks.span(block))
         clusters.write(block, numbers[state.labels[span], None])
-        confidence.write(block, state.leads[span, None])
+        leads.write(block, state.leads[span, None])
 
 
 def _task_bytes(block_rows: int, k: int) -> int:

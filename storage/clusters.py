@@ -14,6 +14,7 @@ from graphshoal.storage.store import Store
 ASSIGNMENTS = "assignments.zarr"
 CONFIDENCE = "confidence.zarr"
 BLOCK_MODEL = "block_model.npz"
+LEADS = "leads.zarr"
 TABLE = "clusters.parquet"
 _CENTRES = "centres.npz"
 _PROFILES = "profiles.npz"
@@ -60,6 +61,12 @@ class Profiles:
 
     def save(self, store: Store) -> None:
         store.save_arrays(_PROFILES, vars(self))
+
+
+def refined_answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:
+    """Each node's cluster, and the block model's lead of it over the next."""
+    clusters = Matrix.create(store, ASSIGNMENTS, blocks, 1, np.int32)
+    return clusters, Matrix.create(store, LEADS, blocks, 1, np.float16)
 
 
 def answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:

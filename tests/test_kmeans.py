@@ -3,7 +3,7 @@ import pytest
 
 from embedded import blobs
 from graphshoal.compute import metrics
-from graphshoal.compute.assignment import Tally, assign
+from graphshoal.compute.assignment import Tally, assign, blended
 from graphshoal.compute.choose_k import sweep
 from graphshoal.compute.kmeans import KMeans, Solver
 
@@ -87,3 +87,9 @@ def test_sweep_stays_in_its_range():
     centres, curve = sweep(KMeans(0), blobs([100] * 12)[0], 4, 9)
     assert [point["k"] for point in curve] == list(range(4, 10))
     assert 4 <= len(centres) <= 9
+
+
+def test_blended_confidence_ranks_rows_that_a_model_is_equally_sure_of():
+    rows, centres = np.array([[0.0], [0.3], [0.9]], np.float32), np.array([[0.0], [1.0]], np.float32)
+    confidence = blended(rows, centres, np.zeros(3, np.int32), np.ones(3, np.float16))
+    assert confidence == pytest.approx([1, 1 - (0.3 / 0.7) ** 2 / 2, 0.5])

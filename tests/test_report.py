@@ -58,7 +58,7 @@ def run(tmp_path_factory):
     save_features(run, values, ["age", f"city = {MARKUP}", "noise", "constant"], ["number", "flag", "number", "number"])
     run.facts["ingest"] |= {"classes": ["first", "second", MARKUP], "notes": [MARKUP]}
     run.facts["train"] = run.facts["ingest"] | {"loss": [3.0, 2.0, 1.5]}
-    report(run, k="2..6")
+    report(run, k="2..6", sweeps=0)
     return run
 
 
