@@ -1,6 +1,7 @@
 """Prepare the user's features: fit a scaling and a reduction on a sample of nodes, then apply them to all."""
 
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,7 +57,8 @@ def run(context: Context) -> Facts:
         features.gather(missing)
         preparation = Preparation.from_arrays(store.load_arrays(PREPARATION_ARRAYS))
         task = partial(_prepare_block, features.reader(), preparation, out)
-        context.each(task, missing, "features", _task_bytes(out.blocks.block_rows, out.width))
+        for block in context.map(task, missing, "features", _task_bytes(out.blocks.block_rows, out.width)):
+            store.remove(f"{SPOOL}/{block}")  # not in the task, which a cluster may run twice
     store.remove(SPOOL)
     return facts
 
@@ -71,17 +73,20 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     reduced = shape.columns > most
     fit = 32 * 2**20 + 26 * values + reduced * 4 * (width + 32) * (rows + 2 * columns)
     task = _task_bytes(min(shape.nodes, settings.ingest.block_rows), width) + 4 * width * columns
+    if shape.table_bytes:  # the sample's cells, Arrow's buffers, and the node of each row
+        fit += 64 * 2**20 + min(2 * shape.table_bytes, 128 * 2**20) + 4 * shape.nodes
     tasks = min(resources.threads, -(-shape.nodes // settings.ingest.block_rows))
     is_sparse = shape.values < shape.nodes * shape.columns
     # A file smaller than its values is packed, and is unpacked onto disk once. So are sparse files and tables.
-    in_place = not is_sparse and shape.input_bytes >= 4 * shape.values
-    seconds = shape.values * ((2e-9 if in_place else 1e-8) + reduced * width * 4e-11) / tasks
+    in_place = not (is_sparse or shape.table_bytes) and shape.input_bytes >= 4 * shape.values
+    seconds = shape.values * ((3e-9 if in_place else 1e-8) + reduced * width * 4e-11) / tasks
+    seconds = 3e-8 * shape.table_bytes or seconds
     return Need(
         max(fit, task),
         max(fit, tasks * task),
         2 * width * (shape.nodes + settings.ingest.block_rows) + 4 * width * columns + 8 * min(values, 2**21),
-        0 if in_place else (8 if is_sparse else 4) * shape.values,
-        0.1 + 2e-7 * values + seconds,
+        0 if in_place else shape.table_bytes or (8 if is_sparse else 4) * shape.values,
+        0.1 + 5e-8 * values + seconds,
         _BACKEND,
     )
 
@@ -111,7 +116,7 @@ def _fit(context: Context, sample: Sample) -> bool:
     facts = {
         "backend": _BACKEND,
         "width": preparation.width,
-        "text": all(scaling.kind in ("tfidf", "unit") for scaling in preparation.scalings),
+        "text": all(scaling.kind in ("tfidf", "unit") for scaling in compress(preparation.scalings, preparation.gains)),
         "reduced": bool(preparation.basis.size),
         "notes": [*sample.notes, *_notes(sample, preparation)],
     }
@@ -139,13 +144,13 @@ def _notes(sample: Sample, preparation: Preparation) -> list[str]:
     return notes
 
 
-def _prepare_block(reader: "MatrixReader | TableReader", preparation: Preparation, out: Matrix, block: int) -> None:
+def _prepare_block(reader: "MatrixReader | TableReader", preparation: Preparation, out: Matrix, block: int) -> int:
     start, stop = out.blocks.span(block)
     prepared = np.zeros((stop - start, out.width), np.float16)  # a node without features is an average one
     for places, groups in reader.groups(block):
         prepared[places] = preparation.apply(groups)
     out.write(block, prepared)
-    reader.discard(block)
+    return block
 
 
 def _task_bytes(block_rows: int, width: int) -> int:

@@ -25,9 +25,6 @@ class MatrixReader:
         for rows in self.blocks.pieces(block):
             yield slice(at, at := at + rows.shape[0]), [rows]
 
-    def discard(self, block: int) -> None:
-        self.blocks.discard(block)
-
 
 class MatrixFeatures:
     def __init__(self, context: Context, source: str, matrix: RowMatrix) -> None:
@@ -54,7 +51,7 @@ class MatrixFeatures:
         )  # fmt: skip
         values = sparse.vstack([as_csr(piece) for piece in self._blocks.take(rows)], "csr")
         name = names.__getitem__ if names and len(names) == columns else "feature {}".format
-        group = Group(values, settings.features.scaling, 1.0, name, f"{columns:,} features")
+        group = Group(values, settings.features.scaling, 1.0, name, "Features")
         return Sample(rows, [group], {"columns": columns})
 
     def reader(self) -> MatrixReader:

@@ -24,7 +24,7 @@ from graphshoal.storage.prepared_runs import TableRuns
 from graphshoal.storage.readers import names
 from graphshoal.storage.readers.column_kinds import judge, listed
 from graphshoal.storage.readers.matrices import check_width
-from graphshoal.storage.readers.node_table import SCALARS, Cells, Column, encode, grouped
+from graphshoal.storage.readers.node_table import SCALARS, Cells, Column, encode, grouped, is_list
 from graphshoal.storage.readers.tables import Table, open_table
 
 _PIECE_BYTES = 2**22
@@ -44,9 +44,6 @@ class TableReader:
         start, stop = self.blocks.span(block)
         for nodes, cells in self.runs.pieces(start, stop, self.piece_rows):
             yield nodes - start, [encode(cells, group) for group in grouped(self.columns)]
-
-    def discard(self, block: int) -> None:
-        """Every run serves every block, so the runs go only when the stage ends."""
 
 
 class TableFeatures:
@@ -69,6 +66,7 @@ class TableFeatures:
         if self._runs.columns:
             with progress.bar("join features", self._context.shape.nodes, "rows") as advance:
                 self._runs.write(self._nodes_of_rows, advance)
+            pa.default_memory_pool().release_unused()
 
     def sample(self) -> Sample:
         if not self._runs.columns:
@@ -88,7 +86,9 @@ class TableFeatures:
         step = _piece_rows(cells)
         groups = [_group(cells, step, group, settings.features.scaling) for group in grouped(columns)]
         layout = {"columns": None, "table": list(map(asdict, columns)), "piece_rows": step}
-        return Sample(rows, groups, layout | {"has_header": cells.table.has_header}, self._notes + notes)
+        del cells
+        pa.default_memory_pool().release_unused()
+        return Sample(rows, groups, layout | {"has_header": self._runs.table.has_header}, self._notes + notes)
 
     def reader(self) -> TableReader:
         layout = self._context.out.load_json(PREPARATION_JSON)
@@ -150,7 +150,7 @@ def _group(cells: Cells, step: int, columns: list[Column], scaling: str) -> Grou
     rows, first = sparse.vstack(pieces, "csr"), columns[0]
     name = [name for column in columns for name in column.feature_names()].__getitem__
     if first.kind in SCALARS:
-        return Group(rows, scaling, min(len(columns), _MOST_WEIGHT), name, "Numbers")
+        return Group(rows, scaling, min(len(columns), _MOST_WEIGHT), name, listed([each.name for each in columns]))
     if first.kind == "vector":
         return Group(rows, scaling, first.weight, name, f"Column {first.name}")
     if first.kind == "category":
@@ -159,8 +159,14 @@ def _group(cells: Cells, step: int, columns: list[Column], scaling: str) -> Grou
 
 
 def _values(cells: Cells) -> int:
-    """About how many features these rows will have. A number counts once, however it is spelled."""
-    return sum(len(cells) if column.nbytes <= 32 * len(cells) else column.nbytes // 8 for column in cells.batch.columns)
+    """About how many features these rows will have, or more where their cells take much room."""
+    total = 0
+    for column in cells.batch.columns:
+        if is_list(column):
+            total += max(len(column.flatten()), len(cells))
+        else:
+            total += len(cells) if column.nbytes <= 32 * len(cells) else column.nbytes // 4
+    return max(total, int(cells.batch.nbytes) // 12)
 
 
 def _piece_rows(cells: Cells) -> int:

@@ -15,7 +15,7 @@ from graphshoal.storage.readers.tables import Table
 from graphshoal.storage.store import Store
 
 _INDEX = f"{SPOOL}/runs.json"
-_RUN_BYTES = 2**25
+_RUN_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class TableRuns:
         parts = []
         for run, nodes in self._runs(ascending_nodes[0], ascending_nodes[-1] + 1):
             at = np.minimum(np.searchsorted(nodes, ascending_nodes), len(nodes) - 1)
-            parts.append(run.take(at[nodes[at] == ascending_nodes]))
+            parts.append((run, at[nodes[at] == ascending_nodes]))
         return self._merged(parts)[1]
 
     def pieces(self, start: int, stop: int, rows: int) -> Iterator[tuple[NDArray[np.int32], Cells]]:
@@ -60,8 +60,8 @@ class TableRuns:
         runs = list(self._runs(start, stop))
         for first in range(start, stop, rows):
             ends = np.array([first, min(first + rows, stop)], np.int32)
-            parts = [run[slice(*np.searchsorted(nodes, ends))] for run, nodes in runs]
-            if any(map(len, parts)):
+            parts = [(run, np.arange(*np.searchsorted(nodes, ends))) for run, nodes in runs]
+            if any(len(at) for _, at in parts):
                 yield self._merged(parts)
 
     def _unsorted(self) -> Iterator[pa.Table]:
@@ -83,13 +83,21 @@ class TableRuns:
                     run = pa.ipc.open_file(mapped).get_batch(0)
                 yield run, np.asarray(run.column(len(self.columns)))
 
-    def _merged(self, parts: list[pa.RecordBatch]) -> tuple[NDArray[np.int32], Cells]:
+    def _merged(self, parts: list[tuple[pa.RecordBatch, Any]]) -> tuple[NDArray[np.int32], Cells]:
+        """Some rows of each run, in node order. It goes a column at a time, so that they are held only once."""
+        runs, places = zip(*((run, pa.array(at)) for run, at in parts if len(at)), strict=True)
         try:
-            tables = [pa.Table.from_batches([part]) for part in parts if len(part)]
-            merged = pa.concat_tables(tables, promote_options="permissive")
+            schema = pa.unify_schemas([run.schema for run in runs], promote_options="permissive")
         except pa.ArrowException as error:
             raise InputError(f"The files of {self.table.source} differ in a column's type: {error}.") from None
-        if len(tables) > 1:
-            merged = merged.take(np.argsort(merged.column(len(self.columns)).to_numpy())).combine_chunks()
-        *arrays, nodes, file_rows = merged.to_batches()[0].columns
+
+        def gathered(column: int) -> pa.Array:
+            found, kind = (
+                (run.column(column).take(at) for run, at in zip(runs, places, strict=True)),
+                schema[column].type,
+            )
+            return pa.concat_arrays([each if each.type == kind else each.cast(kind, safe=False) for each in found])
+
+        order = pa.array(np.argsort(np.asarray(gathered(len(self.columns)))))
+        *arrays, nodes, file_rows = (gathered(column).take(order) for column in range(len(schema)))
         return np.asarray(nodes), Cells(self.table, pa.record_batch(arrays, self.columns), np.asarray(file_rows))

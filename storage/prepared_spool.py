@@ -59,9 +59,6 @@ class MatrixBlocks:
                     at += rows.shape[0]
             advance(1)
 
-    def discard(self, block: int) -> None:
-        self.store.remove(f"{SPOOL}/{block}")
-
     def pieces(self, block: int) -> Iterator[Any]:
         start, stop = self.blocks.span(block)
         if self.file is not None:

@@ -133,6 +133,7 @@ def test_scaling_follows_the_values(tmp_path):
     pixels = random.integers(1, 256, (100, 200)) * (random.random((100, 200)) < 0.2)
     with_money = np.column_stack([counts(), random.normal(5e4, 1e4, 200)])
     cases = {"common scale": pixels, "unit length": tfidf(counts()), "standardised": with_money, "TF-IDF": counts()}
+    cases["each column"] = random.normal(size=(50, 150)) * np.repeat([1, 1, 1000], 50)
     for number, (words, values) in enumerate(cases.items()):
         assert words in prepared(saved(tmp_path, values, number))[1]["notes"][0]
     assert "standardised" in prepared(saved(tmp_path, counts()), scaling="standard")[1]["notes"][0]

@@ -93,7 +93,11 @@ def test_the_same_table_saved_in_other_ways(tmp_path, monkeypatch):
     for part in range(3):
         parquet.write_table(pa.table(table).take(np.arange(part, N, 3)), tmp_path / "parts" / f"{part}.parquet")
     german = {"income": lambda x: f"{x}".replace(".", ","), "joined": lambda day: day.strftime("%d.%m.%Y")}
-    loud = {"city": str.upper, "active": lambda flag: "yes" if flag else "No", "income": "${:,}".format}
+    loud = {
+        "city": lambda city: city.upper().replace(" ", "  ").replace("Ö", "O\u0308"),
+        "active": lambda flag: "yes" if flag else "No",
+        "income": "${:,}".format,
+    }
     for path in (
         tmp_path / "parts",
         write_csv(tmp_path, dict(reversed(table.items())), order=slice(None, None, -1)),
@@ -110,6 +114,14 @@ def test_a_table_of_counts_equals_its_matrix(tmp_path):
     np.save(tmp_path / "x.npy", values)
     path = write_csv(tmp_path, {f"w{at}": column for at, column in enumerate(values.T)})
     np.testing.assert_allclose(prepared(path, width=4)[0], prepared(tmp_path / "x.npy", width=4)[0], atol=2e-3)
+
+
+def test_an_age_beside_a_bag_of_words_is_still_a_number(tmp_path):
+    values, table = np.random.default_rng(0).poisson(0.1, (N, 150)), people()
+    path = write_csv(tmp_path, {"age": table["age"]} | {f"w{at}": column for at, column in enumerate(values.T)})
+    rows, run = prepared(path)
+    assert "w149): counts, weighted by TF-IDF" in notes(run)
+    assert np.corrcoef(rows[:, 0], table["label"])[0, 1] > 0.9
 
 
 def test_rows_are_joined_by_id_and_nodes_without_one_are_average(tmp_path):
@@ -133,6 +145,24 @@ def test_a_bad_cell_is_refused_with_its_place(tmp_path, name, cell, sample_rows)
     table[name][99] = cell
     with pytest.raises(InputError, match=rf"\.csv, data row 21: column {name} holds"):
         prepared(write_csv(tmp_path, table, order=slice(None, None, -1)), sample_rows=sample_rows)
+
+
+def test_negatives_as_accountants_write_them(tmp_path):
+    table = {"id": list("abcdef"), "balance": [-1200.5, 3.25, -7.0, 40.0, 0.0, -0.5]}
+    clean, _ = prepared(write_csv(tmp_path, table))
+    for form in "(${:,})", "{}-":
+        spell = {"balance": lambda x, form=form: form.format(-x) if x < 0 else x}
+        np.testing.assert_array_equal(prepared(write_csv(tmp_path, table, spell))[0], clean)
+
+
+def test_numbers_with_a_unit_are_not_taken_for_words(tmp_path):
+    with pytest.raises(InputError, match=r"column income holds '[\d.]+ kg'"):
+        prepared(write_csv(tmp_path, people(), {"income": "{} kg".format}))
+
+
+def test_one_typo_in_a_small_table_does_not_drop_the_column(tmp_path):
+    with pytest.raises(InputError, match="data row 5: column size holds 'x'"):
+        prepared(write_csv(tmp_path, {"id": list("abcdef"), "size": [1, 2, 3, 4, "x", 5]}))
 
 
 def test_settings_override_the_judgement(tmp_path):

@@ -52,7 +52,7 @@ def chosen_rows(nodes: int, most: int, seed: int, values_in: Callable[[NDArray[n
 def shown(sample: Sample, scalings: Sequence[Scaling]) -> tuple[NDArray[np.int64], Rows, list[str], list[str]]:
     """A part of the sample for the report: nodes, raw values, and the columns' names and kinds."""
     step = max(-(-sum(group.rows.nnz for group in sample.groups) // _SHOWN_VALUES), 1)
-    parts, names, kinds = [], [], []
+    parts, names, kinds = [], list[str](), list[str]()
     for group, scaling in zip(sample.groups, scalings, strict=True):
         rows = narrowed(group.rows[::step] if step > 1 else group.rows, scaling.kept).astype(np.float32, copy=False)
         flags = np.full(rows.shape[1], True)

@@ -162,8 +162,11 @@ def _looks_counted(sample: Rows) -> bool:
 
 
 def _kind_of_measurements(sample: Rows, variance: NDArray[np.float64]) -> str:
-    """Wide input shares one unit, unless a few columns would drown all the others."""
+    """Wide input shares one unit, unless its columns differ widely in size, or a few would drown the others."""
     if not sample.nnz or np.sort(variance)[-max(len(variance) // 50, 1) :].sum() > 0.8 * variance.sum():
+        return "standard"
+    small, large = np.quantile(variance / _sums(sample), [0.25, 0.95])  # a rare column is not a small one
+    if large > 20**2 * small:
         return "standard"
     weighted = sample.nnz < 0.15 * sample.shape[0] * sample.shape[1] and sample.data.min() > 0
     return "unit" if weighted else "none"
@@ -191,7 +194,8 @@ def _moment(sample: Rows, mean: NDArray[np.float64], power: int) -> NDArray[np.f
 def _damped(values: NDArray[Any]) -> NDArray[np.float32]:
     values = values.astype(np.float32, copy=False)
     out: NDArray[np.float32] = np.abs(values)
-    return np.copysign(np.log1p(out, out=out), values, out=out)
+    np.copysign(np.log1p(out, out=out), values, out=out)
+    return out
 
 
 def _bent(values: NDArray[Any], knees: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -17,6 +17,8 @@ class Shape:
     """Stored feature values: nodes x columns, or fewer where they are sparse."""
     labelled: int = 0
     input_bytes: int = 0
+    table_bytes: int = 0
+    """What the features take once read, where they are a table and no matrix."""
 
     @property
     def graph_bytes(self) -> int:

@@ -13,7 +13,7 @@ from graphshoal.errors import InputError
 from graphshoal.storage.archive import Member, damaged
 from graphshoal.storage.npz_stream import PackedArray
 
-_ZARR_SPAN_BYTES = 2**25
+_ZARR_SPAN_BYTES = 2**24
 
 
 def table_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:

@@ -16,6 +16,7 @@ from graphshoal.storage.readers.node_table import EMPTY, TRUTHS, Cells, Column, 
 _MOST_VALUES = 20_000
 _GLANCE_ROWS = 2000
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
+_NEARLY_A_NUMBER = r"^[-+−($€£]*\d[\d']*(,\d+)*(\.\d+)?(e[-+]?\d+)?([-%)]| ?[$€£]| [a-z°]{1,4})?$"
 _CODE = re.compile(r"zip|zipcode|postcode|postalcode")
 _PERSONAL = re.compile(r"(first|last|full|sur|user|nick|display|screen)?name|e?mail(address)?|url|phone(number)?")
 _NOUNS = {"category": "values", "text": "words", "tags": "tags"}
@@ -59,7 +60,7 @@ def _judged(cells: Cells, name: str, settings: Features) -> Verdict:
     plain = names.plain(name)
     if names.ends_in_id(name) or names.ID.fullmatch(plain) or _CODE.fullmatch(plain):
         return _counted(cells, name, "category") if _repeated_share(cells.plain(name)) >= 0.2 else _identifier()
-    if pa.types.is_temporal(stored.type) or cells.table.numbers(stored) is not None:
+    if pa.types.is_temporal(stored.type) or cells.as_numbers(stored) is not None:
         return _scalar(cells, Column(name, "number"))
     text = cells.plain(name).drop_null()
     glance = text[:: max(len(text) // _GLANCE_ROWS, 1)]
@@ -67,8 +68,9 @@ def _judged(cells: Cells, name: str, settings: Features) -> Verdict:
         return _scalar(cells, Column(name, "boolean"))
     if order := _date_order(cells, name, text, glance, settings.day_first):
         return _scalar(cells, Column(name, "date", order=order))
-    # A few stray words among many different numbers are mistakes, which reading them as numbers names.
-    if _share(glance, r"^[-+$€£]?[\d.,]+(e[-+]?\d+)?%?$") >= 0.9 and len(text.unique()) > min(20, len(text) // 2):
+    # A few stray words among many different numbers are mistakes: reading them as numbers names the first.
+    strays = pc.match_substring_regex(glance, _NEARLY_A_NUMBER).false_count
+    if strays <= max(len(glance) // 10, len(glance) > 2) and len(text.unique()) > min(20, len(text) // 2):
         return _scalar(cells, Column(name, "number"))
     return _written(cells, name, text, glance)
 
@@ -146,6 +148,8 @@ def _counted(cells: Cells, name: str, kind: str) -> Verdict:
         totals[value] = totals.get(value, 0) + count
     common = sorted((value for value in totals if totals[value] > 1), key=lambda value: (-totals[value], value))
     values = sorted(common[:_MOST_VALUES])
+    if kind == "category" and len(totals) == 1:
+        return None, "the same for every node, left out"
     if not set(values) - {EMPTY}:
         return None, "nothing in it occurs twice, left out"
     # The variance of longer text is spread over more directions, so it needs more of it to be heard.

@@ -21,6 +21,8 @@ EMPTY = "(empty)"
 SCALARS = ("number", "boolean", "date")
 TRUTHS = ("false", "true", "f", "t", "no", "yes", "n", "y", "0", "1")
 
+_FEW_MEASUREMENTS = 32
+_MANY_COUNTS = 100
 _LIST_MARKS = "[](){} "
 
 
@@ -118,15 +120,15 @@ class Cells:
     def tokens(self, name: str, kind: str) -> tuple[pa.Array, NDArray[np.int64]]:
         """The categories, tags or words of a column, and the row of each."""
         text = self.plain(name)
+        is_ascii = pc.all(pc.string_is_ascii(text), min_count=0).as_py()
+        text = text if is_ascii else pc.utf8_normalize(text, "NFKC")
         if kind == "category":
-            return text.fill_null(EMPTY), np.arange(len(text))
+            return pc.binary_join(pc.ascii_split_whitespace(text), " ").fill_null(EMPTY), np.arange(len(text))
         if kind == "tags":
             split = pc.split_pattern(pc.replace_substring_regex(text, "[,;]", "|"), "|")
             tokens = pc.utf8_trim(split.flatten(), _LIST_MARKS + "'\"")
         else:
-            if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-                text = pc.utf8_normalize(text, "NFKC")
-                # Scripts without spaces are taken a character at a time.
+            if not is_ascii:  # scripts without spaces are taken a character at a time
                 text = pc.replace_substring_regex(text, r"[\p{Han}\p{Hiragana}\p{Katakana}]", r" \0 ")
             # Spaces are left out of the pattern, because each match costs far more than the scan.
             split = pc.ascii_split_whitespace(pc.replace_substring_regex(text, r"[^\pL\pM\pN ]+", " "))
@@ -141,15 +143,26 @@ class Cells:
             "Correct or empty the cell, or list the column under features.categories or features.ignore."
         )
 
+    def as_numbers(self, column: pa.Array) -> pa.Array | None:
+        """None if some cell is no number. Accountants write -1.5 as (1.5) or 1.5-."""
+        found = self.table.numbers(column)
+        if found is None and pa.types.is_string(column.type):
+            signed = r"^(?:\(([^()]+)\)|([^-]+)-)$"
+            if pc.match_substring_regex(column, signed).true_count:
+                sizes = self.table.numbers(pc.replace_substring_regex(column, signed, r"\1\2"))
+                negative = pc.match_substring_regex(column, signed)
+                return None if sizes is None else pc.if_else(negative, pc.negate(sizes), sizes)
+        return found
+
     def _numbers(self, name: str) -> NDArray[np.float64]:
         column = self.batch.column(name)
         if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
             column = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
-        if (found := self.table.numbers(column)) is None:
+        if (found := self.as_numbers(column)) is None:
             low, high = 0, len(column)
             while high - low > 1:
                 middle = (low + high) // 2
-                low, high = (low, middle) if self.table.numbers(column[low:middle]) is None else (middle, high)
+                low, high = (low, middle) if self.as_numbers(column[low:middle]) is None else (middle, high)
             self.refuse(name, low, "a number")
         values = _floats(found)
         if len(bad := np.flatnonzero(np.abs(values) > LARGEST)):
@@ -159,7 +172,12 @@ class Cells:
 
 def grouped(columns: Sequence[Column]) -> list[list[Column]]:
     """Columns that are scaled together: all scalars, all categories, and each other column alone."""
-    groups = [[each for each in columns if each.kind in kinds] for kinds in (SCALARS, ("category",))]
+    scalars, categories = ([each for each in columns if each.kind in kinds] for kinds in (SCALARS, ("category",)))
+    groups = [scalars, categories]
+    # A few measurements, such as an age, beside a bag of words: no one scaling suits both.
+    measured = [each for each in scalars if each.fill[0] not in range(9)]
+    if len(measured) <= _FEW_MEASUREMENTS and sum(each.fill[0] == 0 for each in scalars) > _MANY_COUNTS:
+        groups[:1] = measured, [each for each in scalars if each.fill[0] in range(9)]
     groups += [[each] for each in columns if each.kind not in (*SCALARS, "category")]
     return [group for group in groups if group]
 
