@@ -21,20 +21,20 @@ def neighbour_sums(
     first: int,
     own_weight: float,
     scales: NDArray[np.float32],
-    out: NDArray[np.float32],
+    terms: NDArray[np.uint16],
+    term_weights: NDArray[np.float32],
+    out: NDArray[np.uint16],
 ) -> None:
-    """out[i] = scales[i] (own_weight source[first + i] + Σ_j weight(i, j) / unit_weight source[j]).
+    """out[i] = scales[i] (own_weight source[first + i] + Σ_j weight(i, j) source[j] / unit_weight) + the terms' row i.
 
-    `weights` is empty where all are 1. The width is a multiple of LANES.
+    `weights` is empty where all are 1. The width is a multiple of LANES, and the sums are float32.
     """
-    width = source.shape[1]
+    rows, width = out.shape
     last = len(neighbours) - 1
-    sums = np.zeros(width, np.float32)
-    for row in range(len(offsets) - 1):
-        scale = splat(scales[row])
+    sums, whole = np.zeros(width, np.float32), np.empty(width, np.float32)
+    for row in range(rows):
         for column in range(0, width, LANES):
-            own = load(source, (first + row) * width + column) * splat(own_weight)
-            store(out, row * width + column, own * scale)
+            store(whole, column, load(source, (first + row) * width + column) * splat(own_weight))
         for start in range(offsets[row], offsets[row + 1], _RUN):
             for entry in range(start, min(start + _RUN, offsets[row + 1])):
                 coming = np.int64(neighbours[np.uint64(min(entry + _AHEAD, last))]) * width
@@ -45,5 +45,10 @@ def neighbour_sums(
                 for column in range(0, width, LANES):
                     store(sums, column, load(sums, column) + weight * load(source, at + column))
             for column in range(0, width, LANES):
-                store(out, row * width + column, load(out, row * width + column) + load(sums, column) * scale)
+                store(whole, column, load(whole, column) + load(sums, column))
                 store(sums, column, splat(0.0))
+        for column in range(0, width, LANES):
+            result = load(whole, column) * splat(scales[row])
+            for term in range(len(terms)):
+                result = result + splat(term_weights[term]) * load(terms, (term * rows + row) * width + column)
+            store(out, row * width + column, result)

@@ -25,7 +25,7 @@ from graphshoal.storage.store import Store
 
 Term = tuple[float, Matrix]
 
-_TASK_BYTES_A_VALUE = 14
+_TASK_BYTES_A_VALUE = 10
 _SAMPLED_BLOCKS = 8
 _ENTRIES_A_SECOND = 9e7  # on one thread, at 64 columns
 
@@ -113,30 +113,34 @@ def _sweep(hop: Hop, context: Context, blocks: Sequence[int]) -> None:
         context.each(partial(_multiply, hop, slab, first), blocks, f"Â into {hop.target.name}", task_bytes)
 
 
+def _read_columns(matrix: Matrix, block: int, first: int, into: NDArray[np.float16]) -> None:
+    if into.shape[1] == matrix.width:
+        matrix.read(block, into)
+        return
+    rows = matrix.read(block)[:, first : first + into.shape[1]]
+    into[:, : rows.shape[1]], into[:, rows.shape[1] :] = rows, 0
+
+
 def _load(hop: Hop, slab: NDArray[np.float16], first: int, block: int) -> None:
     into = slab[slice(*hop.source.blocks.span(block))]
-    if slab.shape[1] == hop.source.width and not hop.symmetric:
-        hop.source.read(block, into)
-        return
-    rows = hop.source.read(block)[:, first : first + slab.shape[1]]
+    _read_columns(hop.source, block, first, into)
     if hop.symmetric:
-        rows = to_half(to_single(rows) * hop.scales(block)[:, None])
-    into[:, : rows.shape[1]] = rows
-    into[:, rows.shape[1] :] = 0
+        into[:] = to_half(to_single(into) * hop.scales(block)[:, None])
 
 
 def _multiply(hop: Hop, slab: NDArray[np.float16], first: int, block: int) -> None:
     start, stop = hop.source.blocks.span(block)
     columns = slice(first, min(first + slab.shape[1], hop.source.width))
-    sums = aligned(stop - start, slab.shape[1], np.float32)
-    scales = np.float32(hop.gain) * hop.scales(block)
-    neighbour_sums(*hop.graph.block(block), hop.graph.mean_weight, bits(slab), start, hop.own_weight, scales, sums)
-    sums = sums[:, : columns.stop - first]
-    for weight, matrix in hop.terms:
-        term = to_single(matrix.read(block)[:, columns])
-        term *= np.float32(weight)
-        sums += term
-    rows = to_half(sums)
+    rows = np.empty((stop - start, slab.shape[1]), np.float16)
+    terms = np.empty((len(hop.terms), *rows.shape), np.float16)
+    term_weights = np.array([weight for weight, _ in hop.terms], np.float32)
+    for (_, matrix), into in zip(hop.terms, terms, strict=True):
+        _read_columns(matrix, block, first, into)
+    neighbour_sums(
+        *hop.graph.block(block), hop.graph.mean_weight, bits(slab), start, hop.own_weight,
+        np.float32(hop.gain) * hop.scales(block), bits(terms), term_weights, bits(rows),
+    )  # fmt: skip
+    rows = rows[:, : columns.stop - first]
 
     # The columns of earlier slabs wait in scratch files until the last slab completes the block.
     waiting, name = Store(hop.target.store.scratch(), durable=False), f"{hop.target.name}/{slab.shape[1]}/{block}"

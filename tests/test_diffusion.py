@@ -46,9 +46,12 @@ def test_column_slabs_give_the_same_bits(tmp_path):
 
 
 def test_a_hub_is_not_rounded_away():
-    entries, source, out = 2**24 + 2**22, np.ones((2, 16), np.float16), np.empty((1, 16), np.float32)
+    entries, source, out = 2**24 + 2**22, np.ones((2, 16), np.float16), np.empty((1, 16), np.float16)
     neighbours, scales = np.ones(entries, np.int32), np.float32([1 / entries])
-    neighbour_sums(np.array([0, entries]), neighbours, np.empty(0, np.float32), 1.0, bits(source), 0, 0.0, scales, out)
+    none, no_terms = np.empty(0, np.float32), np.empty((0, 1, 16), np.uint16)
+    neighbour_sums(
+        np.array([0, entries]), neighbours, none, 1.0, bits(source), 0, 0.0, scales, no_terms, none, bits(out)
+    )
     np.testing.assert_allclose(out, 1, rtol=1e-3)
 
 

@@ -11,7 +11,7 @@ from graphshoal.compute.simd import LANES, load, prefetch, splat, store, total
 
 LINE = 32  # float16 values in a cache line
 TINY = 1e-12
-_AHEAD = 12
+_LINES_AHEAD = 96
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,9 @@ def unit_rows(rows: NDArray[np.float32]) -> NDArray[np.float32]:
 @kernel
 def gather(start: int, stop: int, rows: NDArray[np.int32], table: NDArray[np.uint16], out: NDArray[np.uint16]) -> None:
     width = table.shape[1]
-    for slot in range(start, stop):
-        coming = np.int64(rows[min(slot + _AHEAD, stop - 1)]) * width
+    ahead = _LINES_AHEAD * LINE // max(width, LINE)
+    for slot in range(start, stop if width else start):
+        coming = np.int64(rows[min(slot + ahead, stop - 1)]) * width
         for column in range(0, width, LINE):
             prefetch(table, coming + column)
         at = np.int64(rows[slot]) * width
@@ -67,7 +68,7 @@ def descend(
     width = identity.shape[1]
     sums = np.empty(width, np.float32)
     for slot in range(start, stop):
-        coming = np.int64(rows[min(slot + _AHEAD, stop - 1)])
+        coming = np.int64(rows[min(slot + _LINES_AHEAD // 3, stop - 1)])
         prefetch(energy, coming)
         for column in range(0, width, LINE):
             prefetch(identity, coming * width + column)
