@@ -46,10 +46,10 @@ Scheduler = Annotated[str | None, option("ADDRESS", "A Dask cluster that shares 
 
 
 def count(text: str) -> Any:
-    return typer.Option(metavar="N", parser=_parse_count, help=text)
+    return typer.Option(metavar="N", parser=parse_count, help=text)
 
 
-def _parse_count(text: str) -> int:
+def parse_count(text: str) -> int:
     if match := re.fullmatch(r"(\d[\d_]*(?:\.\d+)?(?:e\d\d?)?)([kmb]?)", text.lower()):
         value = Decimal(match[1]) * _MULTIPLES[match[2]]
         if value == int(value):

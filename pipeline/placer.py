@@ -1,6 +1,6 @@
 """Place new nodes in a finished run's clusters: the one path behind `assign` and `predict`.
 
-Known nodes keep their rows and their clusters, and only the rows of the new nodes' neighbours are read.
+Known nodes keep their clusters. Only the neighbours' embeddings and clusters are read, so `clean` does no harm.
 """
 
 from dataclasses import dataclass, replace
@@ -64,45 +64,53 @@ class Refinement(NamedTuple):
 
 @dataclass(frozen=True)
 class Placer:
+    method: str
     nodes: int
     centres: Rows
     preparer: Preparer | None
     encoder: segsc.Model | None = None
     """SEG_SC's model of a run on features alone, which needs none of the fields below."""
+    embeddings: NodeRows | None = None
+    clusters: NodeRows | None = None
     mean_weight: float | None = None
     """None for a graph without weights."""
     smoothing: Smoothing | None = None
     refinement: Refinement | None = None
-    stored: dict[str, NodeRows] | None = None
 
     @classmethod
     def open(cls, folder: RunFolder) -> "Placer":
         nodes, found = folder.facts("ingest")["shape"]["nodes"], folder.facts("cluster")
         has_features, settings = folder.facts("features")["width"] > 0, folder.job.settings
         preparer = Preparer.open(folder.store("features")) if has_features else None
-        placer = cls(nodes, Centres.open(folder.store("cluster")).points, preparer)
+        placer = cls(settings.method, nodes, Centres.open(folder.store("cluster")).points, preparer)
         if settings.method == "segsc" and folder.facts("landmarks")["source"] == "features":
             return replace(placer, encoder=segsc.Model.from_arrays(folder.store("autoencode").load_arrays(segsc.MODEL)))
-        stored: dict[str, NodeRows] = {"embeddings.zarr": Matrix.open(folder.store("embed"), "embeddings.zarr")}
         graph, smoothing, refinement = Graph.open(folder.store("ingest")), None, None
         if settings.method == "s3gc" and has_features:
             spread = folder.facts("propagate")
-            weights = settings.propagate.hop_weights() if spread.get("related", True) else (1,)
+            weights = spread["hop_weights"]
             gain = spread["gains"][1] * sum(weights)
             smoothing = Smoothing(folder.facts("embed")["learned_width"], gain, weights[0] / sum(weights))
         if "traits" in found:
             refinement = Refinement(
                 *blockmodel.unpack(folder.store("cluster").load_arrays(BLOCK_MODEL)), found["traits"]
             )
-            stored[ASSIGNMENTS] = Matrix.open(folder.store("cluster"), ASSIGNMENTS)
-            if "near.zarr" in refinement.traits:
-                stored["features.zarr"] = _features(folder)
-        mean_weight = graph.mean_weight if graph.weighted else None
-        return replace(placer, mean_weight=mean_weight, smoothing=smoothing, refinement=refinement, stored=stored)
+        return replace(
+            placer,
+            embeddings=Matrix.open(folder.store("embed"), "embeddings.zarr"),
+            clusters=Matrix.open(folder.store("cluster"), ASSIGNMENTS),
+            mean_weight=graph.mean_weight if graph.weighted else None,
+            smoothing=smoothing,
+            refinement=refinement,
+        )
 
     def held(self) -> "Placer":
         """The same in memory, so that it outlives the folder and can be pickled."""
-        return replace(self, stored={name: HeldRows(rows.read_all()) for name, rows in (self.stored or {}).items()})
+        if not (self.embeddings and self.clusters):
+            return self
+        return replace(
+            self, embeddings=HeldRows(self.embeddings.read_all()), clusters=HeldRows(self.clusters.read_all())
+        )
 
     def place(self, count: int, prepared: NDArray[Any] | None, links: Links) -> Placed:
         """`links` number the new nodes from `self.nodes`. A zero row of `prepared` stands for no features."""
@@ -116,24 +124,22 @@ class Placer:
         around = Neighbourhood.of(links, self.nodes, count)
         width = self.centres.shape[1] - self.smoothing.first_column if self.smoothing else 0
         own = to_single(prepared) if self.smoothing and prepared is not None else np.zeros((count, width), np.float32)
-        reached = around.reached()
-        embeddings = self._embed(around, reached, own)
+        assert self.embeddings and self.clusters
+        reached, neighbours = around.reached(), to_single(self.embeddings.take(around.known))
+        embeddings = self._embed(around.extend(neighbours), reached, own)
         clusters, confidence = assign(embeddings, self.centres)
         if self.refinement:
-            clusters, confidence = self._refine(self.refinement, around, own, embeddings, clusters)
+            parts = {"features.zarr": own, "embeddings.zarr": embeddings}
+            start = np.concatenate([self.clusters.take(around.known).ravel(), clusters])
+            clusters, confidence = _refine(self.refinement, around, parts, start.astype(np.int16))
         unknown = ~reached & ~own.any(axis=1)
         clusters[unknown], confidence[unknown] = 0, 0  # the largest cluster
         return Placed(clusters, confidence, embeddings)
 
-    def _rows(self, name: str, around: Neighbourhood) -> NDArray[Any]:
-        assert self.stored
-        return self.stored[name].take(around.known)
-
-    def _embed(self, around: Neighbourhood, reached: NDArray[np.bool_], own: Rows) -> Rows:
-        """A new node has no row in I, so its learned columns are the mean of its neighbours'."""
-        rows = around.extend(to_single(self._rows("embeddings.zarr", around)))
+    def _embed(self, rows: Rows, reached: NDArray[np.bool_], own: Rows) -> Rows:
+        """From the mean of each node's neighbours, which also stands in for the row of I that it lacks."""
         if self.smoothing is None:
-            return rows if self.refinement or self.preparer is None else unit(rows)
+            return unit(rows) if self.method == "segsc" else rows
         first, gain, own_share = self.smoothing
         shares = np.where(reached, own_share, 1).astype(np.float32)[:, None]
         rows[:, first:] = (1 - shares) * rows[:, first:] + shares * gain * own
@@ -141,33 +147,20 @@ class Placer:
         rows[~reached, :first] = self.centres[alike, :first]
         return rows
 
-    def _refine(
-        self, refinement: Refinement, around: Neighbourhood, own: Rows, embeddings: Rows, start: NDArray[Any]
-    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """The step that gave known nodes their clusters, repeated while new neighbours change each other."""
-        model, lens, traits = refinement
-        parts = {"features.zarr": own, "embeddings.zarr": embeddings}
-        if "near.zarr" in traits:
-            parts["near.zarr"] = around.hop(to_single(self._rows("features.zarr", around)), own)
-        seen = lens.project([parts[name] for name in traits], len(own))
-        labels = np.concatenate([self._rows(ASSIGNMENTS, around).ravel(), start]).astype(np.int16)
-        rows, old = around.adjacency, len(around.known)
-        adjacency = rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data
-        for array in adjacency:  # as a stored graph's are, so that the compiled kernel is the same
-            array.flags.writeable = False
-        for _ in range(_SWEEPS):
-            chosen, leads, _ = blockmodel.sweep(model, len(self.centres), adjacency, seen, labels, old)
-            if np.array_equal(chosen, labels[old:]):
-                break
-            labels[old:] = chosen
-        return chosen.astype(np.int32), leads
 
-
-def _features(folder: RunFolder) -> Matrix:
-    record = folder.record("features")
-    if record and record.freed:
-        raise InputError(
-            f"New nodes are placed by their neighbours' features, which `clean` has freed in {folder.root}. "
-            f"`graphshoal stage features {folder.root}` rebuilds them."
-        )
-    return Matrix.open(folder.store("features"), "features.zarr")
+def _refine(
+    refinement: Refinement, around: Neighbourhood, parts: dict[str, Rows], labels: NDArray[np.int16]
+) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+    """The step that gave known nodes their clusters, repeated while new neighbours change each other."""
+    model, lens, traits = refinement
+    rows, old = around.adjacency, len(around.known)
+    seen = lens.project(*(parts[name] for name in traits))
+    adjacency = rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data
+    for array in adjacency:  # as a stored graph's are, so that the compiled kernel is the same
+        array.flags.writeable = False
+    for _ in range(_SWEEPS):
+        chosen, leads, _ = blockmodel.sweep(model, len(model.intercepts), adjacency, seen, labels, old)
+        if np.array_equal(chosen, labels[old:]):
+            break
+        labels[old:] = chosen
+    return chosen.astype(np.int32), leads

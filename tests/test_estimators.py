@@ -1,0 +1,195 @@
+import os
+import pickle
+import random
+import tempfile
+from types import SimpleNamespace
+
+import igraph
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.metrics import adjusted_rand_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import check_estimator
+from threadpoolctl import threadpool_info
+
+import graphshoal
+from graphshoal import S3GC, SEGSC, InputError
+
+N, NEW = 120, 12
+RNG = np.random.default_rng(0)
+PLANTED = RNG.integers(3, size=N + NEW)
+ALL_X = (RNG.normal(size=(N + NEW, 6)) + 3 * np.eye(3, 6)[PLANTED]).astype(np.float32)
+ALL_EDGES = np.argwhere(np.triu(RNG.random((N + NEW,) * 2) < np.where(PLANTED[:, None] == PLANTED, 0.3, 0.01), 1))
+ALL_A = sparse.csr_array((np.ones(len(ALL_EDGES)), ALL_EDGES.T), (N + NEW,) * 2)
+ALL_A += ALL_A.T
+ALL_NAMES = np.array([f"n{number}" for number in RNG.permutation(N + NEW)])
+X, A, NAMES = ALL_X[:N], ALL_A[:N, :N], ALL_NAMES[:N]
+EDGES, NEW_EDGES = ALL_EDGES[ALL_EDGES[:, 1] < N], ALL_EDGES[ALL_EDGES[:, 1] >= N]
+WEIGHTS = RNG.integers(1, 9, len(EDGES)).astype(np.float32)
+COLUMNS = list("abcdef")
+
+
+def s3gc(**parameters):
+    return S3GC(3, settings={"train.encoder_steps": 5, "train.dimensions": 16}, threads=1).set_params(**parameters)
+
+
+def frame(rows=slice(N)):
+    return pd.DataFrame(ALL_X[rows], ALL_NAMES[rows], COLUMNS)
+
+
+def edge_frame(edges):
+    return pd.DataFrame(edges, columns=["source", "target"])
+
+
+def in_order(nodes, edges):
+    graph = nx.empty_graph(nodes)
+    graph.add_edges_from(edges)
+    return graph
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return s3gc().fit(X, graph=A)
+
+
+def test_finds_the_planted_clusters(fitted):
+    assert adjusted_rand_score(PLANTED[:N], fitted.labels_) == 1
+    assert fitted.cluster_centers_.shape == (fitted.n_clusters_, fitted.embedding_.shape[1])
+    assert fitted.node_ids_.tolist() == list(range(N)) and fitted.confidence_.shape == (N,)
+
+
+FORMS = {
+    "lists": lambda: (X.tolist(), EDGES.tolist()),
+    "repeats and loops": lambda: (X, np.vstack([EDGES, EDGES[::2, ::-1], [[5, 5]]]).T),
+    "dense": lambda: (X, A.toarray()),
+    "tensors": lambda: (torch.tensor(X, requires_grad=True), torch.tensor(EDGES.T)),
+    "sparse tensor": lambda: (X, torch.tensor(A.toarray()).to_sparse()),
+    "PyG": lambda: (SimpleNamespace(x=torch.tensor(X), edge_index=torch.tensor(EDGES.T), num_nodes=N), None),
+    "frames by index": lambda: (frame(), edge_frame(NAMES[EDGES])),
+    "frames by number": lambda: (frame().set_axis(7 * np.arange(N)[::-1]), 7 * (N - 1 - EDGES)),
+    "id and label columns": lambda: (frame().assign(label=PLANTED[:N]).reset_index(names="id"), NAMES[EDGES]),
+    "Arrow": lambda: (pa.table(dict(zip(COLUMNS, X.T, strict=True))), pa.table(edge_frame(EDGES))),
+    "NetworkX by number": lambda: (X, nx.Graph(EDGES[::-1].tolist())),
+    "NetworkX by name": lambda: (frame(), nx.Graph(NAMES[EDGES].tolist())),
+    "NetworkX in order": lambda: (X, nx.relabel_nodes(in_order(range(N), EDGES.tolist()), lambda node: (-node, "x"))),
+    "igraph": lambda: (X, igraph.Graph(N, EDGES.tolist())),
+    "igraph by name": lambda: (frame(), igraph.Graph.TupleList(NAMES[EDGES].tolist())),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_the_input_gives_the_same_embedding(form, fitted):
+    features, graph = FORMS[form]()
+    np.testing.assert_array_equal(s3gc().fit(features, graph=graph).embedding_, fitted.embedding_)
+
+
+def test_weights_count_in_every_form(fitted):
+    weighted = s3gc().fit(X, graph=sparse.coo_array((WEIGHTS, EDGES.T), (N, N))).embedding_
+    assert np.abs(weighted - fitted.embedding_).max() > 0.01
+    table = edge_frame(EDGES).assign(weight=WEIGHTS)
+    for graph in (table, nx.from_pandas_edgelist(table, edge_attr="weight"), igraph.Graph.DataFrame(table)):
+        np.testing.assert_array_equal(s3gc().fit(X, graph=graph).embedding_, weighted)
+
+
+def test_the_estimator_and_a_run_on_files_agree(fitted, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "edges.npy", EDGES)
+    files = {"edges": tmp_path / "edges.npy", "features": tmp_path / "x.npy"}
+    graphshoal.run(tmp_path / "run", **files, k=3, settings=fitted.settings)
+    run = graphshoal.open_run(tmp_path / "run")
+    np.testing.assert_array_equal(run.embeddings(), fitted.embedding_)
+    np.testing.assert_array_equal(run.clusters()["cluster"], fitted.labels_)
+    np.testing.assert_array_equal(run.centres, fitted.cluster_centers_)
+
+
+@pytest.mark.parametrize("kind", [S3GC, SEGSC])
+def test_a_graph_alone_names_its_nodes_and_places_new_ones(kind):
+    model = kind(3, threads=1).fit(nx.Graph(NAMES[EDGES].tolist()))
+    planted = dict(zip(ALL_NAMES, PLANTED, strict=True))
+    order = [*model.node_ids_, *sorted(ALL_NAMES[N:])]
+    found = [*model.labels_, *model.predict(graph=ALL_NAMES[NEW_EDGES])]
+    assert adjusted_rand_score([planted[name] for name in order], found) == 1
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [NEW_EDGES, ALL_EDGES, ALL_A, ALL_A[N:], ALL_A[N:, :N], nx.Graph(ALL_EDGES.tolist()), None],
+    ids=["new edges", "all edges", "whole matrix", "new rows", "new rows to known nodes", "NetworkX", "no edges"],
+)
+def test_predict_after_pickling(fitted, graph):
+    model = pickle.loads(pickle.dumps(fitted))
+    placed = model.predict(ALL_X[N:], graph=graph)
+    assert adjusted_rand_score(PLANTED, [*fitted.labels_, *placed]) == 1
+    np.testing.assert_array_equal(model.labels_, fitted.labels_)
+
+
+def test_a_table_of_words_and_gaps_predicts_by_id_in_any_column_order():
+    table = frame(slice(None)).assign(town=np.array(["Oslo", "Lima", "Pune"])[PLANTED])
+    table.iloc[::7, 0] = np.nan
+    model = s3gc().fit(table[:N], graph=NAMES[EDGES])
+    placed = model.predict(table[N:].iloc[::-1, ::-1], graph=edge_frame(ALL_NAMES[NEW_EDGES]))
+    assert adjusted_rand_score(PLANTED, [*model.labels_, *placed[::-1]]) == 1
+    with pytest.raises(InputError, match="lacks the column 'town'"):
+        model.predict(table[N:].drop(columns="town"))
+
+
+def test_clone_and_pipeline(fitted):
+    pipeline = make_pipeline(FunctionTransformer(), clone(fitted))
+    np.testing.assert_array_equal(pipeline.fit_predict(X, s3gc__graph=A), fitted.labels_)
+    assert not np.array_equal(s3gc(random_state=1).fit(X, graph=A).embedding_, fitted.embedding_)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_segsc_passes_scikit_learns_checks():
+    check_estimator(SEGSC(threads=1))
+
+
+def test_segsc_gives_its_own_rows_their_clusters_back():
+    model = SEGSC(3, threads=1).fit(X)
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    np.testing.assert_allclose(model.transform(X), model.embedding_, atol=2e-3)
+    assert adjusted_rand_score(PLANTED, model.predict(ALL_X)) > 0.85
+
+
+def test_nothing_is_printed_changed_or_left_behind(fitted, tmp_path, monkeypatch, capfd):
+    def state():
+        pools = [pool["num_threads"] for pool in threadpool_info()], torch.get_num_threads()
+        seeds = random.getstate(), np.random.get_state()[1:], torch.get_rng_state().tolist()  # noqa: NPY002
+        return pickle.dumps((pools, seeds, dict(os.environ)))
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    before = state()
+    for model in (s3gc(threads=3, random_state=None), SEGSC(3, threads=3)):
+        model.fit(X, graph=EDGES).predict(ALL_X[N:], graph=NEW_EDGES)
+    with pytest.raises(InputError):
+        s3gc(n_clusters=N + 1).fit(X, graph=A)
+    assert state() == before
+    assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("features", "graph", "message"),
+    [
+        (X, None, "needs a graph"),
+        (X, EDGES + 1, f"no node {N}"),
+        (X, EDGES - 1, "no node -1"),
+        (X[:-1], A, f"{N - 1} rows"),
+        (X, A[:-1], "is square"),
+        (X, -A, "weight -1"),
+        (X, NAMES[EDGES], "data frame whose index"),
+        (frame()[1:], NAMES[EDGES], f"no row for, such as .'{NAMES[0]}'"),
+        (frame().set_axis([*NAMES[1:], NAMES[1]]), NAMES[EDGES], "two nodes"),
+        (np.where(X > 4, np.nan, X), A, "NaN"),
+        (X, np.zeros((5, 2, 2)), "^graph is a float64 array"),
+    ],
+)
+def test_bad_input_is_refused_by_name(features, graph, message):
+    with pytest.raises(ValueError, match=message):
+        s3gc().fit(features, graph=graph)
