@@ -28,6 +28,7 @@ Sums = NDArray[np.float64]
 
 _PIECE_ROWS = 2048
 _AHEAD = 16
+_SMOOTHED_WEIGHT = np.float32(0.5)  # of the embedding's columns, beside a node's own features
 _NEGLIGIBLE = 9.0  # a cluster this many nats behind the best gets no share of a node
 _UNSEEN_EDGES = 0.1  # between any two clusters, so that no edge is impossible
 _LEAST_VARIANCE = 1e-3  # within clusters, as a share of the mean variance
@@ -140,44 +141,45 @@ class Model:
 
 @dataclass(frozen=True)
 class Lens:
-    """Makes v from a node's rows in some matrices: the main components of the direction of their sum.
+    """Makes v: the main components of the direction of some columns of the embedding, plus the node's own features.
 
     With all of the components, the model would have the freedom to confirm whatever it started from.
     """
 
+    columns: slice
     mean: Rows
     axes: Rows
 
     @classmethod
-    def fit(cls, parts: Sequence[NDArray[Any]], count: int, k: int) -> "Lens":
-        rows = _direction(parts, count)
+    def fit(cls, columns: slice, k: int, embedded: NDArray[Any], own: NDArray[Any] | None = None) -> "Lens":
+        rows = _direction(embedded[:, columns], own)
         mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
         rows -= mean
         axes = np.linalg.eigh((rows.T @ rows).astype(np.float64))[1][:, ::-1]
-        return cls(mean, np.ascontiguousarray(axes[:, : max(16, 2 * k)], np.float32))
+        return cls(columns, mean, np.ascontiguousarray(axes[:, : max(16, 2 * k)], np.float32))
 
-    def project(self, parts: Sequence[NDArray[Any]], count: int) -> Rows:
-        rows = _direction(parts, count)
+    def project(self, embedded: NDArray[Any], own: NDArray[Any] | None = None) -> Rows:
+        rows = _direction(embedded[:, self.columns], own)
         rows -= self.mean
         return rows @ self.axes
 
 
-def _direction(parts: Sequence[NDArray[Any]], count: int) -> Rows:
-    """Without any parts it is one column of zeros, which leaves the edges to decide."""
-    rows = np.zeros((count, parts[0].shape[1] if parts else 1), np.float32)
-    for part in parts:
-        rows += to_single(part)
+def _direction(embedded: NDArray[Any], own: NDArray[Any] | None) -> Rows:
+    rows = to_single(embedded) * _SMOOTHED_WEIGHT
+    if own is not None:
+        rows += to_single(own)
     rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None] + np.float32(1e-9)
     return rows
 
 
 def pack(model: Model, lens: Lens) -> dict[str, NDArray[Any]]:
-    return {name: np.asarray(value) for name, value in (vars(model) | vars(lens)).items()}
+    values = vars(model) | vars(lens) | {"columns": [lens.columns.start, lens.columns.stop]}
+    return {name: np.asarray(value) for name, value in values.items()}
 
 
 def unpack(saved: dict[str, NDArray[Any]]) -> tuple[Model, Lens]:
     model = Model(saved["slopes"], saved["intercepts"], saved["votes"], float(saved["correlation"]))
-    return model, Lens(saved["mean"], saved["axes"])
+    return model, Lens(slice(*saved["columns"]), saved["mean"], saved["axes"])
 
 
 def sweep(

@@ -78,9 +78,7 @@ _ANSWERS = (
     Stage("evaluate", ("ingest", "embed", "cluster")),
     Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=("report.html",)),
 )
-_REFINED = replace(
-    _ANSWERS[0], needs=("ingest", "features", "propagate", "embed"), needs_bulk=("features.zarr", "near.zarr")
-)
+_REFINED = replace(_ANSWERS[0], needs=("ingest", "features", "propagate", "embed"), needs_bulk=("features.zarr",))
 _CHAINS = {
     "s3gc": (_INGEST, _FEATURES, _PROPAGATE, _TRAIN, _EMBED, _REFINED, *_ANSWERS[1:]),
     "segsc": (_INGEST, _FEATURES, _LANDMARKS, _AUTOENCODE, _ENCODE, *_ANSWERS),

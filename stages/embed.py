@@ -18,29 +18,37 @@ from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, 
 from graphshoal.storage.checkpoints import Checkpoint
 from graphshoal.storage.matrix import Matrix
 
+_LEARNED, _SMOOTHED, _GAIN = "learned.zarr", "smoothed.zarr", "gain.json"
 _LEARNED_WEIGHT = 0.7
 _LEAST_SPREAD = 1e-4
 _TASK_BYTES_A_VALUE = 12
 
 
 def run(context: Context) -> Facts:
-    settings, features = context.settings, context.facts["propagate"]["width"]
+    out, settings, features = context.out, context.settings, context.facts["propagate"]["width"]
     width, hops = settings.train.dimensions, smoothing_hops(settings, context.shape)
     cuda = context.facts["train"]["uses_encoder"] and context.client is None and context.resources.uses_cuda()
     task_bytes = _TASK_BYTES_A_VALUE * context.blocks.block_rows * (width + features)
-    embeddings = Matrix.create(context.out, "embeddings.zarr", context.blocks, width + features, np.float16)
-    if embeddings.missing() or not context.out.has("gains.json"):
-        learned = _learned(context, cuda, task_bytes)
+    embeddings = Matrix.create(out, "embeddings.zarr", context.blocks, width + features, np.float16)
+    name = _SMOOTHED if hops else _LEARNED
+    if missing := embeddings.missing():
+        learned = Matrix.create(out, name, context.blocks, width, np.float16)
+        if not out.has(_GAIN) or set(missing).intersection(learned.missing()):
+            encoded = _learned(context, cuda, task_bytes)
+            if hops:
+                diffuse(context, encoded, [1 / (hops + 1)] * (hops + 1), name)
+            out.save_json(_GAIN, unit_gain(learned) * (_LEARNED_WEIGHT if features else 1))
         if hops:
-            learned = diffuse(context, learned, [1 / (hops + 1)] * (hops + 1), "smoothed.zarr")
-        parts = [(unit_gain(learned) * (_LEARNED_WEIGHT if features else 1), learned)]
+            out.remove(_LEARNED)
+        parts = [(out.load_json(_GAIN), learned)]
         if features:
             far = Matrix.open(context.stores["propagate"], "far.zarr")
             parts.append((context.facts["propagate"]["gains"][1], far))
-        context.out.save_json("gains.json", [gain for gain, _ in parts])
-        context.each(partial(_join, parts, embeddings), embeddings.missing(), "embed", task_bytes)
-    context.out.remove("learned.zarr")
-    context.out.remove("smoothed.zarr")
+        # The learned rows go as the embedding comes, so that the disk never holds both whole.
+        for block in context.map(partial(_join, parts, embeddings), missing, "embed", task_bytes):
+            learned.remove(block)
+    for spent in (name, _GAIN):
+        out.remove(spent)
     return {"learned_width": width, "backend": _backend(context.facts["train"]["uses_encoder"], cuda)}
 
 
@@ -53,7 +61,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         max(least, task_bytes),
         max(ample, resources.threads * task_bytes),
         2 * shape.nodes * (width + features),
-        2 * shape.nodes * width * (1 + bool(hops)),
+        2 * shape.nodes * max(width * min(hops, 2) - features, 0),
         hops * hop_seconds(shape, resources, width) + shape.nodes * (width + features) / (1e8 * resources.threads),
         _backend(features > 0, resources.uses_cuda()),
     )
@@ -65,7 +73,7 @@ def _backend(uses_encoder: bool, cuda: bool) -> str:
 
 def _learned(context: Context, cuda: bool, task_bytes: int) -> Matrix:
     checkpoint, settings = Checkpoint.final(context.stores["train"]), context.settings.train
-    learned = Matrix.create(context.out, "learned.zarr", context.blocks, settings.dimensions, np.float16)
+    learned = Matrix.create(context.out, _LEARNED, context.blocks, settings.dimensions, np.float16)
     inputs = []
     with ExitStack() as stack:
         if context.facts["train"]["uses_encoder"] and (settings.joint or not checkpoint.epoch_walks):
@@ -98,6 +106,7 @@ def _refuse_collapse(learned: Matrix) -> None:
         )
 
 
-def _join(parts: Sequence[tuple[float, Matrix]], embeddings: Matrix, block: int) -> None:
+def _join(parts: Sequence[tuple[float, Matrix]], embeddings: Matrix, block: int) -> int:
     scaled = [to_half(to_single(matrix.read(block)) * np.float32(gain)) for gain, matrix in parts]
     embeddings.write(block, np.hstack(scaled))
+    return block

@@ -46,8 +46,10 @@ class Start:
     name: str
     scales: Rows
     """For each column of the embedding."""
-    traits: tuple[Matrix, ...] = ()
-    """The model's features are the direction of their sum. Without any, it sees only the edges."""
+    seen: slice
+    """The columns that the block model takes for features."""
+    own: Matrix | None = None
+    """The nodes' own features, if it adds them."""
     refined: bool = True
 
     @property
@@ -72,26 +74,25 @@ def _agreement(context: Context) -> Agreement | None:
 
 def whole(context: Context, embeddings: Matrix) -> Start:
     """The embedding as it is, less any features that have nothing to do with the graph."""
-    scales = np.ones(embeddings.width, np.float32)
-    if (agreement := _agreement(context)) and not agreement.related:
-        scales[context.facts["embed"]["learned_width"] :] = 0
-    return Start("the embedding", scales)
+    is_split = (agreement := _agreement(context)) and not agreement.related
+    width = context.facts["embed"]["learned_width"] if is_split else embeddings.width
+    scales = (np.arange(embeddings.width) < width).astype(np.float32)
+    return Start("the graph" if is_split else "the embedding", scales, slice(0, width))
 
 
 def starts(context: Context, embeddings: Matrix) -> list[Start]:
     if (agreement := _agreement(context)) is None:
         return [whole(context, embeddings)]
-    learned = (np.arange(embeddings.width) < context.facts["embed"]["learned_width"]).astype(np.float32)
-    own = Matrix.open(context.stores["features"], "features.zarr")
+    smoothed = slice(context.facts["embed"]["learned_width"], embeddings.width)
+    learned = (np.arange(embeddings.width) < smoothed.start).astype(np.float32)
     if not agreement.related:
-        return [Start("the graph", learned), Start("the features", 1 - learned, (own,), refined=False)]
-    traits = own, Matrix.open(context.stores["propagate"], "near.zarr")
-    if not agreement.close:
-        return [Start("the graph", learned, traits), Start("the smoothed features", 1 - learned, traits)]
-    return [
-        Start("the embedding", np.ones_like(learned), traits),
-        Start("the embedding with more of the features", 1 - (1 - _QUIET) * learned, traits),
-    ]
+        return [whole(context, embeddings), Start("the features", 1 - learned, smoothed, refined=False)]
+    if agreement.close:
+        weightings = {"the embedding": np.ones_like(learned), "more of the features": 1 - (1 - _QUIET) * learned}
+    else:
+        weightings = {"the learned columns": learned, "the smoothed features": 1 - learned}
+    own = Matrix.open(context.stores["features"], "features.zarr")
+    return [Start(name, scales, smoothed, own) for name, scales in weightings.items()]
 
 
 def _sweep_work(shape: Shape, k: int) -> float:
@@ -132,7 +133,7 @@ def _choose(context: Context, embeddings: Matrix, centres: Sequence[Rows]) -> Fa
     note = f"refined the clusters on the graph in {state.sweeps} sweeps" if state.sweeps else "kept k-means' clusters"
     return {
         "start": best.start.name,
-        "traits": [matrix.name for matrix in best.start.traits],
+        "traits": [matrix.name for matrix in best.traits],
         "sweeps": state.sweeps,
         "savings_nats": {trial.start.name: round(nats, 4) for trial, nats in zip(trials, savings, strict=True)},
         "notes": [f"{note}, starting from {best.start.name}"],
@@ -172,10 +173,14 @@ class Trial:
     name: str
     _cache: dict[int, Rows] = field(default_factory=dict)
 
+    @property
+    def traits(self) -> list[Matrix]:
+        return [self.embeddings, self.start.own] if self.start.own else [self.embeddings]
+
     @cached_property
     def lens(self) -> Lens:
         sample = sample_rows(self.context.shape.nodes, _SAMPLE_ROWS, key(self.context.settings.seed, "refine"))
-        return Lens.fit([matrix.take(sample) for matrix in self.start.traits], len(sample), len(self.points))
+        return Lens.fit(self.start.seen, len(self.points), *(matrix.take(sample) for matrix in self.traits))
 
     def advance(self, sweeps: int) -> State:
         """The state after this many sweeps, or after fewer if it settles."""
@@ -230,7 +235,7 @@ class Trial:
         def visit(block: int) -> tuple[Counts, int]:
             first, stop = blocks.span(block)
             if (features := self._cache.get(block)) is None:
-                features = lens.project([matrix.read(block) for matrix in self.start.traits], stop - first)
+                features = lens.project(*(matrix.read(block) for matrix in self.traits))
                 if blocks.rows <= _CACHED_ROWS:
                     self._cache[block] = features
             chosen, leads, counts = blockmodel.sweep(model, k, graph.block(block), features, labels, first)

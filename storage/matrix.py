@@ -81,6 +81,9 @@ class Matrix:
             rows = np.pad(rows, ((0, padding), (0, 0)))
         self.store.put(self._chunk(block), rows)
 
+    def remove(self, block: int) -> None:
+        self.store.remove(self._chunk(block))
+
     def read(self, block: int, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """One block, in the stored type."""
         start, stop = self.blocks.span(block)

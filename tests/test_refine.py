@@ -20,11 +20,10 @@ def counted(graph, rows, labels, weighted=False):
 
 
 def run_of(folder, graph, features, learned, related=True, **options):
-    """A run whose embedding is `learned`, from the graph alone, and then the features."""
-    run = Embedded(folder, np.hstack([learned, features]), graph, **options)
-    looped = graph + sparse.eye_array(len(features))
+    """A run whose embedding is `learned`, from the graph alone, and then the smoothed features."""
+    smoothed = features + related * (graph @ features) / np.maximum(graph.sum(axis=1), 1)[:, None]
+    run = Embedded(folder, np.hstack([learned, smoothed]), graph, **options)
     run._save("features", "features.zarr", features, np.float16)
-    run._save("propagate", "near.zarr", looped @ features / looped.sum(axis=1)[:, None], np.float16)
     run.facts["propagate"] = {"agreement": 0.05 * related, "related": related}
     run.facts["embed"] = {"learned_width": learned.shape[1]}
     return run
@@ -108,7 +107,7 @@ def test_edges_and_features_together_beat_k_means(tmp_path, planted):
     assert confidence[is_right].mean() > confidence[~is_right].mean() + 0.1
 
     model, lens = blockmodel.unpack(run.store("cluster").load_arrays(BLOCK_MODEL))
-    traits = lens.project([run.read("features", "features.zarr"), run.read("propagate", "near.zarr")], len(labels))
+    traits = lens.project(run.read("embed", "embeddings.zarr"), run.read("features", "features.zarr"))
     again = blockmodel.sweep(model, 4, csr(graph), traits, found[1].astype("i2"), 0)[0]
     assert (again == found[1]).mean() > 0.99
 

@@ -12,6 +12,9 @@ _CPU_BATCH_LIMIT = 4096
 _BATCHES_AN_EPOCH = 8
 _HOP_ENTRIES = 2e9  # that the hops of a stage may read, unless the fewest hops read more
 _ENCODER_STEPS = 8
+_NEIGHBOURS_PASSED, _MOST_STEPS = 128, 10  # on a walk that trains I
+_VISITS, _FULL_NODES = 660, 200_000  # to each row of I, on graphs up to this size
+_EPOCHS = 5, 100
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,15 @@ def _affordable_hops(shape: Shape, least: int, most: int) -> int:
     return max(min(int(_HOP_ENTRIES / (shape.entries + 30 * shape.nodes)), most), least)
 
 
-def _identity_epochs(shape: Shape) -> float:
-    return 40
-
-
 def _identity_steps(shape: Shape) -> int:
-    return 4
+    """The denser the graph, the sooner a walk forgets where it began."""
+    return max(min(round(_NEIGHBOURS_PASSED * shape.nodes / max(shape.entries, 1)), _MOST_STEPS), 1)
+
+
+def _identity_epochs(shape: Shape, steps: int) -> int:
+    """Beyond `_FULL_NODES`, the work grows with the cube root of the graph's size until it is at its floor."""
+    visits = _VISITS * min(_FULL_NODES / shape.nodes, 1) ** (2 / 3)
+    return max(min(round(visits / (steps + 1)), _EPOCHS[1]), _EPOCHS[0])
 
 
 def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda: bool) -> Schedule:
@@ -71,21 +77,23 @@ def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda
     train = settings.train
     uses_encoder = agreement is not None and (agreement.related if train.use_features == "auto" else train.use_features)
     epochs, batch = train.epochs, train.batch_walks
+    steps = _identity_steps(shape) if settings.walk.steps == "auto" else settings.walk.steps
     if epochs == "auto":
-        epochs = 0 if uses_encoder and agreement and agreement.close and not train.joint else _identity_epochs(shape)
+        is_enough = uses_encoder and agreement and agreement.close and not train.joint
+        epochs = 0 if is_enough else _identity_epochs(shape, steps)
     if batch == "auto":
         batch = min(shape.nodes // _BATCHES_AN_EPOCH, train.gpu_batch_limit if cuda else _CPU_BATCH_LIMIT)
 
     def phase(walks: float, batch_walks: int, steps: int, trains_encoder: bool, trains_identity: bool) -> Phase:
         whole_groups = max(batch_walks // train.group_walks, 1) * train.group_walks
         walks = math.ceil(walks / whole_groups) * whole_groups
-        asked = settings.walk.model_dump()
-        walk = FixedWalk(**asked | {"steps": steps} if asked["steps"] == "auto" else asked)
+        walk = FixedWalk(**settings.walk.model_dump() | {"steps": steps})
         return Phase(walks, whole_groups, walk, trains_encoder, trains_identity)
 
+    encoder_steps = _ENCODER_STEPS if settings.walk.steps == "auto" else settings.walk.steps
     encoder_walks = uses_encoder * train.encoder_steps * train.encoder_batch_walks
     return Schedule(
         uses_encoder,
-        phase(encoder_walks, train.encoder_batch_walks, _ENCODER_STEPS, True, False),
-        phase(epochs * shape.nodes, batch, _identity_steps(shape), uses_encoder and train.joint, True),
+        phase(encoder_walks, train.encoder_batch_walks, encoder_steps, True, False),
+        phase(epochs * shape.nodes, batch, steps, uses_encoder and train.joint, True),
     )
