@@ -76,7 +76,7 @@ class NodeIds:
             else:
                 places = pc.index_in(wanted, known).fill_null(-1).to_numpy()
                 rows[places >= 0] = places[places >= 0] + self.blocks.span(block)[0]
-        return rows[np.asarray(pc.index_in(text, wanted))]
+        return np.asarray(rows[pc.index_in(text, wanted).to_numpy()])
 
 
 def write_ids(store: Store, block: int, ids: pa.Array) -> None:

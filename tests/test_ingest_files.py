@@ -59,6 +59,7 @@ def run(tmp_path):
         '"from" "to"\n"1" 0 1\n"2" 1 2\n"3" 2 3\n"4" 3 0\n',
         "source,target\n0,1,\n1,2,\n2,3,\n3,0,\n",
         "source,target\n0,1\n1,2\nsource,target\n2,3\n3,0\n",
+        "a,b\n0,1\n1,2\n2,3\n3,0\nTotal,6\n,\n",
         "0,1.0\n1,2.0\n2,3.0\n3,0.0\n",
         "0.0e+00 1.0e+00\n1.0e+00 2.0e+00\n2.0e+00 3.0e+00\n3.0e+00 0.0e+00\n",
         "0 1 {}\n1 2 {}\n2 3 {}\n3 0 {}\n",
@@ -74,6 +75,7 @@ def test_text_in_any_dialect(run, text):
         "0,1,1.5\n1,2,.25\n2,3,1e3\n3,0,4\n",
         "Weight;src;dst\n1,5;0;1\n0,25;1;2\n1.000;2;3\n4;3;0\n",
         'source,target,weight\n0,1,$1.50\n1,2,25%\n2,3,"1,000"\n3,0,4\n',
+        "u,v,w\n0,1,１．５\n1,2,0.25\n2,3,1\u202f000\n3,0,4\nSum,,1005.75\n",
         "0 1 1,5\n1 2 0,25\n2 3 1000,0\n3 0 4,0\n",
     ],
 )
@@ -131,7 +133,11 @@ def test_the_nodes_of_edges_alone(run, edges, ids):
 
 def test_a_list_of_names_loses_no_edge_and_invents_none(run):
     assert run("ann,bo\nbo,cy\n").edges == run("from,to\nann,bo\nbo,cy\n").edges == NAMED
+    assert run("part,total\ntotal,sum\n").ids == ["part", "sum", "total"]
     assert run("u1,u2\nu3,u4\n").ids == run("left,right\nu1,u2\nu3,u4\n").ids == ["u1", "u2", "u3", "u4"]
+    assert len(run("3f2a9c1e,b81d77e0\n9d0c1b2a,c0ffee12\n").ids) == 4
+    assert run("ann,bo\nbo,cy\nsource,target\ncy,di\n").edges.items() > NAMED.items()
+    assert run("node1,node2\nann,bo\nbo,cy\n").edges == NAMED
     unclear = "boss,aide\nann,bo\nbo,cy\n"
     with pytest.raises(InputError, match="--source-column boss if it is a header, or --source-column 1 if"):
         run(unclear)
@@ -154,8 +160,31 @@ def test_nodes_without_edges_or_features_are_kept_and_counted(run):
     assert [result.facts[key] for key in ("isolated", "without_features", "unmatched_labels")] == [1, 1, 1]
 
 
+def test_an_id_column_of_any_name_is_not_passed_over(run):
+    def table(ids):
+        return "x,who\n" + "".join(f"0.5,{node}\n" for node in ids)
+
+    assert run(list(EDGES), table([2, 0, 3, 1])).by_id("feature_rows.zarr") == {2: 0, 0: 1, 3: 2, 1: 3}
+    random = np.random.default_rng(0)
+    with pytest.raises(InputError, match="--id-column who if it does"):
+        run(random.integers(0, 9000, (2, 9000)), table(random.permutation(9000)))
+
+
+def test_a_data_row_of_usual_words_is_no_header(run):
+    features = "email,kind,role\nann,x,y\nbo,user,group\ncy,x,user\n"
+    assert run("ann,bo\nbo,cy\n", features, id_column="email").by_id("feature_rows.zarr") == {
+        "ann": 0,
+        "bo": 1,
+        "cy": 2,
+    }
+    assert run("0,1\n1,2\n", None, "Neural Networks\nTheory\nNeural Networks\n").facts["classes"] == [
+        "Neural Networks",
+        "Theory",
+    ]
+
+
 def test_labels_have_no_say_in_the_nodes(run):
-    result = run("9,10\n10,11\n", None, f"id,label\n9,a\n11,b\nTotal,2\n{2**63},a\n")
+    result = run("9,10\n10,11\n", None, f"id,label\n9,a\n11,b\nnobody,2\n{2**63},a\n")
     assert result.by_id("labels.zarr") == {9: 1, 10: -1, 11: 2}
 
 
@@ -181,7 +210,7 @@ def test_unknown_labels(run, labels):
     ("features", "flags", "expected"),
     [
         ("height,class\n1.5,a\n1.7,b\n", {}, (None, "class", 1)),
-        ("Id,Label,x\n1,Ann,0\n2,Bo,0\n3,Cy,1\n4,Di,1\n", {}, ("Id", None, 2)),
+        ("Id,Label,x\n1,Ann,0\n2,Bo,0\n3,Cy,1\n4,Di,1\n", {}, ("Id", None, 5)),
         (",x,y\n0,.5,1\n1,.5,2\n", {}, ("1", None, 2)),
         (",user_id,x\n0,8,1\n1,4,2\n", {}, ("user_id", None, 1)),
         ("5,1,0\n7,2,1\n6,2,1\n", {"label_column": "last"}, (None, "3", 2)),
@@ -211,6 +240,8 @@ def test_the_id_and_the_label_are_no_features(run, features, flags, expected):
         (('from,to\nann,"bo\nbo,cy\n',), "Close its quote"),
         (("who,how,whom,n\nann,likes,bo,1\nbo,likes,cy,2\n",), "--source-column and --target-column"),
         (("0,1\n1,2\n".encode("utf-16"),), "not UTF-8"),
+        (("target,weight\nann,1.5\nbo,2\n",), "not two columns of ids"),
+        (("ann,bo\nbo,cy,4\ncy,di,5\n",), "line 1: 2 cells"),
         (("",), "no rows"),
         (("source,target\n",), "no rows"),
         ((b"PAR1 cut short",), "cannot be read"),

@@ -71,6 +71,7 @@ class _Run:
         runs.close_run(self.count, self._ordered(), pa.string() if self.textual else pa.int64())
 
     def _ordered(self) -> Iterator[pa.RecordBatch]:
+        codes: NDArray[Any]
         if self.interner is None:
             for start in range(0, self.count, step := _SAVED_AT_ONCE_BYTES // 8):
                 codes = start + np.flatnonzero(self.roles[start : start + step])
@@ -81,7 +82,7 @@ class _Run:
             ids = pa.Array.from_buffers(pa.large_string(), self.count, [None, *map(pa.py_buffer, (offsets, data))])
         else:
             ids = pa.array(data[: offsets[-1]].view(np.int64))
-        order = self.interner.order() if self.textual else np.argsort(np.asarray(ids))
+        order: NDArray[Any] = self.interner.order() if self.textual else np.argsort(np.asarray(ids))
         for start in range(0, self.count, step := max(_SAVED_AT_ONCE_BYTES * self.count // ids.nbytes, 1)):
             codes = order[start : start + step]
             yield pa.record_batch({"id": ids.take(codes), "code": codes, "roles": self.roles[codes]})

@@ -139,5 +139,5 @@ def _mismatch(matched: int, nodes: NodeTable, other: str, other_ids: set[str]) -
     return InputError(
         f"Only {matched:,} ids match between the files. Column {nodes.id} of {nodes.table.source} has ids like "
         f"{examples(sample_ids(nodes.table.head(str(nodes.id))))}, and {other} has ids like {examples(other_ids)}. "
-        "Write the ids alike, or name the right column with --id-column."
+        "Write the ids alike, or name the right column with --id-column (`none` if row i is node i)."
     )

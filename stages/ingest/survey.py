@@ -21,6 +21,7 @@ MOST_NODES = 2**31 - 1
 MOST_EDGES = 2**38
 MOST_BLOCKS = 2**18
 _USUAL_EDGES_A_NODE = 8
+_COLUMNS_OF_A_TEXT = 256
 
 
 class Size(NamedTuple):
@@ -83,7 +84,9 @@ class Survey:
         values = self.matrix.values if self.matrix else nodes * columns
         sources = filter(None, (self.inputs.edges, self.inputs.features, self.inputs.labels))
         input_bytes = sum(path.stat().st_size for path in {path for source in sources for path in files(source)})
-        return Shape(nodes, entries, weighted, columns, values, labelled, input_bytes)
+        sample = self.features.table.sample if self.features else None
+        table_bytes = nodes * sample.nbytes // len(sample) if sample else 0
+        return Shape(nodes, entries, weighted, columns, values, labelled, input_bytes, table_bytes)
 
     def guess(self) -> Shape:
         edges, labels = self.edges, self.labels
@@ -114,11 +117,18 @@ def require_limits(nodes: int, source: str, block_rows: int = 2**20) -> None:
 
 
 def _columns(features: NodeTable) -> int:
+    """About how many columns of numbers the table becomes."""
     table, width = features.table, 0
     for name in table.names:
-        if name not in (features.id, features.label):
-            first = table.head(name).drop_null()[:1]
-            width += len(first[0]) if len(first) and isinstance(first[0], pa.ListScalar) else 1
+        column = table.head(name).drop_null()
+        if name in (features.id, features.label) or not len(column):
+            continue
+        if isinstance(column[0], pa.ListScalar):
+            width += len(column[0])
+        elif pa.types.is_string(column.type) and table.numbers(column[:64]) is None:
+            width += min(len(column.unique()), _COLUMNS_OF_A_TEXT)
+        else:
+            width += 1
     return width
 
 

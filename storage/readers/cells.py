@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n", "<na>"})
+MISSING = frozenset(
+    {"", "na", "n/a", "nan", "null", "none", "?", "-", "\\n", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
+)
 """Words for a number that is not there. An id is never missing in this way."""
 
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({point}\d*)?$"
@@ -67,12 +69,13 @@ def numbers(column: pa.Array, point: str) -> pa.Array | None:
     if point == "." and (values := _floats(column)) is not None:
         return values
     column = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(sorted(MISSING))), None, column)
-    if not pc.all(pc.match_substring_regex(column.slice(0, 16), r"\d|(?i)inf"), min_count=0).as_py():
+    if not pc.all(pc.match_substring_regex(column.slice(0, 16), r"\p{Nd}|(?i)inf"), min_count=0).as_py():
         return None
+    column = pc.utf8_normalize(column, "NFKC")  # full-width digits, and the blanks that group digits
     percent = pc.ends_with(column, "%")
-    column = pc.replace_substring_regex(column, r"^[$€£]\s*|[\s\x{a0}]*[$€£%]$", "")
+    column = pc.replace_substring_regex(column, r"^[$€£]\s*|\s*[$€£%]$", "")
     column = pc.replace_substring(column, "−", "-")
-    group = r"[, '’\x{a0}\x{202f}]" if point == "." else r"[. '’\x{a0}\x{202f}]"
+    group = "[, '’]" if point == "." else "[. '’]"
     grouped = pc.match_substring_regex(column, _GROUPED.format(group=group, point=f"[{point}]"))
     column = pc.if_else(grouped, pc.replace_substring_regex(column, group, ""), column)
     values = _floats(pc.replace_substring(column, point, "."))

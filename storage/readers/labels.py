@@ -70,9 +70,9 @@ def open_labels(source: str, flags: Ingest, edge_ids: set[str] | None) -> Labels
             raise InputError(f"{source} holds no labels. Leave out --labels.")
         return Labels(source, lambda: _sliced(source, read()), bundle.nodes)
     if source.lower().endswith(".npy"):
-        array = load_array(files(source)[0])
-        array = array.reshape(-1) if array.ndim == 0 or (array.ndim == 2 and len(array) == 1) else array
-        return Labels(source, lambda: _sliced(source, array), len(array))
+        arrays = [load_array(path) for path in files(source)]
+        arrays = [array.reshape(-1) if array.ndim == 0 or len(array) == 1 else array for array in arrays]
+        return Labels(source, lambda: (p for array in arrays for p in _sliced(source, array)), sum(map(len, arrays)))
     if is_libsvm(source):
         classes = libsvm_labels(source)
         return Labels(source, lambda: _sliced(source, classes), len(classes))

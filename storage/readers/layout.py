@@ -20,9 +20,12 @@ MARKS = ("#", "%")
 COMMENT = r"^[#%]($|[\s#%])"
 """A comment anywhere. Any other line that starts with a mark may hold an id, such as a hashtag."""
 
+TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
 _HEAD_BYTES = 2**17
 _HEAD_LINES = 500
 _TITLE_LINES = 20
+_REPEATS_OF_A_CATEGORY = 5
 _NUMBER = re.compile(r"[-+−]?[$€£]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?%?")
 
 
@@ -75,7 +78,8 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
     separator = _separator(lines)
     rows = _rows(lines, separator)
     unmarked = [row for row in rows if not row.cells[0].startswith(MARKS)]
-    numbered = len(unmarked) > 0 and all(_is_number(row.cells[0]) for row in unmarked[1:][-50:] or unmarked)
+    firsts = [row.cells[0] for row in unmarked[1:][-50:] or unmarked if not TOTAL.fullmatch(row.cells[0])]
+    numbered = len(firsts) > 0 and all(map(_is_number, firsts))
     if numbered or (separator is None and not any(cell.startswith(MARKS) for row in unmarked for cell in row.cells)):
         rows = unmarked
     if not rows:
@@ -83,12 +87,13 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
     width = _width(rows)
     first = _first(rows, width, named)
     for row in rows[:first]:
-        if len(row.cells) > 1 and all(map(_is_number, row.cells)):
+        if 1 < len(row.cells) != width and _is_data(row.cells, rows[first:]):
             raise InputError(
                 f"{path}, line {row.line + 1}: {len(row.cells)} cells, where the rows below have {width}. "
                 "Complete the row, or start it with # if it is no data."
             )
     top, body = rows[first], [row.cells for row in rows[first + 1 :] if len(row.cells) == width]
+    body = body[:-1] if numbered and body and TOTAL.fullmatch(body[-1][0]) else body
     cells = top.cells
     if len(cells) == width - 1:  # R leaves out the name of its row names; others end each row with a separator
         cells = ["", *cells] if any(row[-1] for row in body) else [*cells, ""]
@@ -113,6 +118,13 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
 
 def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def _is_data(cells: list[str], below: list[_Row]) -> bool:
+    """Whether a line above the table is a row with cells missing, and no title."""
+    seen = {cell for row in below for cell in row.cells[:2]}
+    alike = "9" in _form(cells[0]) and _form(cells[0]) in map(_form, seen)
+    return all(map(_is_number, cells)) or (len(cells) < 4 and (alike or not seen.isdisjoint(filter(None, cells[:2]))))
 
 
 def _rows(lines: list[str], separator: str | None) -> list[_Row]:
@@ -149,26 +161,31 @@ def _separator(lines: list[str]) -> str | None:
     words = lines[-1].split() if lines else []
     decimal_commas = best == "," and len(words) > 1 and all(re.fullmatch(r"[^,]+|-?\d+,\d+", w) for w in words)
     blanks_fit = fits[None] > 0.5 and (fits[best] <= 0.5 or (fits[None] > fits[best] and best == "\t"))
+    counts = [len(line.split()) for line in lines if line.strip()]
+    if not fits[best] and 1 in counts[1:] and not any(map(_is_number, " ".join(lines).split())):
+        return "\t"  # one column of phrases
     if blanks_fit or (decimal_commas and fits[None] >= fits[best] and _is_number(words[0]) and "," not in words[0]):
         return None
     if fits[best]:
         return best
-    if fit(" ") > 0.5 or fits[None]:
-        return None
-    return "\t"  # one column
+    return None if fits[None] else "\t"
 
 
 def _first(rows: list[_Row], width: int, named: Collection[str]) -> int:
-    """The table's first row: the last near the top that is plainly a header, or else the first that fits."""
+    """The table's first row: one near the top that is plainly a header, or else the first that fits."""
     top = [row.cells for row in rows[:_TITLE_LINES]]
     fitting = [
         at
         for at, cells in enumerate(top)
         if len(cells) == width and (sum(map(bool, cells)) > 1 or width == 1 or at == len(top) - 1)
     ]
-    for at in reversed(fitting):
-        known = sum(cell in named or names.is_usual(cell) for cell in top[at])
-        if known >= min(2, width) and top[at] not in top[:at] and not any(_is_number(top[i][0]) for i in range(at)):
+    for at in fitting[:6]:
+        known = [cell in named or names.is_usual(cell) for cell in top[at]]
+        below = {cell for row in rows[at + 1 :] if row.cells != top[at] for cell in row.cells[:4]} - {""}
+        above = [cell for cells in top[:at] for cell in cells[:2]]
+        plain = sum(known) >= min(2, width) and (known[0] or not top[at][0]) and below.isdisjoint(top[at])
+        titled = below.isdisjoint(above) and not any(_is_number(cells[0]) for cells in top[:at])
+        if plain and titled and top[at] not in top[:at]:
             return at
     first = fitting[0] if fitting else 0
     if first:
@@ -197,15 +214,24 @@ def _is_header(top: list[str], body: list[list[str]], named: Collection[str]) ->
         return True
     if any(cell in column for cell in words for column in columns):
         return False
-    if any(map(names.is_usual, words)):
+    ends = names.matching(names.SOURCE, top) and names.matching(names.TARGET, top)
+    stem = top[0][:-1]  # node1 above node3 is no name
+    if any(map(names.is_usual, words)) or (ends and not (stem and any(row[0].startswith(stem) for row in body))):
         return True
     if numeric or any(map(_is_number, top)):
         return False
-    for cell, column in zip(top, columns, strict=False):
-        forms = set(map(_form, column))
-        if forms and all("9" in form for form in forms):  # ids like u17: is the first cell one of them?
-            return "9" not in _form(cell) if len(forms) > 1 else _form(cell) not in forms
-    return None
+    verdicts = {_stands_out(cell, column) for cell, column in zip(top, columns, strict=False) if column}
+    return False if False in verdicts else True if True in verdicts else None
+
+
+def _stands_out(cell: str, column: list[str]) -> bool | None:
+    """Whether a word differs in kind from those below it, where they are of a kind: u17, a hash, a category."""
+    forms = set(map(_form, column))
+    if "9" in _form(cell):
+        return False if _form(cell) in forms or set(map(len, column)) == {len(cell)} else None
+    if all("9" in form for form in forms) or ("@" not in cell and all("@" in form for form in forms)):
+        return True
+    return True if min(Counter(column).values()) >= _REPEATS_OF_A_CATEGORY and len(set(column)) > 1 else None
 
 
 def _form(cell: str) -> str:

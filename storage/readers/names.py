@@ -12,6 +12,7 @@ WEIGHT = re.compile(r"(edge)?weights?|w|wt|strength")
 ID = re.compile(r"(node|vertex)?(id|idx|index|identifier)|node|vertex|nodename|uuid")
 LABEL = re.compile(r"(true|node|class)?label|class|groundtruth|target")
 _OTHER = re.compile(r"name|user|item|key|type|category|cluster|community|group|title|text|description|value|labels")
+_ONE_OF_A_PAIR = re.compile(r"(node|id|user|v)[12ab]")
 # The index that pandas writes.
 _INDEX = re.compile(r"|Unnamed: 0|__index_level_0__")
 _ENDS_IN_ID = re.compile(r".*([\W_](?i:id)|[a-z]I[dD])")
@@ -36,5 +37,6 @@ def ends_in_id(name: str) -> bool:
 def is_usual(name: str) -> bool:
     """Whether a cell is far more often a column's name than a value."""
     word = plain(name)
-    kinds = SOURCE, TARGET, WEIGHT, ID, LABEL, _OTHER
-    return ends_in_id(name) or (len(word) > 1 and not word[-1].isdigit() and any(k.fullmatch(word) for k in kinds))
+    if len(word) < 2 or _ONE_OF_A_PAIR.fullmatch(word):
+        return False
+    return ends_in_id(name) or any(kind.fullmatch(word) for kind in (SOURCE, TARGET, WEIGHT, ID, LABEL, _OTHER))

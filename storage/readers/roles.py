@@ -126,6 +126,8 @@ def _require_header(table: Table, flags: tuple[str | None, ...], flag: str) -> N
 
 def _require_ends(table: Table, first: str, second: str, others: list[str]) -> None:
     """The first two columns are the ends, unless another pair shares ids where they share none."""
+    if (lone := _only(names.WEIGHT, [first, second])) and len(lone) > 1:
+        raise InputError(f"{table.source} has a weight ({lone}) but not two columns of ids: {table.listing()}.")
     seen = {name: sample_ids(table.head(name)) for name in (first, second, *others[:8])}
     rivals = [name for name in others[:8] if seen[name] & (seen[first] | seen[second])]
     values = cells.integers(table.head(first)) if _could_be_id(table.head(first)) else None
@@ -155,7 +157,7 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
         return _flagged(table, flags.id_column, "--id-column")
     free = [name for name in table.names if name != label]
     usual = names.matching(names.ID, free)
-    candidates = [name for name in dict.fromkeys([*usual, *free[:16]]) if _could_be_id(table.head(name))]
+    candidates = [name for name in dict.fromkeys([*usual, *free[:16], *free[-2:]]) if _could_be_id(table.head(name))]
     if edge_ids and not all(value.lstrip("-").isdecimal() for value in edge_ids):
         shared = {name: len(sample_ids(table.head(name)) & edge_ids) for name in candidates}
         best = max(shared, key=shared.__getitem__, default=None)
@@ -167,12 +169,30 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
     if usual:
         return next((name for name in usual if names.plain(name) not in ("index", "idx")), usual[0])
     unique = [name for name in candidates if len(table.head(name).unique()) == len(table.sample)]
+    if edge_ids and len(edge_ids) > 3:
+        for name in unique:
+            if len(sample_ids(table.head(name)) & edge_ids) >= 0.9 * len(edge_ids):
+                return name
     if named := [name for name in unique if names.ends_in_id(name)]:
         return named[0]
     first = next((name for name in free if name != table.index), None)
     if first in unique and len(table.names) > 1 and _is_unnamed_id(table, first, edge_ids):
         return first
+    if edge_ids and not table.index and len(table.sample) >= _UNIQUE_BEYOND_CHANCE:
+        _require_no_hidden_id(table, unique, edge_ids)
     return table.index
+
+
+def _require_no_hidden_id(table: Table, unique: list[str], edge_ids: set[str]) -> None:
+    """The first rows of two large files share few ids, so a column of ids can only be suspected by its range."""
+    known = [int(text) for text in edge_ids if text.isdecimal() and len(text) < 20]
+    for name in unique if known else ():
+        values = cells.integers(table.head(name))
+        if values is not None and min(known) <= np.median(values) <= max(known):
+            raise InputError(
+                f"{table.source}: column {name} could hold the ids that the edges use. "
+                f"Give --id-column {name} if it does, or --id-column {NONE} if row i is node i."
+            )
 
 
 def _is_unnamed_id(table: Table, name: str, edge_ids: set[str] | None) -> bool:

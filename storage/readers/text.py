@@ -13,7 +13,7 @@ from pyarrow import csv as arrow_csv
 
 from graphshoal.errors import InputError
 from graphshoal.storage.readers.cells import text_buffers, text_bytes
-from graphshoal.storage.readers.layout import COMMENT, MARKS, Layout
+from graphshoal.storage.readers.layout import COMMENT, MARKS, TOTAL, Layout
 
 _BLOCK_BYTES = 2**20
 _NO_SEPARATOR = "\x1f"
@@ -24,13 +24,22 @@ class _RaggedError(Exception):
 
 
 def read_text(path: Path, layout: Layout, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
-    """Some columns of each batch, without comments, empty rows or repeats of the header."""
+    """Some columns of each batch, without comments, empty rows, repeats of the header or a last row of totals."""
+    totals: list[pa.Array] = []
     try:
         for cells in _delimited(path, layout, layout.separator) if layout.separator else _spaced(path, layout):
             first = _trimmed(cells[0], layout)
-            dropped = _dropped(first, cells, layout)
             chosen = [_trimmed(cells[column], layout) if column else first for column in columns]
-            yield chosen if dropped is None else [column.filter(pc.invert(dropped)) for column in chosen]
+            last = len(first) - 1
+            if (dropped := _dropped(first, cells, layout)) is not None:
+                kept = pc.indices_nonzero(pc.invert(dropped))
+                chosen, last = [column.take(kept) for column in chosen], kept[-1].as_py() if len(kept) else -1
+            if last < 0:
+                continue
+            if totals:  # more rows follow, so it was data
+                yield totals
+            totals = [column[-1:] for column in chosen] if _sums_up(first, cells, last, layout) else []
+            yield [column[:-1] for column in chosen] if totals else chosen
     except _RaggedError as error:
         text = error.args[0]
         raise InputError(
@@ -133,6 +142,13 @@ def _dropped(first: pa.Array, cells: list[pa.Array], layout: Layout) -> pa.Array
             rest = zip(cells[1:], layout.header[1:], strict=True)
             masks.append(reduce(pc.and_, (pc.equal(_trimmed(c, layout).fill_null(""), n) for c, n in rest), same))
     return reduce(pc.or_, (mask.fill_null(False) for mask in masks)) if masks else None
+
+
+def _sums_up(first: pa.Array, cells: list[pa.Array], row: int, layout: Layout) -> bool:
+    """In a short, full row among words, `total` may be a node like any other."""
+    if not TOTAL.fullmatch(first[row].as_py() or ""):
+        return False
+    return layout.numbered or layout.width > 3 or not all(column[row].is_valid for column in cells)
 
 
 def _line_of(path: Path, text: str) -> int:
