@@ -18,6 +18,7 @@ dependencies:
   - psutil>=5.9
   - pyarrow>=17
   - pydantic>=2.7
+  - python-isal>=1.7
   - python-xxhash>=3.4
   - requests>=2.31
   - rich>=13

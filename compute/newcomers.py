@@ -50,20 +50,11 @@ class Neighbourhood:
         np.maximum.at(heaviest, repeats, weights.astype(np.float32))
         return cls(known, sparse.csr_array((heaviest, np.divmod(entries, width)), shape=(count, width)))
 
-    @property
-    def degrees(self) -> Rows:
-        return np.asarray(self.adjacency.sum(axis=1), np.float32)[:, None]
-
     def reached(self) -> NDArray[np.bool_]:
         """Which new nodes have a path to a known one."""
         old = len(self.known)
         component = csgraph.connected_components(self.adjacency[:, old:], directed=False)[1]
         return np.isin(component, component[np.diff(self.adjacency[:, :old].indptr) > 0])
-
-    def hop(self, known_rows: Rows, own_rows: Rows) -> Rows:
-        """The new nodes' rows of (D + I)⁻¹ (A + I) X."""
-        near: Rows = (self.adjacency @ np.vstack([known_rows, own_rows]) + own_rows) / (self.degrees + 1)
-        return near
 
     def extend(self, known_rows: Rows) -> Rows:
         """Give each new node the mean of its neighbours, new ones included; zeros where none has a value."""

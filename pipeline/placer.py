@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute import blockmodel
-from graphshoal.compute.assignment import assign
+from graphshoal.compute.assignment import assign, blended
 from graphshoal.compute.halves import to_half, to_single
 from graphshoal.compute.newcomers import Links, Neighbourhood, Rows
 from graphshoal.compute.segsc import model as segsc
@@ -125,13 +125,14 @@ class Placer:
         width = self.centres.shape[1] - self.smoothing.first_column if self.smoothing else 0
         own = to_single(prepared) if self.smoothing and prepared is not None else np.zeros((count, width), np.float32)
         assert self.embeddings and self.clusters
-        reached, neighbours = around.reached(), to_single(self.embeddings.take(around.known))
-        embeddings = self._embed(around.extend(neighbours), reached, own)
+        reached = around.reached()
+        embeddings = self._embed(around.extend(to_single(self.embeddings.take(around.known))), reached, own)
         clusters, confidence = assign(embeddings, self.centres)
         if self.refinement:
             parts = {"features.zarr": own, "embeddings.zarr": embeddings}
             start = np.concatenate([self.clusters.take(around.known).ravel(), clusters])
-            clusters, confidence = _refine(self.refinement, around, parts, start.astype(np.int16))
+            clusters, leads = _refine(self.refinement, around, parts, start.astype(np.int16))
+            confidence = blended(embeddings, self.centres, clusters, leads)
         unknown = ~reached & ~own.any(axis=1)
         clusters[unknown], confidence[unknown] = 0, 0  # the largest cluster
         return Placed(clusters, confidence, embeddings)

@@ -52,8 +52,6 @@ def test_neighbourhood_against_dense_algebra():
     np.maximum.at(dense, (np.r_[sources, targets], np.r_[targets, sources]), np.r_[weights, weights])
     np.fill_diagonal(dense, 0)
     around, rows = Neighbourhood.of(Links(sources, targets, weights), 20, 12), RNG.normal(size=(32, 3))
-    walk = (dense + np.eye(32)) / (dense.sum(axis=1, keepdims=True) + 1)
-    np.testing.assert_allclose(around.hop(rows[around.known], rows[20:]), (walk @ rows)[20:], atol=1e-6)
     harmonic = np.linalg.solve(sparse.csgraph.laplacian(dense)[20:30, 20:30], dense[20:30, :20] @ rows[:20])
     np.testing.assert_allclose(around.extend(rows[around.known]), np.pad(harmonic, ((0, 2), (0, 0))), atol=1e-3)
     assert around.reached().tolist() == [True] * 10 + [False] * 2
