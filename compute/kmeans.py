@@ -79,7 +79,8 @@ class Solver:
             if odds[-1] == 0:
                 break
             draws = random.random(min(a_round, k - len(centres))) * odds[-1]
-            new = np.unique(rows[np.searchsorted(odds, draws, side="right")], axis=0)
+            drawn = rows[np.searchsorted(odds, draws, side="right")]
+            new = np.array(list({row.tobytes(): row for row in drawn}.values()))
             squares = np.minimum(squares, self.nearest(rows, new)[1][:, 0])
             centres = np.concatenate([centres, new])
         return centres
