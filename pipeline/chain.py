@@ -54,7 +54,7 @@ _TRAIN = Stage(
     ("ingest", "propagate"),
     ("walk", "train", "seed"),
     continues=("train.epochs", "train.placement", "train.gpu_batch_limit", "train.checkpoint_seconds"),
-    bulk=("checkpoints",),
+    bulk=("checkpoints", "learned.zarr"),
     needs_bulk=("near.zarr", "far.zarr"),
 )
 _EMBED = Stage(
@@ -62,7 +62,7 @@ _EMBED = Stage(
     ("ingest", "propagate", "train"),
     ("embed",),
     publishes=("embeddings.zarr",),
-    needs_bulk=("near.zarr", "far.zarr", "checkpoints"),
+    needs_bulk=("far.zarr", "learned.zarr"),
 )
 _LANDMARKS = Stage(
     "landmarks",

@@ -24,6 +24,7 @@ from graphshoal.errors import GraphshoalError, InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
+from graphshoal.stages import train_output
 from graphshoal.stages.context import Context, Facts
 from graphshoal.stages.train_budget import GPU_DEPTH, Budget
 from graphshoal.stages.train_rounds import Rounds
@@ -166,14 +167,16 @@ def run(context: Context) -> Facts:
 
             gains, random = context.facts["propagate"]["gains"], generator(settings.seed, "encoder")
             weights = first_weights(width, settings.train.dimensions, gains, random)
+        train_output.discard(context)
         reached.commit(weights, [])
     reached.remove_others()
     training = _Training(context, plan, cuda, reached, *reached.state(), inputs)
     for name, phase in (("encoder", plan.encoder), ("identity", plan.epochs)):
         done = training.reached.epoch_walks if phase.trains_identity else training.reached.encoder_walks
         if done < phase.walks:
+            train_output.discard(context)
             training.run(name, phase, done)
-    context.out.save_arrays("encoder.npz", training.weights)
+    train_output.write(context, training.reached, inputs, cuda)
     curve = np.array_split(training.losses, min(len(training.losses), _CURVE_POINTS)) if training.losses else []
     return {
         "uses_encoder": plan.uses_encoder,
@@ -189,7 +192,8 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     width, cuda = min(shape.columns, settings.features.most_width(settings.method)), resources.uses_cuda()
     plan = schedule(settings, shape, Agreement(0, True) if width else None, cuda)  # the case that trains most
     budgets = [Budget(shape, settings, resources, phase, width, cuda) for phase in (plan.encoder, plan.epochs)]
-    limits = [(0, 0), *(budget.limits() for budget in budgets if budget.phase.walks)]
+    encoding = train_output.task_bytes(min(settings.ingest.block_rows, shape.nodes), settings.train.dimensions, width)
+    limits = [(encoding, resources.threads * encoding), *(budget.limits() for budget in budgets if budget.phase.walks)]
     table_bytes = bool(plan.epochs.walks) * shape.nodes * (2 * budgets[1].identity_width + 4)
     seconds, backends = 0.0, []
     for budget in (budget for budget in budgets if budget.phase.walks):
@@ -199,7 +203,9 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         backends.append({"cuda": "torch on CUDA", "fused": "fused Numba kernel", "torch": "torch on the CPU"}[kind])
     least, ample = map(max, zip(*limits, strict=True))
     spills = table_bytes > 0.7 * resources.memory_bytes
-    return Need(least, ample, table_bytes, table_bytes * (1 + spills), seconds, "; ".join(dict.fromkeys(backends)))
+    learned_bytes = 2 * shape.nodes * settings.train.dimensions
+    scratch_bytes = max(table_bytes * (1 + spills) - learned_bytes, 0)  # the next checkpoint, and I between rounds
+    return Need(least, ample, table_bytes + learned_bytes, scratch_bytes, seconds, "; ".join(dict.fromkeys(backends)))
 
 
 def _gpu_peak_bytes() -> int:
