@@ -5,7 +5,7 @@ from scipy import sparse
 
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import key, sample_rows
-from graphshoal.compute.s3gc.agreement import Agreement, agreement, spaced_entries
+from graphshoal.compute.s3gc.agreement import Agreement, spaced_entries
 from graphshoal.compute.s3gc.schedule import hop_weights
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
@@ -32,10 +32,9 @@ def run(context: Context) -> Facts:
     return {
         "width": features.width,
         "gains": [unit_gain(near), unit_gain(far)],
-        "agreement": round(found.value, 4),
-        "related": found.related,
+        **found._asdict(),
         "hop_weights": [own, *others],
-        "notes": [f"linked nodes' features agree by {found.value:.3f}{verdict}; S_k has {len(others)} hops"],
+        "notes": [f"linked nodes' features agree by {found.agreement:.3f}{verdict}; S_k has {len(others)} hops"],
         "backend": _BACKEND,
     }
 
@@ -61,7 +60,7 @@ def _measure(context: Context, features: Matrix) -> Agreement:
         around += picks @ to_single(features.read(block))
     rows_of_nodes = to_single(features.take(nodes))
     usable = rows_of_nodes.any(axis=1) & around.any(axis=1)
-    return agreement(rows_of_nodes[usable], around[usable])
+    return Agreement.measure(rows_of_nodes[usable], around[usable])
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:

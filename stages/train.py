@@ -190,7 +190,7 @@ def run(context: Context) -> Facts:
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     width, cuda = min(shape.columns, settings.features.most_width(settings.method)), resources.uses_cuda()
-    plan = schedule(settings, shape, Agreement(0, True) if width else None, cuda)  # the case that trains most
+    plan = schedule(settings, shape, Agreement(0, True, False) if width else None, cuda)  # the case that trains most
     budgets = [Budget(shape, settings, resources, phase, width, cuda) for phase in (plan.encoder, plan.epochs)]
     encoding = train_output.task_bytes(min(settings.ingest.block_rows, shape.nodes), settings.train.dimensions, width)
     limits = [(encoding, resources.threads * encoding), *(budget.limits() for budget in budgets if budget.phase.walks)]
@@ -205,7 +205,8 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     spills = table_bytes > 0.7 * resources.memory_bytes
     learned_bytes = 2 * shape.nodes * settings.train.dimensions
     scratch_bytes = max(table_bytes * (1 + spills) - learned_bytes, 0)  # the next checkpoint, and I between rounds
-    return Need(least, ample, table_bytes + learned_bytes, scratch_bytes, seconds, "; ".join(dict.fromkeys(backends)))
+    bulk = {"checkpoints": table_bytes, "learned.zarr": learned_bytes}
+    return Need(least, ample, sum(bulk.values()), scratch_bytes, seconds, "; ".join(dict.fromkeys(backends)), bulk)
 
 
 def _gpu_peak_bytes() -> int:

@@ -24,7 +24,7 @@ def run_of(folder, graph, features, learned, related=True, **options):
     smoothed = features + related * (graph @ features) / np.maximum(graph.sum(axis=1), 1)[:, None]
     run = Embedded(folder, np.hstack([learned, smoothed]), graph, **options)
     run._save("features", "features.zarr", features, np.float16)
-    run.facts["propagate"] = {"agreement": 0.05 * related, "related": related}
+    run.facts["propagate"] = {"agreement": 0.05 * related, "related": related, "close": False}
     run.facts["embed"] = {"learned_width": learned.shape[1]}
     return run
 

@@ -8,32 +8,38 @@ from numpy.typing import NDArray
 
 _STANDARD_ERRORS = 3
 _CLOSE = 0.15
+_CLOSE_DIRECTIONS = 12
 
 
 class Agreement(NamedTuple):
-    value: float
-    """The mean cosine of a node's features with a neighbour's, above that with a stranger's."""
+    agreement: float
+    """The correlation of a node's features with a neighbour's: their mean cosine, above that with a stranger's."""
     related: bool
     """Whether chance is too small to explain it."""
+    close: bool
+    """Whether features say so much about edges that the encoder needs no I. They must do so in many directions:
+    one telling column cannot set many clusters apart."""
 
-    @property
-    def close(self) -> bool:
-        """Whether features say so much about edges that the encoder needs no I."""
-        return self.related and self.value >= _CLOSE
+    @classmethod
+    def measure(cls, own: NDArray[np.float32], around: NDArray[np.float32]) -> "Agreement":
+        """From some nodes' rows, and the mean row of each one's neighbours."""
+        if not len(own) or (own == own[0]).all():
+            return cls(0.0, False, False)
+        own, around = own - own.mean(axis=0), around - around.mean(axis=0)
+        variances, axes = np.linalg.eigh((own.T @ own / len(own)).astype(np.float64))
+        products = np.einsum("ij,ij->i", own, around) / variances.sum()
+        error = products.std() * (2 / len(own)) ** 0.5  # an edge may be seen from both of its ends
+        related = bool(products.mean() > _STANDARD_ERRORS * error)
+        whitening = axes / np.sqrt(variances + 1e-4 * variances[-1])
+        cross = whitening.T @ (own.T @ around / len(own)) @ whitening
+        directions = np.count_nonzero(np.linalg.eigvalsh((cross + cross.T) / 2) >= _CLOSE)
+        close = related and bool(products.mean() >= _CLOSE and directions >= _CLOSE_DIRECTIONS)
+        return cls(round(float(products.mean()), 4), related, close)
 
     @classmethod
     def recorded(cls, facts: Mapping[str, Any]) -> "Agreement | None":
         """From the facts of the propagate stage. None without features."""
-        return cls(facts["agreement"], facts["related"]) if "agreement" in facts else None
-
-
-def agreement(own: NDArray[np.float32], around: NDArray[np.float32]) -> Agreement:
-    """From some nodes' unit rows, and the mean row of each one's neighbours."""
-    if len(own) < 2:
-        return Agreement(0.0, False)
-    products = np.einsum("ij,ij->i", own - own.mean(axis=0), around - around.mean(axis=0)).astype(np.float64)
-    error = products.std() * (2 / len(own)) ** 0.5  # an edge may be seen from both of its ends
-    return Agreement(float(products.mean()), bool(products.mean() > _STANDARD_ERRORS * error + 1e-6))
+        return cls(*(facts[name] for name in cls._fields)) if "agreement" in facts else None
 
 
 def spaced_entries(offsets: NDArray[np.int64], rows: NDArray[Any], most: int) -> tuple[NDArray[Any], NDArray[Any]]:

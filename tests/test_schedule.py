@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.metrics import normalized_mutual_info_score as nmi
+
+from embedded import blobs, planted_graph
+from graphshoal import S3GC
+from graphshoal.compute.s3gc.agreement import Agreement, spaced_entries
+from graphshoal.compute.s3gc.schedule import hop_weights, schedule, smoothing_hops
+from graphshoal.settings import Settings
+from graphshoal.shape import Shape
+
+SMALL, HUGE = Shape(3000, 12_000), Shape(40_000_000, 2_200_000_000)
+CLOSE, LOOSE, UNRELATED = Agreement(0.3, True, True), Agreement(0.03, True, False), Agreement(0.0, False, False)
+
+
+def measured(rows, graph):
+    return Agreement.measure(rows, graph @ rows / np.maximum(graph.sum(axis=1), 1)[:, None])
+
+
+def test_agreement_is_the_mean_cosine_over_edges_less_chance():
+    rows, labels = blobs([100] * 30, width=32)
+    graph = planted_graph(labels, inside=0.6)
+    cosines = rows @ rows.T
+    found = measured(rows, graph)
+    assert found.agreement == pytest.approx((cosines[graph.nonzero()].mean() - cosines.mean()) / 0.97, abs=0.02)
+    assert found.close
+
+
+def test_shuffled_or_constant_features_are_unrelated():
+    rows, labels = blobs([300] * 10)
+    graph = planted_graph(labels)
+    assert not any(measured(np.roll(rows, shift, axis=0), graph).related for shift in range(1, 11))
+    assert measured(np.ones_like(rows), graph) == UNRELATED
+
+
+def test_a_few_telling_columns_are_not_enough_to_leave_out_i():
+    rows, labels = blobs([100] * 30, width=3)
+    found = measured(rows, planted_graph(labels))
+    assert found.agreement > 0.5
+    assert found.related
+    assert not found.close
+
+
+def test_long_rows_are_sampled_evenly_and_short_ones_whole():
+    owners, entries = spaced_entries(np.array([0, 2, 2, 42, 45]), np.array([0, 1, 2]), 4)
+    assert owners.tolist() == [0, 0, 2, 2, 2, 2]
+    assert entries.tolist() == [0, 1, 7, 17, 27, 37]
+
+
+@pytest.mark.parametrize(
+    ("agreement", "trains"),
+    [(CLOSE, (True, False)), (LOOSE, (True, True)), (UNRELATED, (False, True)), (None, (False, True))],
+)
+def test_agreement_decides_what_is_trained(agreement, trains):
+    plan = schedule(Settings(), SMALL, agreement, cuda=False)
+    assert (plan.encoder.walks > 0, plan.epochs.walks > 0) == trains
+
+
+def test_work_for_each_node_falls_on_a_huge_graph():
+    small, huge = (schedule(Settings(), shape, LOOSE, cuda=False) for shape in (SMALL, HUGE))
+    assert huge.encoder == small.encoder
+    assert huge.epochs.walks <= 8 * HUGE.nodes
+    assert huge.epochs.walk.steps < small.epochs.walk.steps
+    assert len(hop_weights(Settings(), HUGE)) - 1 + smoothing_hops(Settings(), HUGE) == 3
+
+
+def test_settings_overrule_every_choice():
+    settings = Settings(propagate={"hops": 3}, walk={"steps": 5}, train={"use_features": True, "epochs": 2})
+    plan = schedule(settings, HUGE, UNRELATED, cuda=False)
+    assert (plan.uses_encoder, plan.encoder.walk.steps, plan.epochs.walk.steps) == (True, 5, 5)
+    assert round(plan.epochs.walks / HUGE.nodes) == 2
+    assert hop_weights(settings, HUGE, related=False) == (0.25,) * 4
+
+
+def test_noise_for_features_gives_the_clusters_of_the_graph_alone():
+    labels = np.arange(600) % 5
+    graph = sparse.csr_array(planted_graph(labels, degree=8, inside=0.6))
+    model = S3GC(5, settings={"train.epochs": 30}, threads=1)
+    alone = model.fit_predict(None, graph=graph)
+    assert nmi(labels, alone) > 0.5
+    assert nmi(alone, model.fit_predict(np.random.default_rng(0).normal(size=(600, 32)), graph=graph)) > 0.95
