@@ -1,7 +1,9 @@
 """What a job will take, and the refusal of one that cannot fit."""
 
+import re
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,6 +19,8 @@ from graphshoal.storage.run_folder import RunFolder
 
 LIBRARY_BYTES = 400 * 2**20
 """Python with torch, Numba's compiler and the rest loaded."""
+CUDA_BYTES = 3 * 2**29
+"""An allowance for CUDA's own host memory, which stays taken from the first stage that uses the GPU."""
 
 
 def guess_shape(job: Job) -> Shape:
@@ -30,8 +34,15 @@ def guess_shape(job: Job) -> Shape:
 
 
 def needs(job: Job, shape: Shape, resources: Resources, names: Sequence[str] | None = None) -> dict[str, Need]:
-    stages = [stage for stage in chain.stages(job.settings) if names is None or stage.name in names]
-    return {stage.name: stage.module().estimate(shape, job.settings, resources) for stage in stages}
+    planned, more = {}, 0
+    for stage in chain.stages(job.settings):
+        if names is None or stage.name in names:
+            need = stage.module().estimate(shape, job.settings, resources)
+            if re.search("cuda|gpu", need.backend, re.IGNORECASE):
+                more = CUDA_BYTES
+            least, ample = need.least_memory_bytes + more, need.ample_memory_bytes + more
+            planned[stage.name] = replace(need, least_memory_bytes=least, ample_memory_bytes=ample)
+    return planned
 
 
 def memory_bytes(need: Need, resources: Resources) -> int:
@@ -99,7 +110,7 @@ def peak_disk_bytes(job: Job, planned: dict[str, Need], held: Mapping[str, float
         added += need.disk_bytes
         peak = max(peak, added + need.scratch_bytes)
         if need.disk_bytes > upkeep.LARGE_BYTES:
-            bulk |= {name: need.disk_bytes / len(stage.bulk) for name in stage.bulk}
+            bulk |= {name: need.bulk_bytes.get(name, need.disk_bytes / len(stage.bulk)) for name in stage.bulk}
         to_run = [later.name for later in stages[number + 1 :]]
         added -= sum(bulk.pop(name, 0) for name in chain.spent(job.settings, to_run))
     return int(peak)
@@ -109,7 +120,7 @@ def _more_disk_bytes(state: RunFolder, planned: dict[str, Need]) -> int:
     held: dict[str, float] = {}
     for stage in chain.stages(state.job.settings):
         if (record := state.record(stage.name)) and record.size_bytes > upkeep.LARGE_BYTES:
-            held |= {name: record.size_bytes / len(stage.bulk) for name in stage.bulk if name not in record.freed}
+            held |= {name: state.store(stage.name).size_bytes(name) for name in stage.bulk}
     return peak_disk_bytes(state.job, planned, held) - sum(state.store(name).size_bytes() for name in planned)
 
 

@@ -44,14 +44,13 @@ def discard_damage(state: RunFolder, quick: bool) -> list[str]:
     damaged = []
     for stage in state.target.steps:
         store, record = state.store(stage), state.record(stage)
+        hashes: dict[str, str | None] = dict.fromkeys(store.names())
         if record and not record.rebuilding:
             hashes = {name: record.hashes[name] for name in record.files()}
-        else:
-            hashes = dict.fromkeys(store.names(), "")
         is_whole = store.has if quick and store.size_bytes() > _QUICK_BYTES else store.intact
         with progress.bar(f"verify {stage}", len(hashes), "files") as advance:
             for name, hashed in hashes.items():
-                if not is_whole(name) or (hashed and not store.holds(name, hashed)):
+                if not is_whole(name, hashed):
                     store.remove(name)
                     damaged.append(str(store.path(name)))
                 advance(1)

@@ -1,7 +1,7 @@
 """`run.json`: the job of a run folder, and the stages that have finished."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import xxhash
@@ -72,9 +72,8 @@ class Manifest:
         return cls(target, fallback, {folder: Record(**record) for folder, record in values["records"].items()})
 
     def text(self) -> str:
-        values = asdict(self)
-        return json.dumps(values | {"hash": _hash(values)})
+        return json.dumps(vars(self) | {"hash": _hash(vars(self))}, default=vars)
 
 
 def _hash(values: dict[str, Any]) -> str:
-    return xxhash.xxh3_64(json.dumps(values).encode()).hexdigest()
+    return xxhash.xxh3_64(json.dumps(values, default=vars).encode()).hexdigest()

@@ -101,7 +101,7 @@ class RunFolder:
         store, record = self.store(stage), self.record(stage)
         if record is None or record.rebuilding:
             return False
-        return all(store.holds(name, record.hashes[name]) for name in record.files())
+        return all(store.has(name, record.hashes[name]) for name in record.files())
 
     @contextmanager
     def aimed(self, target: Target) -> Iterator[None]:

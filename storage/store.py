@@ -84,23 +84,20 @@ class Store:
             if not any(Path(parent).iterdir()):
                 Path(parent).rmdir()
 
-    def size_bytes(self) -> int:
+    def size_bytes(self, under: str = "") -> int:
         """Of the finished files."""
-        return sum(self.path(name).stat().st_size for name in self.names() if self.has(name))
+        return sum(self.path(name).stat().st_size for name in self.names(under) if self.has(name))
 
-    def has(self, name: str) -> bool:
-        """Whether the file was finished and still has its size."""
+    def has(self, name: str, hashed: str | None = None) -> bool:
+        """Whether the file was finished, with this hash if one is given, and still has its size."""
         try:
-            return self.path(name).stat().st_size == self._receipt(name)[0]
+            size, written = self._receipt(name)
+            return self.path(name).stat().st_size == size and hashed in (None, written)
         except (DamageError, FileNotFoundError):
             return False
 
-    def holds(self, name: str, hashed: str) -> bool:
-        """`has`, for the version of a file that had this hash. The contents are not read."""
-        return self.has(name) and self.hash(name) == hashed
-
-    def intact(self, name: str) -> bool:
-        return self.has(name) and digest(self.path(name)) == self._receipt(name)[1]
+    def intact(self, name: str, hashed: str | None = None) -> bool:
+        return self.has(name, hashed) and digest(self.path(name)) == self._receipt(name)[1]
 
     def hash(self, name: str) -> str:
         return self._receipt(name)[1]

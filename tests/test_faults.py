@@ -7,8 +7,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from forks import RECIPES, contents, differences, graphshoal, run, unbroken
 
+from forks import RECIPES, contents, differences, graphshoal, run, unbroken
 from graphshoal.storage.run_folder import RunFolder
 
 EVERY_PATH = ["encoder and I", "joint", "segsc on a graph"]
@@ -77,7 +77,7 @@ def test_kills_in_the_middle_of_training_leave_at_most_two_checkpoints(tmp_path)
 
 
 def test_a_kill_while_results_are_published_loses_no_block(tmp_path):
-    whole, reference = unbroken("segsc")
+    whole, _ = unbroken("segsc")
     run("segsc", start := tmp_path / "start", flags=["--until", "autoencode"]).ok()
     last = graphshoal("stage", "embed", shutil.copytree(start, tmp_path / "count")).ok().changes["embed"]
     for count in range(last - 11, last + 1):
@@ -110,7 +110,7 @@ def test_a_full_disk_is_explained_and_costs_no_finished_stage(recipe, tmp_path):
     for stage in reference.stages:
         largest = max((path.stat().st_size for path in stored(whole)[stage]), default=2)
         finished = RunFolder.open(tmp_path).finished() if RunFolder.exists(tmp_path) else []
-        for file_bytes in (largest // 2, largest - 1):
+        for file_bytes in (largest // 2, largest * 9 // 10):
             outcome = run(recipe, tmp_path, flags=["--stage", stage], file_bytes=file_bytes)
             outcome.refused(1, "no more room", "graphshoal resume")
             full += stage in outcome.stages

@@ -7,8 +7,8 @@ import signal
 import numpy as np
 import pytest
 import zarr
-from forks import RECIPES, contents, differences, graphshoal, run, unbroken, write_inputs
 
+from forks import RECIPES, contents, differences, graphshoal, run, unbroken, write_inputs
 from graphshoal.pipeline import chain
 from graphshoal.storage.run_folder import RunFolder
 

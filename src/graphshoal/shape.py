@@ -1,6 +1,6 @@
 """The size of a job, and what a stage needs for one of that size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -37,3 +37,5 @@ class Need:
     """Disk that is held only while the stage runs."""
     seconds: float
     backend: str
+    bulk_bytes: dict[str, int] = field(default_factory=dict)
+    """Of each artifact that can be freed, unless they share `disk_bytes` evenly."""
