@@ -242,6 +242,7 @@ def test_the_id_and_the_label_are_no_features(run, features, flags, expected):
         (("0,1\n1,2\n".encode("utf-16"),), "not UTF-8"),
         (("target,weight\nann,1.5\nbo,2\n",), "not two columns of ids"),
         (("ann,bo\nbo,cy,4\ncy,di,5\n",), "line 1: 2 cells"),
+        (("7,8\n8,1.23E+11\n",), "data row 2: the id '1.23E.11' was rounded"),
         (("",), "no rows"),
         (("source,target\n",), "no rows"),
         ((b"PAR1 cut short",), "cannot be read"),

@@ -92,16 +92,29 @@ def test_each_missing_file_is_rebuilt_and_no_other_block_is_touched(tmp_path):
         assert other.stat().st_mtime_ns == written
 
 
+def kill_at(moment, out, path):
+    """Kill an ingest as soon as it has finished this file."""
+    script = f"from ingested import *; ingested({str(out)!r}, {str(path)!r}, resources=STARVED, block_rows=2000)"
+    with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parent) as child:
+        while not Store(out).has(moment) and child.poll() is None:
+            time.sleep(0.001)
+        child.kill()
+    assert Store(out).has(moment)
+    assert not Store(out).has("graph/header.json")
+
+
+def test_a_kill_while_ids_are_read_ends_the_same(tmp_path):
+    ends, path = np.random.default_rng(0).integers(0, 90_000, (2, 700_000)).astype("U5"), tmp_path / "e.parquet"
+    parquet.write_table(pa.table({"source": np.strings.add("n", ends[0]), "target": ends[1]}), path)
+    kill_at("codes/run-1.arrow", tmp_path / "out", path)
+    resumed, expected = (ingested(tmp_path / name, path, block_rows=2000) for name in ("out", "whole"))
+    assert (resumed.contents(), resumed.facts) == (expected.contents(), expected.facts)
+
+
 @pytest.mark.parametrize("moment", ["buckets/index/3.npz", "graph/0.offsets"])
 def test_a_killed_build_keeps_its_work_and_ends_the_same(tmp_path, moment):
     path, out = saved(tmp_path / "e.npy", skewed(100_000, 2_200_000)), tmp_path / "out"
-    script = f"from ingested import *; ingested({str(out)!r}, {str(path)!r}, resources=STARVED, block_rows=2000)"
-    store = Store(out)
-    with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parent) as child:
-        while not store.has(moment) and child.poll() is None:
-            time.sleep(0.001)
-        child.kill()
-    assert not store.has("graph/header.json")
+    kill_at(moment, out, path)
     expected = ingested(tmp_path / "whole", path, block_rows=2000)
     edges = np.load(path, mmap_mode="r+")
     edges[:, :1000] = 0  # these are in the first saved segment, so they would only count if they were read again

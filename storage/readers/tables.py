@@ -20,6 +20,10 @@ _SAMPLE_ROWS = 2000
 _SAMPLE_BYTES = 2**24
 _BATCH_BYTES = 2**24
 _PROBE_BYTES = 2**20
+_SPOILED_IDS = {
+    r"[\r\n]": "runs over several lines. Close its quote.",
+    r"^\d([.,]\d+)?E\+\d\d$": "was rounded by a spreadsheet, which merges ids. Export the column as text.",
+}
 
 
 @contextmanager
@@ -208,10 +212,10 @@ class Table:
                 f"{self.source}: column {name} holds values like {str(column[0])[:40]}, which are no ids. "
                 "Ids are whole numbers or text; name another column."
             ) from None
-        if self.text and cells.text_bytes(column).min() < ord(" "):
-            broken = pc.index(pc.match_substring_regex(column, r"[\r\n]"), True).as_py()
-            if broken >= 0:
-                raise InputError(f"{self.place(first_row + broken)}: an id runs over several lines. Close its quote.")
+        if self.text and cells.text_bytes(column).min() <= ord("+"):
+            for pattern, complaint in _SPOILED_IDS.items():
+                if (at := pc.index(pc.match_substring_regex(column, pattern), True).as_py()) >= 0:
+                    raise InputError(f"{self.place(first_row + at)}: the id {str(column[at])[:40]!r} {complaint}")
         return column
 
     def id_batches(self, name: str) -> Iterator[pa.Array]:
