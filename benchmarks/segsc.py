@@ -196,7 +196,8 @@ def main():
     parser.add_argument("--scratch", help="the folder for temporary runs; 20m needs 10 GB")
     options = parser.parse_args()
     names = options.datasets or [name for name in PAPER_ACCURACY if datasets.locate(name)]
-    if not options.datasets and (absent := [name for name in PAPER_ACCURACY if name not in names]):
+    absent = [name for name in PAPER_ACCURACY if name not in names]
+    if absent and not options.datasets and set(options.parts) - set(SHAPES):
         print(f"Not on this machine, so left out: {', '.join(absent)}. Name them after --datasets to download them.")
     for part in options.parts:
         if part == "table":

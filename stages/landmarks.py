@@ -68,8 +68,8 @@ def _save_landmarks(context: Context, rows: Matrix, source: str, gpu: bool) -> N
     landmarks = choose(sample, settings.count, settings.choice == "kmeans", generator(seed, "choice"), gpu)
     if len(landmarks) < 2:
         raise InputError(
-            f"{context.inputs.features or context.inputs.edges}: all {len(sample):,} rows that were looked at "
-            "are alike, so there are no clusters to find. Give columns that differ between rows."
+            f"{context.inputs.features or context.inputs.edges}: all {len(sample):,} nodes that were looked at "
+            "are alike, so there are no clusters to find. Check that this is the right file."
         )
     context.out.save_arrays(LANDMARKS, {"landmarks": landmarks, **sphere._asdict()})
 

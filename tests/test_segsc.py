@@ -90,11 +90,15 @@ def test_a_graph_alone(tmp_path):
     assert not run.store("landmarks").names("spread")
 
 
-def test_a_graph_and_features_that_each_know_half(tmp_path):
-    edges, by_graph = planted(k=2, inside=0.9)
-    rng, by_rows = np.random.default_rng(1), np.arange(600) // 2 % 2
-    edges[:, 1] += 2 * (by_rows[edges[:, 0]] - by_rows[edges[:, 1]]) * (rng.random(len(edges)) < 0.9)
-    truth = 2 * by_graph + by_rows
+def test_a_community_that_holds_most_nodes(tmp_path):
+    rng, truth = np.random.default_rng(0), np.arange(1000) >= 800
+    edges = rng.integers(1000, size=(30_000, 2))
+    edges = edges[(truth[edges[:, 0]] == truth[edges[:, 1]]) | (rng.random(len(edges)) < 0.05)]
+    assert adjusted_rand_score(truth, found(cluster(tmp_path, 2, edges=edges))) > 0.95
+
+
+def test_edges_sharpen_noisy_features(tmp_path):
+    (edges, truth), rng = planted(), np.random.default_rng(1)
     rows = 0.7 * rng.standard_normal((4, 12))[truth] + rng.standard_normal((600, 12))
     alone, both = cluster(tmp_path / "a", 4, rows), cluster(tmp_path / "b", 4, rows, edges)
     assert adjusted_rand_score(truth, found(both)) > max(0.9, adjusted_rand_score(truth, found(alone)) + 0.1)

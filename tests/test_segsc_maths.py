@@ -129,11 +129,9 @@ def test_training_lowers_the_cost_and_keeps_the_constraints(wine, activation):
         np.testing.assert_allclose(np.linalg.svd(layer.weights)[1], 1, atol=0.25)
 
 
-def test_torch_trains_the_same_network_as_numpy(wine):
-    import torch
-
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_torch_trains_the_same_network_as_numpy(wine, device):
     rows, settings = inputs(wine), Autoencode(layers=1, steps=40)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     by_numpy, by_torch = (encode(trained(rows, settings, 3, each).layers, rows, "sigmoid") for each in (None, device))
     np.testing.assert_allclose(by_torch, by_numpy, atol=2e-3)
 

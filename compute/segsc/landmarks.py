@@ -25,6 +25,11 @@ def unit(rows: Floats) -> Floats:
     return rows
 
 
+def _robust_mean(rows: Floats) -> Floats:
+    """The mean without the pull of a few far rows. A median would lie inside a cluster that holds most rows."""
+    return np.asarray(rows.clip(*np.quantile(rows, [0.01, 0.99], axis=0)).mean(0), np.float32)
+
+
 class Sphere(NamedTuple):
     """How rows are put on the unit sphere."""
 
@@ -42,7 +47,7 @@ class Sphere(NamedTuple):
         rings around the origin differ in nothing else), so a constant column turns length into angle.
         """
         width = sample.shape[1]
-        centre = np.median(sample, axis=0) if recentre else np.zeros(width, np.float32)
+        centre = _robust_mean(sample) if recentre else np.zeros(width, np.float32)
         sample = sample - centre
         spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
         weights = spread / max(spread.max(), 1e-20) if topics else np.ones(width, np.float32)

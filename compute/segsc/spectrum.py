@@ -17,8 +17,7 @@ from graphshoal.settings import Settings
 _BRIDGE_WEIGHT = 2.0
 _BRIDGE_BANDWIDTH = 0.1  # of the mean squared distance between landmarks
 _WIDEST = 256
-_SMOOTH = 1e-6
-_LEVEL = 1e-4
+_SMOOTH = 1e-5  # less roughness than this counts as none
 _VECTORS_A_CLUSTER = 1.5
 _DIFFUSION_STEPS = 2
 
@@ -89,9 +88,9 @@ def widest_gap(spectrum: Spectrum, least: int, most: int) -> int:
     most = min(most, len(spectrum.vectors) // 4, len(spectrum.roughness) - 1)
     if most <= least:
         return least
-    rises = np.diff(np.log(spectrum.roughness[least - 1 : most + 1] + _LEVEL))
-    # Without clusters, the rises shrink as the count grows; unweighted, the first would nearly always win.
-    return least + int((rises * np.sqrt(np.arange(least, most + 1))).argmax())
+    rises = np.diff(np.log(spectrum.roughness[least - 1 : most + 1] + _SMOOTH))
+    # Without clusters, the rises shrink as 1 / count; unweighted, the first would nearly always win.
+    return least + int((rises * np.arange(least, most + 1)).argmax())
 
 
 def diffusion_basis(spectrum: Spectrum, clusters: int) -> Floats:
