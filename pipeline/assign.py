@@ -35,10 +35,15 @@ def assign_files(folder: RunFolder, edges: str | None, features: str | None, fla
             f"{edges} links to no node of the run. It has ids like {mentioned[:3].to_pylist()}, "
             f"and the run has ids like {examples}. Check --source-column and --target-column."
         )
+    if edges and (rows >= 0).all():
+        raise InputError(
+            f"{edges} has no new nodes: every edge is between nodes of the run. New nodes need new ids, "
+            f"or after a matrix the numbers from {placer.nodes}. If they have no edges, leave out --edges."
+        )
     ids, prepared = mentioned.filter(rows < 0).sort(), None
     if features:
         id_column = flags.id_column or folder.facts("ingest")["id_column"]
-        described, prepared = _read_features(features, id_column, placer, known, ids if edges else None)
+        described, prepared = _read_features(features, id_column, placer, known, ids)
         bare = ids.filter(pc.invert(pc.is_in(ids, described)))
         if len(bare) and len(bare) == len(ids):
             raise InputError(
@@ -49,7 +54,7 @@ def assign_files(folder: RunFolder, edges: str | None, features: str | None, fla
             progress.say(f"{len(bare):,} new nodes have no features, and are placed by their edges")
         ids, prepared = pa.concat_arrays([described, bare]), np.pad(prepared, ((0, len(bare)), (0, 0)))
     if not len(ids):
-        raise InputError(f"{features or edges} has no new nodes: the run already has all of its ids.")
+        raise InputError(f"{features} has no new nodes: the run already has all of its ids.")
     rows = np.where(rows >= 0, rows, placer.nodes + _places(mentioned, ids))
     sources, targets = rows[_places(ends, mentioned)].reshape(2, -1)
     placed = placer.place(len(ids), prepared, Links(sources, targets, weights))
@@ -80,7 +85,7 @@ def _read_edges(source: str, flags: Ingest, placer: Placer) -> tuple[pa.Array, N
 
 
 def _read_features(
-    source: str, id_column: str | None, placer: Placer, known: NodeIds, linked: pa.Array | None
+    source: str, id_column: str | None, placer: Placer, known: NodeIds, linked: pa.Array
 ) -> tuple[pa.Array, NDArray[Any]]:
     """The new nodes that have features, and their prepared rows. `linked` are the new ids of the edges."""
     assert placer.preparer
@@ -99,12 +104,10 @@ def _read_features(
     return ids.filter(is_new), prepared[is_new]
 
 
-def _numbered(
-    source: str, prepared: NDArray[Any], known: NodeIds, linked: pa.Array | None
-) -> tuple[pa.Array, NDArray[Any]]:
+def _numbered(source: str, prepared: NDArray[Any], known: NodeIds, linked: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
     """Rows without ids are the nodes that follow the run's own, unless the edges show that they include those."""
     nodes = known.blocks.rows
-    if linked is not None and len(linked):
+    if len(linked):
         numbers = integers(linked)
         if numbers is None or numbers.min() < nodes or numbers.max() >= nodes + len(prepared):
             raise InputError(

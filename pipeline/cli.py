@@ -241,7 +241,7 @@ def synth(
 def _run(
     folder: Path, job: "Job | None", resources: "Resources", until: str | None = None, only: str | None = None
 ) -> None:
-    with _resumable(folder):
+    with _resumable(folder, job):
         from graphshoal.pipeline import runner
         from graphshoal.storage.summary import summary_lines
 
@@ -254,7 +254,7 @@ def _run(
 
 
 @contextmanager
-def _resumable(folder: Path) -> Iterator[None]:
+def _resumable(folder: Path, job: "Job | None") -> Iterator[None]:
     # A batch system or a cloud's pre-emption sends SIGTERM; it is wound up like Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -262,7 +262,8 @@ def _resumable(folder: Path) -> Iterator[None]:
     except KeyboardInterrupt:
         from graphshoal.storage.run_folder import RunFolder
 
-        again = _resume_command(folder) if RunFolder.exists(folder) else shlex.join(["graphshoal", *sys.argv[1:]])
+        is_recorded = RunFolder.exists(folder) and job in (None, RunFolder.open(folder).job)
+        again = _resume_command(folder) if is_recorded else shlex.join(["graphshoal", *sys.argv[1:]])
         progress.say(f"\nInterrupted. Finished work is kept. Go on with:\n  {again}")
         raise typer.Exit(_INTERRUPTED) from None
 

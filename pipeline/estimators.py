@@ -22,7 +22,7 @@ from graphshoal.pipeline.jobs import make_job
 from graphshoal.pipeline.networks import Network, Nodes, is_data, is_graph, line_up, read_network
 from graphshoal.pipeline.placer import Placed, Placer
 from graphshoal.resources import Device, Resources
-from graphshoal.settings import Inputs, Job
+from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.clusters import answers
 from graphshoal.storage.matrix import Matrix
@@ -42,7 +42,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         n_clusters: int | str = "auto",
         *,
         settings: Mapping[str, Any] | None = None,
-        random_state: int | np.random.RandomState | None = 0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
         memory: str | int | None = None,
         threads: int | None = None,
         device: Device = "auto",
@@ -65,7 +65,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         job = self._job()
         flags = job.settings.ingest
         with spilling() as spill, progress.shown(self.verbose):
-            inputs, nodes, frame = self._write_inputs(X, graph, flags, spill)
+            inputs, nodes, frame = self._write_inputs(X, graph, job.settings, spill)
             settings = job.settings.model_copy(update={"ingest": flags.model_copy(update=_PLAIN_COLUMNS)})
             job = Job(inputs=inputs, settings=settings)
             folder = runner.run(spill.folder / "run", job, resources, until="cluster", durable=False)
@@ -100,28 +100,28 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def _job(self) -> Job:
         """The checked settings. The files come later, and are named here only so that either method is allowed."""
         seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = int(seed.randint(2**31))
+        if isinstance(seed, np.random.RandomState | np.random.Generator):
+            seed = int.from_bytes(seed.bytes(7))
         chosen = {
             "method": self._method,
             "cluster.k": self.n_clusters,
             "seed": secrets.randbits(63) if seed is None else seed,  # NumPy's global state is left alone
         }
-        for key, parameter in (("cluster.k", "n_clusters"), ("seed", "random_state"), ("method", "the class")):
-            if key in (self.settings or {}):
-                raise InputError(f"Set {key} with {parameter}, not in settings.")
-        return make_job(Inputs(edges="graph"), None, {**(self.settings or {}), **chosen})
+        given = dict(self.settings or {})
+        if chosen.keys() & given or "k" in given.get("cluster", ()):
+            raise InputError("The class, n_clusters and random_state set method, cluster.k and seed, not settings.")
+        return make_job(Inputs(edges="graph"), None, given | chosen)
 
-    def _write_inputs(self, X: Any, graph: Any, flags: Ingest, spill: Spill) -> tuple[Inputs, Nodes, Frame | None]:
+    def _write_inputs(self, X: Any, graph: Any, settings: Settings, spill: Spill) -> tuple[Inputs, Nodes, Frame | None]:
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         table, nodes, frame, edges = as_table(X, "X"), None, None, None
         if table is None and (X is not None or graph is None):
             X = validate_data(self, X, accept_sparse="csr", ensure_min_samples=2)
-        count = None if X is None else X.shape[0]
-        network = None if graph is None else read_network(graph, flags, spill, 0, count)
+        count = None if X is None else (X if table is None else table).shape[0]
+        network = None if graph is None else read_network(graph, settings.ingest, spill, 0, count)
         if table is not None:
-            frame = Frame.of(table, flags, _sample_ids(network), spill)
+            frame = Frame.of(table, settings, _sample_ids(network), spill)
             X, nodes = frame.values(table), Nodes(len(table), frame.ids(table, X))
             self.n_features_in_, self.feature_names_in_ = len(frame.columns), np.array(frame.columns, object)
         elif count:
@@ -150,6 +150,11 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                 with spilling() as spill:
                     network = read_network(graph, self._flags, spill, known.count, rows.count if rows else None)
                 rows, links = line_up(network, known, rows)
+                if network.nodes is None and 0 <= np.max(links[:2], initial=-1) < known.count:
+                    raise InputError(
+                        f"Every edge of graph is between fitted nodes. New nodes need new ids, or numbers from "
+                        f"{known.count}. The clusters of the fitted ones are in labels_."
+                    )
             assert rows
             if not rows.count:
                 raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from graphshoal.errors import InputError
-from graphshoal.settings.inputs import Ingest
+from graphshoal.settings import Settings
 from graphshoal.storage.readers.roles import open_node_table
 from graphshoal.storage.spill import Spill
 
@@ -40,7 +40,7 @@ def as_table(value: Any, name: str) -> pa.Table | None:
         if comes_from(value, "pandas") and value.ndim == 2:
             columns = [pa.array(column, from_pandas=True) for _, column in value.items()]
             return pa.table(columns, names=list(map(str, value.columns)))
-        return pa.table(value) if hasattr(value, "__arrow_c_stream__") and len(value.shape) == 2 else None
+        return pa.table(value) if hasattr(value, "__arrow_c_stream__") and getattr(value, "ndim", 2) == 2 else None
     except pa.ArrowException as error:
         raise InputError(f"{name} has a column of mixed types ({error}). Convert it with astype(str).") from None
 
@@ -55,14 +55,19 @@ class Frame:
     """Plain numbers without gaps, which are then prepared exactly as the same array would be."""
 
     @classmethod
-    def of(cls, table: pa.Table, flags: Ingest, edge_ids: set[str] | None, spill: Spill) -> "Frame":
+    def of(cls, table: pa.Table, settings: Settings, edge_ids: set[str] | None, spill: Spill) -> "Frame":
         """The id and the label are told as they are in a file."""
+        if not table.num_columns:
+            raise InputError("X has no columns. Without features, leave X out.")
         if len(set(table.column_names)) < table.num_columns:
             raise InputError("X has two columns of the same name. Rename one.")
-        roles = open_node_table(spill.write("X", table.slice(0, 2000)), flags, edge_ids)
+        roles = open_node_table(spill.write("X", table.slice(0, 2000)), settings.ingest, edge_ids)
         columns = tuple(name for name in roles.table.names if name not in (roles.id, roles.label))
+        if not columns:
+            raise InputError("X has only ids and labels. Without features, leave X out.")
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
-        numeric = all(
+        named = settings.features.ignore + settings.features.categories + settings.features.text
+        numeric = not named and all(
             not column.null_count and any(kind(column.type) for kind in kinds)
             for column in table.select(columns).columns
         )

@@ -1,5 +1,6 @@
 """Graphs that are held in memory, and how their nodes line up with the rows of X."""
 
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.newcomers import Links
+from graphshoal.compute.newcomers import NO_LINKS, Links
 from graphshoal.errors import InputError
 from graphshoal.pipeline.frames import as_ids, as_table, comes_from, untensored
 from graphshoal.settings.inputs import Ingest
@@ -35,7 +36,12 @@ def is_data(value: Any) -> bool:
 
 
 def is_graph(value: Any) -> bool:
-    return is_data(value) or comes_from(value, "networkx") or comes_from(value, "igraph")
+    return is_data(value) or _is_networkx(value) or comes_from(value, "igraph")
+
+
+def _is_networkx(value: Any) -> bool:
+    """A graph, and not one of its views of edges."""
+    return comes_from(value, "networkx") and hasattr(value, "edges")
 
 
 def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int | None) -> Network:
@@ -46,7 +52,7 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
         sources, targets = untensored(graph.edge_index)
         links = Links(sources, targets, untensored(getattr(graph, "edge_weight", None)))
         network = Network(links, nodes=int(graph.num_nodes), positional=True)
-    elif comes_from(graph, "networkx"):
+    elif _is_networkx(graph):
         places = {node: place for place, node in enumerate(graph)}
         ends = [(places[a], places[b], value) for a, b, value in graph.edges(data=weight, default=1)]
         sources, targets, weights = np.array(ends, np.float64).reshape(-1, 3).T
@@ -60,10 +66,15 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
     elif (table := as_table(graph, "graph")) is not None:
         return _edge_list(spill.write("graph", table), flags)
     else:
-        values = untensored(graph)
+        values: Any = list(graph) if isinstance(graph, Iterator | Set) else untensored(graph)
         values = values if sparse.issparse(values) else np.asarray(values)
+        if 0 in values.shape:
+            return Network(NO_LINKS)
         if not _is_adjacency(values, known, count):
-            values = values.astype(str) if values.dtype == object else values
+            if values.dtype.kind in "OU" and values.ndim == 2 and values.shape[1] == 3:
+                values = pa.table(list(values.astype(str).T), names=["source", "target", "weight"])
+            elif values.dtype == object:
+                values = values.astype(str)
             return _edge_list(spill.write("graph", values), flags)
         network = _adjacency(values, known, count)
     sources, targets, weights = network.links
@@ -107,7 +118,7 @@ def _adjacency(matrix: Any, known: int, count: int | None) -> Network:
 def _edge_list(source: str, flags: Ingest) -> Network:
     batches = list(read_edges(source, flags))
     if not batches:
-        return Network(Links(np.empty(0, np.int64), np.empty(0, np.int64)))
+        return Network(NO_LINKS)
     parts = [batch.sources for batch in batches] + [batch.targets for batch in batches]
     is_numbered = all(pa.types.is_integer(part.type) and pc.max(part).as_py() < 2**63 for part in parts)
     ends = pa.concat_arrays([part.cast(pa.int64() if is_numbered else pa.large_string()) for part in parts])

@@ -1,5 +1,6 @@
 """Objects in memory, written as files so that the readers and the stages treat them as any other input."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,13 +38,14 @@ class Spill:
 
 @contextmanager
 def spilling() -> Iterator[Spill]:
-    """A message about one of the files comes out with the name of the object instead."""
+    """A message about a file or a flag comes out with the names that the caller knows instead."""
     with TemporaryDirectory(prefix="graphshoal-") as folder:
         spill = Spill(Path(folder).resolve())
         try:
             yield spill
         except InputError as error:
-            message = str(error)
+            message = re.sub(r"--(\w+)-column", r"the setting ingest.\1_column", str(error))
+            message = re.sub(r"(?<!\S)-k ", "n_clusters=", message)
             for path, name in spill.names.items():
                 message = message.replace(path, name)
             raise InputError(message) from None

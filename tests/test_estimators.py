@@ -68,6 +68,8 @@ def test_finds_the_planted_clusters(fitted):
 FORMS = {
     "lists": lambda: (X.tolist(), EDGES.tolist()),
     "repeats and loops": lambda: (X, np.vstack([EDGES, EDGES[::2, ::-1], [[5, 5]]]).T),
+    "triples": lambda: (frame(), ((*pair, 1.0) for pair in NAMES[EDGES])),
+    "NetworkX's edges": lambda: (X, nx.Graph(EDGES.tolist()).edges),
     "dense": lambda: (X, A.toarray()),
     "tensors": lambda: (torch.tensor(X, requires_grad=True), torch.tensor(EDGES.T)),
     "sparse tensor": lambda: (X, torch.tensor(A.toarray()).to_sparse()),
@@ -130,6 +132,11 @@ def test_predict_after_pickling(fitted, graph):
     np.testing.assert_array_equal(model.labels_, fitted.labels_)
 
 
+def test_predict_refuses_edges_that_number_new_nodes_from_zero(fitted):
+    with pytest.raises(InputError, match=f"numbers from {N}"):
+        fitted.predict(X, graph=EDGES)
+
+
 def test_a_table_of_words_and_gaps_predicts_by_id_in_any_column_order():
     table = frame(slice(None)).assign(town=np.array(["Oslo", "Lima", "Pune"])[PLANTED])
     table.iloc[::7, 0] = np.nan
@@ -138,6 +145,13 @@ def test_a_table_of_words_and_gaps_predicts_by_id_in_any_column_order():
     assert adjusted_rand_score(PLANTED, [*model.labels_, *placed[::-1]]) == 1
     with pytest.raises(InputError, match="lacks the column 'town'"):
         model.predict(table[N:].drop(columns="town"))
+
+
+def test_settings_that_name_columns_apply_to_a_frame_of_numbers():
+    model = s3gc()
+    model.settings["features.ignore"] = ["f"]
+    first, second = (clone(model).fit(frame().assign(f=noise), graph=A).embedding_ for noise in X.T[:2])
+    np.testing.assert_array_equal(first, second)
 
 
 def test_clone_and_pipeline(fitted):
@@ -168,7 +182,7 @@ def test_nothing_is_printed_changed_or_left_behind(fitted, tmp_path, monkeypatch
     before = state()
     for model in (s3gc(threads=3, random_state=None), SEGSC(3, threads=3)):
         model.fit(X, graph=EDGES).predict(ALL_X[N:], graph=NEW_EDGES)
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match="n_clusters=121"):
         s3gc(n_clusters=N + 1).fit(X, graph=A)
     assert state() == before
     assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
