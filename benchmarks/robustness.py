@@ -9,15 +9,15 @@ features, and "features alone" is k-means on the prepared features.
 import argparse
 from dataclasses import replace
 
-import baselines
 import numpy as np
-from quality import Problem, _symmetric, load
 from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.preprocessing import normalize, scale
 
+import baselines
 from graphshoal import S3GC
+from quality import Problem, _symmetric, load
 
 GRAPHS = ("cora", "citeseer", "pubmed", "photo", "physics", "blogcatalog")
 ABLATIONS = {
@@ -44,11 +44,12 @@ PLANTED = {
     "30 clusters": {"k": 30},
     "one telling number": {"columns": 1, "signal": 2.0},
     "three yes-or-no features": {"columns": 3, "signal": 0.7, "binary": True},
+    "one category, right for half of the nodes": {"signal": None},
 }
 
 
 def planted(seed, k=8, degree=12, inside=0.5, signal=0.3, skew=0.0, columns=32, binary=False, nodes=3000):
-    """A block model with power-law degrees. The share `inside` of edges is drawn within a cluster, the rest anywhere."""
+    """A block model with power-law degrees. The share `inside` of edges stays in a cluster; the rest go anywhere."""
     random = np.random.default_rng(seed)
     sizes = np.arange(1.0, k + 1) ** -skew
     labels = np.sort(random.choice(k, nodes, p=sizes / sizes.sum()))
@@ -57,7 +58,10 @@ def planted(seed, k=8, degree=12, inside=0.5, signal=0.3, skew=0.0, columns=32, 
     sources = np.searchsorted(reach, random.uniform(0, reach[-1], count)) - 1
     within = random.uniform(bounds[labels[sources]], bounds[labels[sources] + 1])
     places = np.where(random.random(count) < inside, within, random.uniform(0, reach[-1], count))
-    features = signal * random.normal(size=(k, columns))[labels] + random.normal(size=(nodes, columns))
+    if signal is None:
+        features = np.eye(k)[np.where(random.random(nodes) < 0.5, labels, random.integers(k, size=nodes))]
+    else:
+        features = signal * random.normal(size=(k, columns))[labels] + random.normal(size=(nodes, columns))
     graph = _symmetric(sources, np.searchsorted(reach, places) - 1, nodes)
     return Problem("planted", graph, (features > 0 if binary else features).astype(np.float32), k), labels
 
@@ -96,7 +100,7 @@ def graph_alone(problem, seed):
 def features_alone(problem, seed):
     if sparse.issparse(problem.features):
         return baselines.kmeans(problem, seed)
-    rows = scale(problem.features)
+    rows = scale(problem.features.astype(float))
     return KMeans(problem.k, n_init=10, random_state=seed).fit_predict(normalize(rows) if rows.shape[1] > 3 else rows)
 
 

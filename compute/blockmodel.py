@@ -32,6 +32,7 @@ _SMOOTHED_WEIGHT = np.float32(0.5)  # of the embedding's columns, beside a node'
 _NEGLIGIBLE = 9.0  # a cluster this many nats behind the best gets no share of a node
 _UNSEEN_EDGES = 0.1  # between any two clusters, so that no edge is impossible
 _LEAST_VARIANCE = 1e-3  # within clusters, as a share of the mean variance
+_PURE = 0.1  # of the variance in a direction
 
 
 class Counts(NamedTuple):
@@ -96,6 +97,12 @@ class Counts(NamedTuple):
         total, within = self.covariances()
         return float(np.linalg.slogdet(total)[1] - np.linalg.slogdet(within)[1]) / 2
 
+    @property
+    def repeats_a_feature(self) -> bool:
+        """Whether the clusters leave next to no variance in some direction, as they do if they follow a category."""
+        total, within = self.covariances()
+        return bool(np.linalg.eigvals(np.linalg.solve(total, within)).real.min() < _PURE)
+
     def edge_nats(self, correlation: float = 0) -> float:
         """What it saves in stating a node's half of its edges, if neighbours have this correlation."""
         joint = (self.links + 1e-9) / (self.links + 1e-9).sum()
@@ -111,6 +118,11 @@ def savings(rivals: Sequence[Counts]) -> list[float]:
     """
     correlation = float(np.mean([counts.correlation for counts in rivals]))
     return [counts.feature_nats + counts.edge_nats(correlation) - counts.label_nats for counts in rivals]
+
+
+def edges_overrule(by_graph: Counts, by_features: Counts) -> bool:
+    """Whether the graph's own clusters pay for their labels, and say twice as much about its edges."""
+    return by_graph.edge_nats() > max(by_graph.label_nats, 2 * by_features.edge_nats())
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,11 @@ def _choose(context: Context, embeddings: Matrix, centres: Sequence[Rows]) -> Fa
         with threadpool_limits(1):
             savings = _judge(context, [trial.advance(heat).counts for trial in trials])
             best = trials[int(np.argmax(savings))]
+            if _is_suspect(context, best.advance(heat).counts):
+                alone = Start("the graph", trials[0].start.scales, trials[0].start.columns)
+                rival = Trial(context, team, embeddings, alone, trials[0].points, f"{_STATES}/alone.npz")
+                if blockmodel.edges_overrule(rival.advance(heat).counts, best.advance(heat).counts):
+                    best = rival
             state = best.advance(sweeps)
     _write(context, state, best.lens)
     note = f"refined the clusters on the graph in {state.sweeps} sweeps" if state.sweeps else "kept k-means' clusters"
@@ -138,6 +143,12 @@ def _choose(context: Context, embeddings: Matrix, centres: Sequence[Rows]) -> Fa
         "savings_nats": {trial.start.name: round(nats, 4) for trial, nats in zip(trials, savings, strict=True)},
         "notes": [f"{note}, starting from {best.start.name}"],
     }
+
+
+def _is_suspect(context: Context, counts: Counts) -> bool:
+    """A Gaussian's likelihood has no bound on features with few values, so such a winner needs the edges' support."""
+    agreement = _agreement(context)
+    return agreement is not None and agreement.related and not agreement.close and counts.repeats_a_feature
 
 
 def _judge(context: Context, rivals: list[Counts]) -> list[float]:

@@ -57,7 +57,7 @@ class Train(Section):
     """Walks in a minibatch of the epochs."""
     loss: Literal["log", "paper"] = "log"
     """`paper` is Eq. 6 as written; `log` is its logarithm, with more negatives."""
-    temperature: float = Field(0.7, ge=0.05, le=100)
+    temperature: float = Field(0.5, ge=0.05, le=100)
     """Similarities are divided by it in the `log` loss."""
     group_walks: int = Field(64, ge=16, le=1024, multiple_of=16)
     """The starts of so many walks are each other's negatives in the `log` loss."""
@@ -65,7 +65,7 @@ class Train(Section):
     """Adam's learning rate for Θ."""
     identity_rate: float = Field(0.3, gt=0)
     """Row-wise Adagrad's learning rate for I: the length of a row's first move."""
-    dropout: float = Field(0.5, ge=0, lt=1)
+    dropout: float = Field(0.6, ge=0, lt=1)
     """The share of input columns that the encoder does not see in a training step."""
     placement: Literal["auto", "host", "device"] = "auto"
     """Where the rows of ÂX, S_kX and I stay during GPU training; `auto` is the card if they fit."""
