@@ -24,7 +24,7 @@ R = TypeVar("R")
 Facts = dict[str, Any]
 """What a stage found or chose, as JSON. It is kept in the manifest, and `backend` says what really ran."""
 
-_TASKS_A_THREAD = 16
+TASKS_A_THREAD = 16
 _whole_worker = threading.Lock()
 
 
@@ -71,7 +71,7 @@ class Context:
             else:
                 workers, get = max(sum(self.client.nthreads().values()), 1), self.client.get
             # Waves bound the results that wait for their turn.
-            wave = workers * _TASKS_A_THREAD
+            wave = workers * TASKS_A_THREAD
             name = f"{label}-{uuid.uuid4().hex}"
             for start in range(0, len(items), wave):
                 graph = {(name, i): (partial(task, item),) for i, item in enumerate(items[start : start + wave], start)}

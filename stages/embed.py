@@ -10,7 +10,7 @@ from graphshoal.compute.s3gc.schedule import smoothing_hops
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.context import TASKS_A_THREAD, Context, Facts
 from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, unit_gain
 from graphshoal.storage.matrix import Matrix
 
@@ -50,11 +50,12 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     hops = smoothing_hops(settings, shape)
     task_bytes = _TASK_BYTES_A_VALUE * min(settings.ingest.block_rows, shape.nodes) * (width + features)
     least, ample = hop_memory_bytes(shape, settings, resources, width) if hops else (0, 0)
+    waiting = min(TASKS_A_THREAD * resources.threads * settings.ingest.block_rows, shape.nodes)  # to be removed
     return Need(
         max(least, task_bytes),
         max(ample, resources.threads * task_bytes),
         2 * shape.nodes * (width + features),
-        2 * shape.nodes * max(width * (min(hops, 2) - 1) - features, 0),
+        2 * shape.nodes * max(width * (min(hops, 2) - 1) - features, 0) + 2 * width * waiting * bool(hops),
         hops * hop_seconds(shape, resources, width) + shape.nodes * (width + features) / (1e8 * resources.threads),
         _BACKEND,
     )

@@ -202,7 +202,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         seconds += work / (_WALKS_A_SECOND[kind] * resources.threads) + shape.graph_bytes / 5e8
         backends.append({"cuda": "torch on CUDA", "fused": "fused Numba kernel", "torch": "torch on the CPU"}[kind])
     least, ample = map(max, zip(*limits, strict=True))
-    spills = table_bytes > 0.7 * resources.memory_bytes
+    spills = budgets[1].divide(int(0.9 * resources.memory_bytes) - 2**29)[0] < shape.nodes  # libraries take the rest
     learned_bytes = 2 * shape.nodes * settings.train.dimensions
     scratch_bytes = max(table_bytes * (1 + spills) - learned_bytes, 0)  # the next checkpoint, and I between rounds
     bulk = {"checkpoints": table_bytes, "learned.zarr": learned_bytes}

@@ -63,7 +63,10 @@ class RunFolder:
         except Timeout:
             raise InputError(f"Another process is working in {root}. Wait for it, or use another --out.") from None
         try:
-            yield cls.open(root, durable) if cls.exists(root) else cls(root.absolute(), Manifest(), durable)
+            state = cls.open(root, durable) if cls.exists(root) else cls(root.absolute(), Manifest(), durable)
+            for folder in state.manifest.records:
+                state._settle(folder)
+            yield state
         finally:
             lock.release()
 
@@ -189,7 +192,7 @@ class RunFolder:
         return json.dumps(self.facts("evaluate")["scores"] | {"stages": stages}, indent=2)
 
     def _keep(self, *jobs: Target | None) -> None:
-        """Delete all that belongs to none of these jobs, and end whatever a killed process had half done."""
+        """Delete all that belongs to none of these jobs, and the scratch files of killed processes."""
         folders = {folder for job in jobs if job for _, folder in job.steps.values()}
         records = self.manifest.records = {
             name: kept for name, kept in self.manifest.records.items() if name in folders
@@ -201,12 +204,10 @@ class RunFolder:
         for name in set(_RESULTS) - published:
             delete(self.root / name)
         for folder in (self.root / _WORK).glob("*"):
-            if folder.name not in folders:
+            if folder.name in folders:
+                Store(folder).clear_scratch()
+            else:
                 delete(folder)
-                continue
-            Store(folder).clear_scratch()
-            if folder.name in records:
-                self._settle(folder.name)
 
     def _settle(self, folder: str) -> None:
         """Move and delete a stage's files as its record says. The record is saved first, so this can be repeated."""

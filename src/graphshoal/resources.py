@@ -44,8 +44,8 @@ class Resources:
         return cls(memory_bytes, threads or cpu_count(), device, scheduler)
 
     def spare_bytes(self) -> int:
-        """What the calling process may still allocate, less a margin for the allocator and small objects."""
-        return max(int(0.95 * self.memory_bytes) - anonymous_bytes() - 32 * 2**20, 0)
+        """What the calling process may still allocate, less a margin for the allocator and Numba's compiler."""
+        return max(int(0.95 * self.memory_bytes) - anonymous_bytes() - 64 * 2**20, 0)
 
     def uses_cuda(self) -> bool:
         """Whether torch runs on a GPU. Asking for one that is not there is an error."""
