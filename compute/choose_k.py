@@ -1,34 +1,53 @@
 """Choose the number of clusters without labels, from one embedding.
 
-    score(k) = silhouette * share of the variance explained / k^0.65
+    score(k) = silhouette * √(share of the variance explained) / ∛k
 
 The silhouette rises as true clusters are told apart and drops when one is cut in two. The second factor holds
 back the very small k at which most structure is left unseen, and the third settles the plateau of a hierarchy.
-That mean over rows hardly notices a small cluster, so the finest clear-cut k gains: one at which merging any two
+A k whose clusters have under three quarters of the best modularity is marked down: two far groups in the embedding
+can hide all the others, and the graph does not make that mistake.
+
+A mean over rows hardly notices a small cluster, so the finest clear-cut k gains: one at which merging any two
 clusters would cost several times the inertia that splitting any one would save.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphshoal.compute.assignment import Rows
 from graphshoal.compute.kmeans import Fit, KMeans, Solver, best_splits, merge_cost, thinned
+from graphshoal.compute.metrics import modularity
 from graphshoal.compute.randomness import generator
 
-_COST_OF_K = 0.65
+_ENOUGH_MODULARITY = 0.75  # of the best
+_LEAST_MODULARITY = 0.05  # below this at every k, the edges say too little about clusters to have a vote
 _CLEAR_CUT, _MOST_CLEARANCE = 4, 16  # where clusters overlap, clearance stays below about 3
 _FEW, _STEP = 12, 1.3
 _ROWS_A_CLUSTER = 4
+
+
+class Edges(NamedTuple):
+    """A sample of the graph's entries."""
+
+    rows: Rows
+    """The embedding of the nodes at their ends."""
+    ends: NDArray[np.intp]
+    """2 x entries, as positions in `rows`."""
+    weights: NDArray[np.float32]
 
 
 class _Trial(NamedTuple):
     fit: Fit
     silhouette: float
     clearance: float
+    modularity: float
 
 
-def sweep(kmeans: KMeans, rows: Rows, least: int, most: int) -> tuple[Rows, list[dict[str, Any]]]:
+def sweep(
+    kmeans: KMeans, rows: Rows, least: int, most: int, edges: Edges | None = None
+) -> tuple[Rows, list[dict[str, Any]]]:
     """The centres at the best k, and the curve. A coarse grid is tried first, then halved around its best."""
     rows = thinned(rows, max(8192, 32 * most), generator(kmeans.seed, "sweep"))
     most = max(min(most, len(rows) // _ROWS_A_CLUSTER), least)
@@ -39,7 +58,7 @@ def sweep(kmeans: KMeans, rows: Rows, least: int, most: int) -> tuple[Rows, list
     jumps = None
     while wanted:
         tried.update(wanted)
-        for trial in kmeans.side_by_side(solver, lambda solver, k: _try(solver, rows, k, kmeans.seed), wanted):
+        for trial in kmeans.side_by_side(solver, lambda solver, k: _try(solver, rows, edges, k, kmeans.seed), wanted):
             trials.setdefault(len(trial.fit.centres), trial)  # there are fewer than k where fewer rows differ
         curve = _curve(trials, total)
         best = max(curve, key=lambda point: point["score"])["k"]
@@ -53,9 +72,12 @@ def sweep(kmeans: KMeans, rows: Rows, least: int, most: int) -> tuple[Rows, list
 
 def _curve(trials: dict[int, _Trial], total: float) -> list[dict[str, Any]]:
     curve: list[dict[str, Any]] = []
-    for k, (fit, silhouette, clearance) in sorted(trials.items()):
+    best_on_graph = max(trial.modularity for trial in trials.values())
+    for k, (fit, silhouette, clearance, on_graph) in sorted(trials.items()):
         explained = max(1 - fit.inertia / total, 0)
-        score = silhouette * explained / k**_COST_OF_K
+        score = silhouette * explained**0.5 / k ** (1 / 3)
+        if best_on_graph >= _LEAST_MODULARITY:
+            score *= min(max(on_graph, 0) / (_ENOUGH_MODULARITY * best_on_graph), 1) ** 2
         curve.append({"k": k, "score": score, "silhouette": silhouette, "explained": explained, "clearance": clearance})
     best = max(curve, key=lambda point: point["score"])
     if clear := [point for point in curve if point["k"] > best["k"] and point["clearance"] > _CLEAR_CUT]:
@@ -63,13 +85,13 @@ def _curve(trials: dict[int, _Trial], total: float) -> list[dict[str, Any]]:
     return curve
 
 
-def _try(solver: Solver, rows: Rows, k: int, seed: int) -> _Trial:
+def _try(solver: Solver, rows: Rows, edges: Edges | None, k: int, seed: int) -> _Trial:
     # With few clusters a start is cheap, and the repair has little to work with.
     starts = (solver.seed(rows, k, generator(seed, "sweep", k, start)) for start in range(3 if k <= _FEW else 1))
     start = min((solver.iterate(rows, centres, 8) for centres in starts), key=lambda fit: fit.inertia)
     fit = solver.settle(rows, start.centres, 6)
     if len(fit.centres) == 1:
-        return _Trial(fit, 0, 0)
+        return _Trial(fit, 0, 0, 0)
     sizes = np.bincount(fit.labels)
     own, (near, next_nearest) = sizes[fit.labels], np.sqrt(solver.nearest(rows, fit.centres, 2)[1]).T
     # A row is measured from the mean of the others in its cluster; with itself in it, any small cluster looks tight.
@@ -78,10 +100,15 @@ def _try(solver: Solver, rows: Rows, k: int, seed: int) -> _Trial:
     clearance = merge / max(split, merge / _MOST_CLEARANCE, 1e-12)
     if sizes.min() < _ROWS_A_CLUSTER:  # a stray row is far from everything, and no cluster
         clearance = 0
-    return _Trial(fit, max(float(np.mean(widths * (own > 1))), 0), float(clearance))
+    on_graph = 0.0
+    if edges:
+        one, other = solver.nearest(edges.rows, fit.centres)[0][edges.ends, 0]
+        volumes = np.bincount(one, edges.weights, k) + np.bincount(other, edges.weights, k)
+        on_graph = modularity(2 * edges.weights[one == other], volumes)
+    return _Trial(fit, max(float(np.mean(widths * (own > 1))), 0), float(clearance), on_graph)
 
 
-def _merge_costs(fit: Fit) -> Any:
+def _merge_costs(fit: Fit) -> NDArray[Any]:
     sizes = np.bincount(fit.labels)
     costs = np.array([merge_cost(fit.centres, sizes, *one) for one in zip(fit.centres, sizes, strict=True)])
     np.fill_diagonal(costs, np.inf)

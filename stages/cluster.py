@@ -6,7 +6,7 @@ import numpy as np
 
 from graphshoal.compute import kmeans
 from graphshoal.compute.assignment import NOT_FINITE, Rows, Tally, assign, blended
-from graphshoal.compute.choose_k import sweep
+from graphshoal.compute.choose_k import Edges, sweep
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import key, sample_rows
 from graphshoal.errors import CollapseError, InputError
@@ -18,12 +18,14 @@ from graphshoal.stages.context import Context, Facts
 from graphshoal.stages.embedding_width import embedding_width
 from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, LEADS, TABLE, Centres, answers, cluster_batches
 from graphshoal.storage.export import write_parquet
+from graphshoal.storage.graph import Graph
 from graphshoal.storage.ids import NodeIds
 from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.store import Store
 
 _FITTED, _FIT_FACTS, _TALLIES = "fitted.npz", "fitted.json", "tallies"
 _PIECE_ROWS = 4096
+_SAMPLED_ENTRIES = 8192
 _LEAST_SPREAD = 1e-4  # variance, as a share of the mean squared length
 
 
@@ -70,7 +72,7 @@ def _fit(
     facts: Facts = {"backend": kmeans.backend(gpu), "sample_rows": count, "notes": []}
     k, first = least, None
     if least < most:
-        first, facts["curve"] = sweep(method, whole.view(rows), least, most)
+        first, facts["curve"] = sweep(method, whole.view(rows), least, most, _sample_edges(context, embeddings, whole))
         k = len(first)
         at_the_end = "; that is the end of the range, so try a wider one" if k == most else ""
         facts["notes"].append(f"chose k={k} from {least}..{most}{at_the_end}")
@@ -83,6 +85,25 @@ def _fit(
     if count < n:
         facts["notes"].append(f"centres fitted on {count:,} of {n:,} nodes; every node is assigned")
     return fitted, facts
+
+
+def _sample_edges(context: Context, embeddings: Matrix, whole: refine.Start) -> Edges | None:
+    if not context.shape.entries:
+        return None
+    graph = Graph.open(context.stores["ingest"])
+    entries = sample_rows(graph.entries, _SAMPLED_ENTRIES, key(context.settings.seed, "entries"))
+    ends, weights, passed = np.empty((2, len(entries)), np.int64), np.ones(len(entries), np.float32), 0
+    for block in range(len(graph.blocks)):
+        rows = graph.block(block, read_ahead=False)
+        part = slice(*np.searchsorted(entries, [passed, passed + rows.offsets[-1]]))
+        own = entries[part] - passed
+        ends[0, part] = np.searchsorted(rows.offsets, own, side="right") - 1 + graph.blocks.span(block)[0]
+        ends[1, part] = rows.neighbours[own]
+        if graph.weighted:
+            weights[part] = rows.weights[own] / graph.mean_weight
+        passed += rows.offsets[-1]
+    nodes, places = np.unique(ends, return_inverse=True)
+    return Edges(whole.view(embeddings.take(nodes)), places.reshape(ends.shape), weights)
 
 
 def _refuse_collapse(rows: Rows, k: int) -> None:

@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 from pydantic import ValidationError
 
-from embedded import Embedded, blobs
+from embedded import Embedded, blobs, planted_graph
 from graphshoal.errors import CollapseError, InputError
 from graphshoal.settings.cluster import Cluster
 from graphshoal.storage.clusters import Centres
@@ -86,3 +86,14 @@ def test_ways_to_give_k(given, span):
 def test_a_bad_k_is_refused_with_the_choices(given):
     with pytest.raises(ValidationError, match="auto"):
         Cluster(k=given)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_graph_vetoes_a_k_that_only_cuts_off_one_far_group(tmp_path, weighted):
+    labels = np.arange(2000) % 8
+    corners = np.column_stack([4 * (labels == 0), labels & 1, labels >> 1 & 1, labels >> 2])
+    rows = corners + np.random.default_rng(0).normal(scale=0.36, size=corners.shape)
+    graph = planted_graph(labels, inside=0.95, weighted=weighted)
+    options = {"k": "2..12", "sweeps": 0}
+    assert Embedded(tmp_path / "alone", rows).run("cluster", **options)["k"] == 2
+    assert Embedded(tmp_path / "linked", rows, graph, block_rows=300).run("cluster", **options)["k"] > 2

@@ -1,6 +1,7 @@
 """report.html: one file with no script and no outside reference. Jinja escapes every value in it."""
 
 import colorsys
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
@@ -93,8 +94,12 @@ def _share(value: float) -> str:
     return f"{abs(value):.{1 if 0.0005 <= value < 0.0995 else 0}%}"
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+def _number(value: float, other: float) -> str:
+    """With enough decimals to show two digits of its difference from the other."""
+    if max(abs(value), abs(other)) >= 1e15:
+        return f"{value:.4g}"
+    decimals = min(max(1 - math.floor(math.log10(abs(value - other))), 0), 12)
+    return f"{value:{',' if abs(value) >= 1e4 else ''}.{decimals}f}"
 
 
 def _clip(text: object, length: int = _LONGEST_TEXT) -> str:
