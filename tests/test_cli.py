@@ -14,6 +14,7 @@ import zarr
 
 from graphshoal.errors import InputError
 from graphshoal.pipeline import flags
+from graphshoal.storage.datasets import DATASETS
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "graphshoal"]
@@ -51,6 +52,13 @@ def test_demo_finds_the_planted_clusters_and_says_where_they_are(demo):
     assert done.stdout.startswith("8 clusters of 50,000 nodes")
     assert str(folder / "report.html") in done.stdout.splitlines()
     assert "ingest" in done.stderr and "ingest" not in done.stdout
+
+
+def test_every_data_set_has_a_make_target_that_passes_its_options_on():
+    options = ["SETUP=", "STAGE=train", "MEMORY=9GiB", "RUN=/big/run", "ARGS="]
+    done = subprocess.run(["make", "-ns", "-C", ROOT, *DATASETS, *options], capture_output=True, text=True)
+    wanted = [f'--dataset {name} --out "/big/run" --memory "9GiB" --stage "train"' for name in DATASETS]
+    assert [line.partition("graphshoal run ")[2] for line in done.stdout.splitlines()] == wanted, done.stderr
 
 
 def test_verify_names_damage_and_report_rebuilds_it(copy):
