@@ -105,13 +105,13 @@ def _server():
     return server
 
 
-def graphshoal(*words, at=None, send=signal.SIGKILL, pid=None, delay=0.0, file_bytes=None, large_bytes=None):
-    """Run a command. `delay` seconds after `at`, a stage and a count of changes, it sends `pid` or itself a signal."""
+def graphshoal(*words, at=None, send=signal.SIGKILL, delay=0.0, file_bytes=None, large_bytes=None):
+    """Run a command. `delay` seconds after `at`, a stage and a count of changes, it sends itself a signal."""
     words = [str(word) for word in words]
     if words[0] in ("run", "resume", "stage") and "--threads" not in words:
         words += ["--threads", "1"]
     with tempfile.TemporaryDirectory() as folder:
-        order = [folder, words, at, int(send), pid, delay, file_bytes, large_bytes]
+        order = [folder, words, at, int(send), delay, file_bytes, large_bytes]
         print(json.dumps(order), file=_server().stdin, flush=True)
         answer = _server().stdout.readline()
         assert answer, "the server failed in an undisturbed run: see the stderr of the first test that used it"
@@ -145,10 +145,10 @@ class _Watcher:
                 self.act()
 
 
-def _command(folder, words, at, send, pid, delay, file_bytes, large_bytes):
+def _command(folder, words, at, send, delay, file_bytes, large_bytes):
     from graphshoal.pipeline import cli, upkeep
 
-    kill = functools.partial(os.kill, pid or os.getpid(), send)
+    kill = functools.partial(os.kill, os.getpid(), send)
     watcher = sys.stderr = _Watcher(at, threading.Timer(delay, kill).start if delay else kill)
     sys.addaudithook(watcher)
     sys.argv = ["graphshoal", *words]

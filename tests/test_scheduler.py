@@ -1,0 +1,94 @@
+"""`--scheduler`, with a real scheduler and real workers on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from forks import differences, graphshoal, run, unbroken
+
+_ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+class Cluster(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.workers = folder, []
+
+    def start(self, *words):
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
+        command = [sys.executable, "-m", "dask", *map(str, words), *_ON_LOOPBACK]
+        process = self.enter_context(subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL))
+        self.callback(process.kill)
+        return process
+
+    def open(self):
+        from distributed import Client
+
+        described = self.folder / "scheduler.json"
+        scheduler = self.start("scheduler", "--port", 0, "--scheduler-file", described)
+        while not (described.exists() and described.read_text().endswith("}")):
+            assert scheduler.poll() is None
+            time.sleep(0.1)
+        self.address = json.loads(described.read_text())["address"]
+        self.client = self.enter_context(Client(self.address, set_as_default=False))
+
+    def fill(self):
+        self.workers = [worker for worker in self.workers if worker.poll() is None]
+        while len(self.workers) < 2:
+            self.workers.append(self.start("worker", self.address, "--nthreads", 1, "--no-nanny"))
+        self.client.wait_for_workers(2, timeout=120)
+
+    def tasks_done(self):
+        return list(self.client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("dask")) as started:
+        started.open()
+        yield started
+
+
+@pytest.mark.parametrize("recipe", ["encoder", "segsc on a graph"])
+def test_a_cluster_writes_the_same_files(recipe, cluster, tmp_path):
+    cluster.fill()
+    before = cluster.tasks_done()
+    run(recipe, tmp_path, flags=["--scheduler", cluster.address]).ok()
+    assert differences(tmp_path, unbroken(recipe)[0]) == []
+    assert all(after > earlier for earlier, after in zip(before, cluster.tasks_done(), strict=True))
+
+
+@pytest.mark.parametrize(("label", "state"), [("features", "memory"), ("_alone", "executing")], ids=["block", "hop"])
+def test_a_worker_killed_midway_changes_nothing(label, state, cluster, tmp_path):
+    """It dies with a finished block that it has not reported, or at the start of its share of a hop."""
+
+    def doom(dask_worker):
+        class Killer:
+            def transition(self, key, start, finish, **_):
+                if label in str(key) and finish == state:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+        dask_worker.plugins["killer"] = Killer()
+
+    cluster.fill()
+    victim = cluster.workers[0]
+    address = next(address for address, pid in cluster.client.run(os.getpid).items() if pid == victim.pid)
+    cluster.client.run(doom, workers=[address])
+    run("encoder and I", tmp_path, flags=["--scheduler", cluster.address]).ok()
+    assert victim.wait(5) == -signal.SIGKILL
+    assert differences(tmp_path, unbroken("encoder and I")[0]) == []
+
+
+def test_a_scheduler_that_does_not_answer_is_refused(tmp_path):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        run("segsc", tmp_path, flags=["--scheduler", address]).refused(2, address, "cannot be reached")
+    graphshoal("resume", tmp_path).ok()
