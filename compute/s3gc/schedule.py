@@ -14,7 +14,8 @@ _HOP_ENTRIES = 2e9  # that the hops of a stage may read, unless the fewest hops 
 _ENCODER_STEPS = 8
 _NEIGHBOURS_PASSED, _MOST_STEPS = 128, 10  # on a walk that trains I
 _VISITS, _FULL_NODES = 660, 200_000  # to each row of I, on graphs up to this size
-_EPOCHS = 5, 100
+_LEAST_EPOCHS = 5
+_LEAST_EPOCHS_ALONE = 14  # from random rows, I takes some epochs to find any structure
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,10 @@ def _identity_steps(shape: Shape) -> int:
     return max(min(round(_NEIGHBOURS_PASSED * shape.nodes / max(shape.entries, 1)), _MOST_STEPS), 1)
 
 
-def _identity_epochs(shape: Shape, steps: int) -> int:
+def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
     """Beyond `_FULL_NODES`, the work grows with the cube root of the graph's size until it is at its floor."""
     visits = _VISITS * min(_FULL_NODES / shape.nodes, 1) ** (2 / 3)
-    return max(min(round(visits / (steps + 1)), _EPOCHS[1]), _EPOCHS[0])
+    return max(round(visits / (steps + 1)), _LEAST_EPOCHS if uses_encoder else _LEAST_EPOCHS_ALONE)
 
 
 def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda: bool) -> Schedule:
@@ -80,7 +81,7 @@ def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda
     steps = _identity_steps(shape) if settings.walk.steps == "auto" else settings.walk.steps
     if epochs == "auto":
         is_enough = uses_encoder and agreement and agreement.close and not train.joint
-        epochs = 0 if is_enough else _identity_epochs(shape, steps)
+        epochs = 0 if is_enough else _identity_epochs(shape, steps, uses_encoder)
     if batch == "auto":
         batch = min(shape.nodes // _BATCHES_AN_EPOCH, train.gpu_batch_limit if cuda else _CPU_BATCH_LIMIT)
 
