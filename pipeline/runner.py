@@ -79,7 +79,10 @@ def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -
             return earlier
         if job.inputs.dataset:  # refuse before a long download, not after it
             plan.require_room(state.root, job, plan.guess_shape(job), resources, wanted)
-    return fetch.run(job.inputs, earlier)
+    data = fetch.run(job.inputs, earlier)
+    if earlier and earlier.digest != data.digest:
+        progress.say(f"The input is not the one that {state.root} was started on, so every stage runs again.")
+    return data
 
 
 def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resources, client: Any) -> None:
@@ -151,12 +154,9 @@ def _connected(address: str, folder: Path) -> Iterator[Any]:
         if not client.nthreads():
             progress.say(f"Waiting for a worker to join {address}.")
             client.wait_for_workers(1)
-        if blind := [
-            worker for worker, sees in client.run(RunFolder.exists, folder, on_error="ignore").items() if not sees
-        ]:
-            raise InputError(
-                f"The worker {blind[0]} does not see {folder}. Put --out on storage that all workers share."
-            )
+        for worker, answer in client.run(RunFolder.exists, folder, on_error="return").items():
+            if answer is False or isinstance(answer, ImportError):
+                raise InputError(f"The worker {worker} needs graphshoal installed, and {folder} on shared storage.")
         try:
             yield client
         except KilledWorker:

@@ -62,6 +62,30 @@ def test_thirty_kills_change_nothing(recipe, tmp_path):
     assert kills >= 30
 
 
+@pytest.mark.parametrize("change", ["cluster.k=6", "train.epochs=14", "seed=1"])
+def test_kills_while_a_new_job_replaces_a_finished_one(change, tmp_path):
+    (old, _), (new, _) = unbroken("featureless"), unbroken("featureless", change)
+    reference = run("featureless", shutil.copytree(old, tmp_path / "count"), change).ok()
+    folder, chance = shutil.copytree(old, tmp_path / "run"), random.Random(change)
+    either = [contents(old), contents(new)]
+    for stage, changes in reference.changes.items():
+        at = stage, changes - chance.randrange(min(changes, 40))  # near the commit
+        assert run("featureless", folder, change, at=at).code == -signal.SIGKILL
+        results = {(name, data) for name, data in contents(folder).items() if not name.startswith(("work/", "."))}
+        assert any(results <= whole.items() for whole in either), "results of two jobs lie side by side"
+    graphshoal("resume", folder).ok()
+    assert differences(folder, new) == []
+
+
+def test_kills_while_a_large_run_frees_its_bulk(tmp_path):
+    reference = run("joint", whole := tmp_path / "whole", large_bytes=0).ok()
+    chance = random.Random(0)
+    for stage, changes in reference.changes.items():
+        run("joint", tmp_path / "run", large_bytes=0, at=(stage, changes - chance.randrange(min(changes, 30))))
+    assert "propagate" not in graphshoal("resume", tmp_path / "run", large_bytes=0).ok().stages
+    assert differences(tmp_path / "run", whole) == []
+
+
 def test_kills_in_the_middle_of_training_leave_at_most_two_checkpoints(tmp_path):
     whole, reference = unbroken("featureless")
     chance, folder = random.Random(0), tmp_path / "run"
