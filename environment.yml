@@ -29,6 +29,5 @@ dependencies:
   - zarr>=3.1
   # The makers' own wheels; those of torch and FAISS bring their CUDA libraries.
   - pip:
-      - duckdb>=2.0
       - faiss-gpu==1.15.1
       - torch==2.13.0

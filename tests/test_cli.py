@@ -122,7 +122,7 @@ def test_help_and_status_import_no_heavy_library(demo):
         done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *arguments], capture_output=True)
         imported = {line.split()[-1].decode() for line in done.stderr.splitlines()}
         assert done.returncode == 0 and "typer" in imported
-        assert not imported & {"torch", "numba", "sklearn", "scipy", "dask", "zarr", "pyarrow", "faiss", "duckdb"}
+        assert not imported & {"torch", "numba", "sklearn", "scipy", "dask", "zarr", "pyarrow", "faiss"}
 
 
 def test_set_reads_toml_values_and_bare_words():
