@@ -5,7 +5,6 @@ with dozens of clusters nearly every start has such a fault. The repair merges t
 """
 
 from collections.abc import Callable, Sequence
-from ctypes.util import find_library
 from dataclasses import dataclass
 from math import isqrt
 from typing import Any, TypeVar
@@ -18,6 +17,7 @@ from graphshoal.compute.assignment import Labels, Rows, Tally, faiss_threads
 from graphshoal.compute.jit import kernel
 from graphshoal.compute.randomness import generator
 from graphshoal.compute.threads import Team
+from graphshoal.resources import has_cuda_driver
 
 R = TypeVar("R")
 
@@ -28,9 +28,9 @@ _POLISH_PRODUCTS = 1e11  # multiplications in one round of Lloyd's iterations, w
 
 
 def uses_gpu(device: str) -> bool:
-    """Whether FAISS has a GPU. Its GPU build can abort if it is asked on a machine without NVIDIA's driver."""
+    """Whether FAISS has a GPU."""
     is_gpu_build = hasattr(faiss, "StandardGpuResources")
-    return device != "cpu" and is_gpu_build and bool(find_library("cuda")) and faiss.get_num_gpus() > 0
+    return device != "cpu" and is_gpu_build and has_cuda_driver() and faiss.get_num_gpus() > 0
 
 
 def backend(gpu: bool) -> str:

@@ -1,5 +1,6 @@
 """What a run may use. Resources never enter a fingerprint, so a run resumes under any others."""
 
+import ctypes
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -49,7 +50,7 @@ class Resources:
 
     def uses_cuda(self) -> bool:
         """Whether torch runs on a GPU. Asking for one that is not there is an error."""
-        if self.device == "cpu":
+        if self.device == "cpu" or (self.device == "auto" and not has_cuda_driver()):
             return False
         import torch
 
@@ -59,6 +60,15 @@ class Resources:
                 "Use --device cpu, or install a CUDA build with `make install-gpu`."
             )
         return torch.cuda.is_available()
+
+
+def has_cuda_driver() -> bool:
+    """Far quicker than importing torch to ask, and safe: FAISS's GPU build can abort where there is none."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def anonymous_bytes() -> int:
