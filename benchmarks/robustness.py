@@ -29,6 +29,7 @@ ABLATIONS = {
     "Eq. 6 as the loss": {"train.loss": "paper"},
     "2 hops in S_k": {"propagate.hops": 2},
     "symmetric Â": {"propagate.normalise": "symmetric"},
+    "the learned columns alone": {"embed.keep_features": False},
     "no smoothing of the embedding": {"embed.smoothing_hops": 0},
 }
 PLANTED = {

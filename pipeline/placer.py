@@ -86,7 +86,7 @@ class Placer:
         if settings.method == "segsc" and folder.facts("landmarks")["source"] == "features":
             return replace(placer, encoder=segsc.Model.from_arrays(folder.store("autoencode").load_arrays(segsc.MODEL)))
         graph, smoothing, refinement = Graph.open(folder.store("ingest")), None, None
-        if settings.method == "s3gc" and has_features:
+        if settings.method == "s3gc" and has_features and settings.embed.keep_features:
             spread = folder.facts("propagate")
             weights = spread["hop_weights"]
             gain = spread["gains"][1] * sum(weights)

@@ -12,6 +12,7 @@ from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import TASKS_A_THREAD, Context, Facts
 from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.stages.embedding_width import embedding_width
 from graphshoal.storage.matrix import Matrix
 
 _SMOOTHED, _GAIN = "smoothed.zarr", "gain.json"
@@ -21,7 +22,7 @@ _BACKEND = "Numba SpMM under Dask"
 
 
 def run(context: Context) -> Facts:
-    out, features = context.out, context.facts["propagate"]["width"]
+    out, features = context.out, context.facts["propagate"]["width"] * context.settings.embed.keep_features
     learned = smoothed = Matrix.open(context.stores["train"], "learned.zarr")
     width, hops = learned.width, smoothing_hops(context.settings, context.shape)
     task_bytes = _TASK_BYTES_A_VALUE * context.blocks.block_rows * (width + features)
@@ -46,7 +47,8 @@ def run(context: Context) -> Facts:
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
-    features, width = min(shape.columns, settings.features.most_width(settings.method)), settings.train.dimensions
+    width = settings.train.dimensions
+    features = embedding_width(shape, settings) - width
     hops = smoothing_hops(settings, shape)
     task_bytes = _TASK_BYTES_A_VALUE * min(settings.ingest.block_rows, shape.nodes) * (width + features)
     least, ample = hop_memory_bytes(shape, settings, resources, width) if hops else (0, 0)

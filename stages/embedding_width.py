@@ -8,4 +8,5 @@ from graphshoal.shape import Shape
 def embedding_width(shape: Shape, settings: Settings) -> int:
     if settings.method == "segsc":
         return spectrum.widths(settings)[1]
-    return settings.train.dimensions + min(shape.columns, settings.features.most_width(settings.method))
+    features = min(shape.columns, settings.features.most_width(settings.method))
+    return settings.train.dimensions + features * settings.embed.keep_features

@@ -69,7 +69,8 @@ def applies(shape: Shape, settings: Settings) -> bool:
 
 
 def _agreement(context: Context) -> Agreement | None:
-    return Agreement.recorded(context.facts.get("propagate", {}))
+    """None unless the embedding has smoothed features."""
+    return Agreement.recorded(context.facts.get("propagate", {})) if context.settings.embed.keep_features else None
 
 
 def whole(context: Context, embeddings: Matrix) -> Start:

@@ -12,7 +12,7 @@ _CPU_BATCH_LIMIT = 4096
 _BATCHES_AN_EPOCH = 8
 _HOP_ENTRIES = 2e9  # that the hops of a stage may read, unless the fewest hops read more
 _ENCODER_STEPS = 8
-_NEIGHBOURS_PASSED, _MOST_STEPS = 128, 10  # on a walk that trains I
+_MOST_STEPS, _ONE_STEP_DEGREE = 16, 90  # of the walks that train I
 _VISITS, _FULL_NODES = 660, 200_000  # to each row of I, on graphs up to this size
 _LEAST_EPOCHS = 5
 _LEAST_EPOCHS_ALONE = 14  # from random rows, I takes some epochs to find any structure
@@ -55,7 +55,7 @@ def hop_weights(settings: Settings, shape: Shape, related: bool = True) -> tuple
 
 def smoothing_hops(settings: Settings, shape: Shape) -> int:
     hops = settings.embed.smoothing_hops
-    return _affordable_hops(shape, 1, 2) if hops == "auto" else hops
+    return _affordable_hops(shape, 1, 6) if hops == "auto" else hops
 
 
 def _affordable_hops(shape: Shape, least: int, most: int) -> int:
@@ -64,7 +64,8 @@ def _affordable_hops(shape: Shape, least: int, most: int) -> int:
 
 def _identity_steps(shape: Shape) -> int:
     """The denser the graph, the sooner a walk forgets where it began."""
-    return max(min(round(_NEIGHBOURS_PASSED * shape.nodes / max(shape.entries, 1)), _MOST_STEPS), 1)
+    degree = max(shape.entries, 1) / shape.nodes
+    return max(min(round(math.pow(_ONE_STEP_DEGREE / degree, 1.5)), _MOST_STEPS), 1)
 
 
 def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
