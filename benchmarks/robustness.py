@@ -89,7 +89,8 @@ DAMAGE = {
 def s3gc(settings=None, damage=None):
     def cluster(problem, seed):
         problem = damage(problem, np.random.default_rng(seed)) if damage else problem
-        return S3GC(problem.k, settings=settings, random_state=seed).fit_predict(problem.features, graph=problem.graph)
+        model = S3GC(problem.k, settings=settings, random_state=seed, threads=1)
+        return model.fit_predict(problem.features, graph=problem.graph)
 
     return cluster
 

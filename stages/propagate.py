@@ -1,10 +1,15 @@
-"""Measure how well features and edges agree, and precompute ÂX (`near.zarr`) and S_kX (`far.zarr`)."""
+"""Measure what the schedule is chosen by, and precompute ÂX (`near.zarr`) and S_kX (`far.zarr`)."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.halves import to_single
-from graphshoal.compute.randomness import key, sample_rows
+from graphshoal.compute.randomness import generator, key, sample_rows
+from graphshoal.compute.s3gc import wedges
 from graphshoal.compute.s3gc.agreement import Agreement, spaced_entries
 from graphshoal.compute.s3gc.schedule import hop_weights
 from graphshoal.resources import Resources
@@ -12,17 +17,18 @@ from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
 from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, unit_gain
-from graphshoal.storage.graph import Graph
+from graphshoal.storage.graph import Adjacency, Graph
 from graphshoal.storage.matrix import Matrix
 
 _BACKEND = "Numba SpMM under Dask"
+_SAMPLED_WEDGES = 2**11
 _SAMPLED_NODES = 2**14
 _SAMPLED_ENTRIES = 2**19
 
 
 def run(context: Context) -> Facts:
     if not context.facts["features"]["width"]:
-        return {"width": 0, "backend": "nothing: there are no features"}
+        return {"width": 0, "closure": _closure(context), "backend": "a sample of the graph: there are no features"}
     features = Matrix.open(context.stores["features"], "features.zarr")
     found = _measure(context, features)
     own, *others = hop_weights(context.settings, context.shape, found.related)
@@ -33,10 +39,28 @@ def run(context: Context) -> Facts:
         "width": features.width,
         "gains": [unit_gain(near), unit_gain(far)],
         **found._asdict(),
+        "closure": _closure(context),
         "hop_weights": [own, *others],
         "notes": [f"linked nodes' features agree by {found.agreement:.3f}{verdict}; S_k has {len(others)} hops"],
         "backend": _BACKEND,
     }
+
+
+def _closure(context: Context) -> float:
+    """The graph's mean clustering coefficient, from one wedge at each node of a sample."""
+    graph, blocks, random = Graph.open(context.stores["ingest"]), context.blocks, generator(0, "wedges")
+
+    def by_block(nodes: NDArray[Any]) -> Iterator[tuple[Adjacency, NDArray[Any], slice]]:
+        cuts = blocks.cuts(nodes)
+        for block in np.flatnonzero(np.diff(cuts)).tolist():
+            part = slice(cuts[block], cuts[block + 1])
+            yield graph.block(block, read_ahead=False), nodes[part] - blocks.span(block)[0], part
+
+    centres = sample_rows(blocks.rows, _SAMPLED_WEDGES, key(0, "wedges"))
+    ends = np.hstack([wedges.draw(rows.offsets, rows.neighbours, own, random) for rows, own, _ in by_block(centres)])
+    one, other = ends[:, np.argsort(ends[0])]
+    closed = sum(wedges.count_closed(*rows[:2], own, other[part]) for rows, own, part in by_block(one))
+    return round(closed / max(len(one), 1), 4)
 
 
 def _measure(context: Context, features: Matrix) -> Agreement:

@@ -152,14 +152,14 @@ class _Training:
 
 def run(context: Context) -> Facts:
     settings, width, cuda = context.settings, context.facts["propagate"]["width"], context.resources.uses_cuda()
-    agreement = Agreement.recorded(context.facts["propagate"])
-    plan = schedule(settings, context.shape, agreement, cuda)
+    agreement, closure = Agreement.recorded(context.facts["propagate"]), context.facts["propagate"]["closure"]
+    plan = schedule(settings, context.shape, agreement, cuda, closure)
     if not (plan.uses_encoder or plan.epochs.walks):
         raise InputError("Without features there is only I to train. Set train.epochs above 0.")
     names = ("near.zarr", "far.zarr") if plan.uses_encoder else ()
     inputs = [Matrix.open(context.stores["propagate"], name) for name in names]
     # A checkpoint from another device can be up to one of its minibatches past the end.
-    ends = [schedule(settings, context.shape, agreement, on_gpu).epochs.walks for on_gpu in (False, True)]
+    ends = [schedule(settings, context.shape, agreement, on_gpu, closure).epochs.walks for on_gpu in (False, True)]
     if not (reached := Checkpoint.latest(context.out, max(ends))):
         reached, weights = Checkpoint(context.out, 0, 0), {}
         if plan.uses_encoder:
@@ -190,7 +190,8 @@ def run(context: Context) -> Facts:
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     width, cuda = min(shape.columns, settings.features.most_width(settings.method)), resources.uses_cuda()
-    plan = schedule(settings, shape, Agreement(0, True, False) if width else None, cuda)  # the case that trains most
+    # The case that trains most, on the longest walks.
+    plan = schedule(settings, shape, Agreement(0, True, False) if width else None, cuda, closure=1)
     budgets = [Budget(shape, settings, resources, phase, width, cuda) for phase in (plan.encoder, plan.epochs)]
     encoding = train_output.task_bytes(min(settings.ingest.block_rows, shape.nodes), settings.train.dimensions, width)
     limits = [(encoding, resources.threads * encoding), *(budget.limits() for budget in budgets if budget.phase.walks)]

@@ -9,6 +9,7 @@ from sklearn.metrics import normalized_mutual_info_score as nmi
 
 from embedded import blobs, planted_graph
 from graphshoal import S3GC
+from graphshoal.compute.s3gc import wedges
 from graphshoal.compute.s3gc.agreement import Agreement, spaced_entries
 from graphshoal.compute.s3gc.schedule import hop_weights, schedule, smoothing_hops
 from graphshoal.settings import Settings
@@ -50,6 +51,18 @@ def test_long_rows_are_sampled_evenly_and_short_ones_whole():
     owners, entries = spaced_entries(np.array([0, 2, 2, 42, 45]), np.array([0, 1, 2]), 4)
     assert owners.tolist() == [0, 0, 2, 2, 2, 2]
     assert entries.tolist() == [0, 1, 7, 17, 27, 37]
+
+
+def test_wedges_close_where_the_graph_has_the_edge():
+    graph = planted_graph(np.arange(300) % 30, degree=5)
+    ends = wedges.draw(graph.indptr, graph.indices, np.arange(300), np.random.default_rng(0))
+    assert ends.shape == (2, (np.diff(graph.indptr) > 1).sum())
+    assert (ends[0] != ends[1]).all()
+    assert wedges.count_closed(graph.indptr, graph.indices, *ends) == graph.toarray()[*ends].sum() > 20
+
+
+def test_walks_are_long_only_among_triangles():
+    assert [schedule(Settings(), SMALL, None, False, closure).epochs.walk.steps for closure in (0.01, 0.3)] == [3, 16]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ _CPU_BATCH_LIMIT = 4096
 _BATCHES_AN_EPOCH = 8
 _HOP_ENTRIES = 2e9  # that the hops of a stage may read, unless the fewest hops read more
 _ENCODER_STEPS = 8
-_MOST_STEPS, _ONE_STEP_DEGREE = 16, 90  # of the walks that train I
+_MOST_STEPS, _TREE_STEPS, _ONE_STEP_DEGREE = 16, 3, 90  # of the walks that train I
+_KNIT = 0.08  # clustering coefficient
 _VISITS, _FULL_NODES = 660, 200_000  # to each row of I, on graphs up to this size
 _LEAST_EPOCHS = 5
 _LEAST_EPOCHS_ALONE = 14  # from random rows, I takes some epochs to find any structure
@@ -62,10 +63,12 @@ def _affordable_hops(shape: Shape, least: int, most: int) -> int:
     return max(min(int(_HOP_ENTRIES / (shape.entries + 30 * shape.nodes)), most), least)
 
 
-def _identity_steps(shape: Shape) -> int:
-    """The denser the graph, the sooner a walk forgets where it began."""
+def _identity_steps(shape: Shape, closure: float) -> int:
+    """The denser the graph, the sooner a walk forgets where it began. Among triangles it lingers, and must be long
+    to see more than its own small group."""
+    most = _MOST_STEPS if closure >= _KNIT else _TREE_STEPS
     degree = max(shape.entries, 1) / shape.nodes
-    return max(min(round(math.pow(_ONE_STEP_DEGREE / degree, 1.5)), _MOST_STEPS), 1)
+    return max(min(round(math.pow(_ONE_STEP_DEGREE / degree, 1.5)), most), 1)
 
 
 def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
@@ -74,12 +77,12 @@ def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
     return max(round(visits / (steps + 1)), _LEAST_EPOCHS if uses_encoder else _LEAST_EPOCHS_ALONE)
 
 
-def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda: bool) -> Schedule:
-    """`agreement` is None without features."""
+def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda: bool, closure: float = 0) -> Schedule:
+    """`agreement` is None without features. `closure` is the graph's clustering coefficient."""
     train = settings.train
     uses_encoder = agreement is not None and (agreement.related if train.use_features == "auto" else train.use_features)
     epochs, batch = train.epochs, train.batch_walks
-    steps = _identity_steps(shape) if settings.walk.steps == "auto" else settings.walk.steps
+    steps = _identity_steps(shape, closure) if settings.walk.steps == "auto" else settings.walk.steps
     if epochs == "auto":
         is_enough = uses_encoder and agreement and agreement.close and not train.joint
         epochs = 0 if is_enough else _identity_epochs(shape, steps, uses_encoder)
