@@ -51,7 +51,7 @@ class Counts(NamedTuple):
 
     @classmethod
     def empty(cls, k: int, width: int) -> "Counts":
-        return cls(*map(np.zeros, (k, (k, width), (k, k), (k, 2), k, (width, width))))
+        return cls(*(np.zeros(shape) for shape in [(k,), (k, width), (k, k), (k, 2), (k,), (width, width)]))
 
     def add(self, other: "Counts") -> None:
         for whole, part in zip(self, other, strict=True):

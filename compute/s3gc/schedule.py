@@ -11,6 +11,7 @@ from graphshoal.shape import Shape
 _CPU_BATCH_LIMIT = 4096
 _BATCHES_AN_EPOCH = 8
 _HOP_ENTRIES = 2e9  # that the hops of a stage may read, unless the fewest hops read more
+_ONE_HOP_DEGREE = 60
 _ENCODER_STEPS = 8
 _MOST_STEPS, _TREE_STEPS, _ONE_STEP_DEGREE = 16, 3, 90  # of the walks that train I
 _KNIT = 0.08  # clustering coefficient
@@ -55,8 +56,13 @@ def hop_weights(settings: Settings, shape: Shape, related: bool = True) -> tuple
 
 
 def smoothing_hops(settings: Settings, shape: Shape) -> int:
-    hops = settings.embed.smoothing_hops
-    return _affordable_hops(shape, 1, 6) if hops == "auto" else hops
+    """On a dense graph, more than a hop or two would blur the clusters into each other."""
+    hops, useful = settings.embed.smoothing_hops, min(round(_ONE_HOP_DEGREE / _degree(shape)), 6)
+    return _affordable_hops(shape, 1, useful) if hops == "auto" else hops
+
+
+def _degree(shape: Shape) -> float:
+    return max(shape.entries, 1) / shape.nodes
 
 
 def _affordable_hops(shape: Shape, least: int, most: int) -> int:
@@ -67,8 +73,7 @@ def _identity_steps(shape: Shape, closure: float) -> int:
     """The denser the graph, the sooner a walk forgets where it began. Among triangles it lingers, and must be long
     to see more than its own small group."""
     most = _MOST_STEPS if closure >= _KNIT else _TREE_STEPS
-    degree = max(shape.entries, 1) / shape.nodes
-    return max(min(round(math.pow(_ONE_STEP_DEGREE / degree, 1.5)), most), 1)
+    return max(min(round(math.pow(_ONE_STEP_DEGREE / _degree(shape), 1.5)), most), 1)
 
 
 def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:

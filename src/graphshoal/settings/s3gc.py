@@ -77,6 +77,6 @@ class Train(Section):
 
 class Embed(Section):
     smoothing_hops: Hops = "auto"
-    """The embedding is averaged over hops 0 to this. `auto` is 6, falling to 1 on the largest graphs."""
+    """The embedding is averaged over hops 0 to this. `auto` is 6, falling to 1 on dense or huge graphs."""
     keep_features: bool = True
     """Whether S_kX stands beside the learned columns. The paper's embedding is those alone."""
