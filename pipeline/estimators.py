@@ -58,6 +58,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any = None, y: Any = None, *, graph: Any = None) -> Self:
         """Cluster the rows of `X`, the nodes of `graph`, or both together. `y` is ignored."""
+        if sparse.issparse(y) or is_graph(y):
+            raise InputError("The second argument is y, which is ignored. Give the graph by name: fit(X, graph=A).")
         X, graph = _split(X, graph)
         if graph is None and self._method == "s3gc":
             raise InputError("S3GC needs a graph: fit(X, graph=A). For features alone, use SEGSC.")
@@ -82,7 +84,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def fit_predict(self, X: Any = None, y: Any = None, *, graph: Any = None) -> Labels:
-        return self.fit(X, graph=graph).labels_
+        return self.fit(X, y, graph=graph).labels_
 
     def predict(self, X: Any = None, *, graph: Any = None) -> Labels:
         """The clusters of new nodes, from their features and their edges. Nothing that was fitted changes.
@@ -121,7 +123,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         count = None if X is None else (X if table is None else table).shape[0]
         network = None if graph is None else read_network(graph, settings.ingest, spill, 0, count)
         if table is not None:
-            frame = Frame.of(table, settings, _sample_ids(network), spill)
+            frame = Frame.of(table, X, settings, _sample_ids(network), spill)
             X, nodes = frame.values(table), Nodes(len(table), frame.ids(table, X))
             self.n_features_in_, self.feature_names_in_ = len(frame.columns), np.array(frame.columns, object)
         elif count:
@@ -164,7 +166,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         table, frame = as_table(X, "X"), self._frame
         if frame and table is not None:
             return frame.values(table), Nodes(len(table), frame.ids(table, X))
-        if frame and not frame.numeric:
+        if frame and not frame.medians:
             raise InputError("The estimator was fitted on a table that is not all numbers. Give X as such a table.")
         values = validate_data(self, X if table is None else as_matrix(table), accept_sparse="csr", reset=False)
         return values, Nodes(values.shape[0], index_ids(X))
@@ -209,7 +211,7 @@ class SEGSC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # t
         return self._place(X, graph).embeddings
 
     def fit_transform(self, X: Any = None, y: Any = None, *, graph: Any = None) -> NDArray[np.float32]:
-        return self.fit(X, graph=graph).embedding_.copy()
+        return self.fit(X, y, graph=graph).embedding_.copy()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -15,6 +15,9 @@ from graphshoal.settings import Settings
 from graphshoal.storage.readers.roles import open_node_table
 from graphshoal.storage.spill import Spill
 
+_INDEX = "__index_level_0__", "node_identifier"
+"""What a pandas index is called while it competes with the columns. One with a name was made the id on purpose."""
+
 
 def comes_from(value: Any, package: str) -> bool:
     return any(kind.__module__.partition(".")[0] == package for kind in type(value).__mro__)
@@ -38,11 +41,20 @@ def as_table(value: Any, name: str) -> pa.Table | None:
     """A pandas frame, without its index, or anything that speaks Arrow; None for other types."""
     try:
         if comes_from(value, "pandas") and value.ndim == 2:
-            columns = [pa.array(column, from_pandas=True) for _, column in value.items()]
+            columns = [_as_column(column) for _, column in value.items()]
             return pa.table(columns, names=list(map(str, value.columns)))
         return pa.table(value) if hasattr(value, "__arrow_c_stream__") and getattr(value, "ndim", 2) == 2 else None
     except pa.ArrowException as error:
         raise InputError(f"{name} has a column of mixed types ({error}). Convert it with astype(str).") from None
+
+
+def _as_column(series: Any) -> pa.Array:
+    """NaN is pandas' empty cell. Its intervals and periods go by their text."""
+    if str(series.dtype).startswith("Sparse"):
+        series = series.sparse.to_dense()
+    if str(getattr(series.dtype, "categories", series).dtype).startswith(("interval", "period")):
+        series = series.astype(str).where(series.notna(), None)
+    return pa.array(series, from_pandas=True)
 
 
 @dataclass(frozen=True)
@@ -51,18 +63,25 @@ class Frame:
 
     id_column: str | None
     columns: tuple[str, ...]
-    numeric: bool
-    """Plain numbers without gaps, which are then prepared exactly as the same array would be."""
+    medians: tuple[float, ...]
+    """Only for plain numbers without gaps, which are prepared as the same array would be. They fill later gaps."""
 
     @classmethod
-    def of(cls, table: pa.Table, settings: Settings, edge_ids: set[str] | None, spill: Spill) -> "Frame":
+    def of(cls, table: pa.Table, original: Any, settings: Settings, edge_ids: set[str] | None, spill: Spill) -> "Frame":
         """The id and the label are told as they are in a file."""
         if not table.num_columns:
             raise InputError("X has no columns. Without features, leave X out.")
         if len(set(table.column_names)) < table.num_columns:
             raise InputError("X has two columns of the same name. Rename one.")
-        roles = open_node_table(spill.write("X", table.slice(0, 2000)), settings.ingest, edge_ids)
-        columns = tuple(name for name in roles.table.names if name not in (roles.id, roles.label))
+        head, index = table.slice(0, 2000), None
+        is_named = comes_from(original, "pandas") and original.index.name is not None
+        if (is_named or index_ids(original) is not None) and _INDEX[is_named] not in table.column_names:
+            index = _INDEX[is_named]
+            head = head.append_column(index, as_ids(original.index[: len(head)].tolist()))
+        roles = open_node_table(spill.write("X", head), settings.ingest, edge_ids)
+        columns = tuple(
+            name for name in roles.table.names if name not in (roles.id, roles.label, roles.table.index, index)
+        )
         if not columns:
             raise InputError("X has only ids and labels. Without features, leave X out.")
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
@@ -71,13 +90,20 @@ class Frame:
             not column.null_count and any(kind(column.type) for kind in kinds)
             for column in table.select(columns).columns
         )
-        return cls(roles.id, columns, numeric)
+        medians = np.median(as_matrix(head.select(columns)).astype(float), axis=0).tolist() if numeric else ()
+        return cls(None if roles.id == index else roles.id, columns, tuple(medians))
 
     def values(self, table: pa.Table) -> Any:
         if missing := [name for name in self.columns if name not in table.column_names]:
             raise InputError(f"X lacks the column {missing[0]!r}, which it had in fit.")
         table = table.select(self.columns)
-        return as_matrix(table) if self.numeric else table
+        if not self.medians:
+            return table
+        filled = [
+            column.cast(pa.float64(), safe=False).fill_null(median) if column.null_count else column
+            for column, median in zip(table.columns, self.medians, strict=True)
+        ]
+        return as_matrix(pa.table(filled, names=list(self.columns)))
 
     def ids(self, table: pa.Table, original: Any) -> pa.Array | None:
         """The id column, or else a pandas index other than 0..n-1."""

@@ -1,7 +1,7 @@
 """Graphs that are held in memory, and how their nodes line up with the rows of X."""
 
-from collections.abc import Iterator, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from scipy import sparse
 
 from graphshoal.compute.newcomers import NO_LINKS, Links
 from graphshoal.errors import InputError
-from graphshoal.pipeline.frames import as_ids, as_table, comes_from, untensored
+from graphshoal.pipeline.frames import as_ids, as_table, comes_from, index_ids, untensored
 from graphshoal.settings.inputs import Ingest
-from graphshoal.storage.readers.edges import HEAVIEST, read_edges
+from graphshoal.storage.readers.adjacency import is_dense
+from graphshoal.storage.readers.edges import HEAVIEST, open_edges
 from graphshoal.storage.readers.roles import NONE
 from graphshoal.storage.spill import Spill
 
@@ -63,16 +64,21 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
         weights = np.array(graph.es[weight], np.float64) if weight in graph.es.attributes() else None
         names = as_ids(graph.vs["name"]) if "name" in graph.vs.attributes() else None
         network = Network(Links(sources, targets, weights), names, graph.vcount(), positional=names is None)
+    elif comes_from(graph, "pandas") and graph.ndim == 2 and len(graph) > 2 and graph.index.equals(graph.columns):
+        names = index_ids(graph)
+        network = replace(_adjacency(graph.to_numpy(np.float64), 0, None), names=names, positional=False)
     elif (table := as_table(graph, "graph")) is not None:
         return _edge_list(spill.write("graph", table), flags)
     else:
-        values: Any = list(graph) if isinstance(graph, Iterator | Set) else untensored(graph)
-        values = values if sparse.issparse(values) else np.asarray(values)
+        values, listed = _as_array(graph)
         if 0 in values.shape:
             return Network(NO_LINKS)
-        if not _is_adjacency(values, known, count):
-            if values.dtype.kind in "OU" and values.ndim == 2 and values.shape[1] == 3:
-                values = pa.table(list(values.astype(str).T), names=["source", "target", "weight"])
+        if listed or not _is_adjacency(values, known, count):
+            if (listed or values.dtype.kind in "OU") and values.ndim == 2 and values.shape[1] == 3:
+                values = pa.table(
+                    list((values.astype(str) if values.dtype == object else values).T),
+                    names=["source", "target", "weight"],
+                )
             elif values.dtype == object:
                 values = values.astype(str)
             return _edge_list(spill.write("graph", values), flags)
@@ -88,12 +94,29 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
     return Network(Links(sources, targets, weights), network.names, network.nodes, network.positional)
 
 
+def _as_array(graph: Any) -> tuple[Any, bool]:
+    """Also whether it is a list of tuples, in which each is one edge however few there are."""
+    if sparse.issparse(graph := untensored(graph)) or isinstance(graph, np.ndarray):
+        return graph if sparse.issparse(graph) else np.asarray(graph), False
+    if (isinstance(graph, str | Mapping) and not comes_from(graph, "networkx")) or not isinstance(graph, Iterable):
+        raise InputError(
+            f"graph is a {type(graph).__name__}, not a matrix, a list of edges or a graph object. "
+            "For files, use graphshoal.run."
+        )
+    edges = graph if isinstance(graph, Sequence) else list(graph)
+    if isinstance(edges, list) and edges and isinstance(edges[0], tuple) and len(edges[0]) in (2, 3):
+        if bad := [at for at, edge in enumerate(edges) if len(edge) != len(edges[0]) or isinstance(edge[-1], dict)]:
+            raise InputError(f"graph, edge {bad[0]}: {edges[bad[0]]}. Give all as (a, b), or all as (a, b, weight).")
+        return np.asarray(edges), True
+    return np.asarray(edges), False
+
+
 def _is_adjacency(values: Any, known: int, count: int | None) -> bool:
     if sparse.issparse(values):
         return True
     if values.ndim != 2 or values.dtype.kind not in "biuf":
         return False
-    if min(values.shape) > 3:
+    if min(values.shape) > 3 or is_dense(values):
         return True
     # With 2 or 3 rows it could be an edge list too, so X must confirm the shape.
     return count is not None and values.shape[1] > 2 and _stated(values.shape, known, count) == known + count
@@ -116,7 +139,7 @@ def _adjacency(matrix: Any, known: int, count: int | None) -> Network:
 
 
 def _edge_list(source: str, flags: Ingest) -> Network:
-    batches = list(read_edges(source, flags))
+    batches = list(open_edges(source, flags).batches())
     if not batches:
         return Network(NO_LINKS)
     parts = [batch.sources for batch in batches] + [batch.targets for batch in batches]
@@ -156,11 +179,16 @@ def line_up(network: Network, known: Nodes, rows: Nodes | None) -> tuple[Nodes, 
             raise InputError(
                 f"X has {rows.count:,} rows, but graph has {network.nodes - known.count:,} nodes for them."
             )
+        if rows and _is_shuffled(rows.ids, known.count):
+            raise InputError(
+                "X's ids are graph's row numbers, but in another order. Sort X by id if node i is the one with id i, "
+                "or drop the ids, as with reset_index(drop=True), if it is row i."
+            )
         rows = rows or Nodes(network.nodes - known.count)
         return rows, _within(links, known.count + rows.count)
     if names is None:
         ends = np.concatenate(links[:2])
-        if not is_named and (rows or _is_dense(ends[ends >= known.count] - known.count, ends)):
+        if not is_named and (rows or _uses_most(ends[ends >= known.count] - known.count, ends)):
             rows = rows or Nodes(max(int(ends.max(initial=-1)) + 1 - known.count, 0))
             return rows, _within(links, known.count + rows.count)
         return line_up(_named(pa.array(ends), links.weights), known, rows)
@@ -172,6 +200,11 @@ def line_up(network: Network, known: Nodes, rows: Nodes | None) -> tuple[Nodes, 
             raise InputError(
                 f"The {count:,} rows of X cannot be matched with the {len(others):,} nodes of graph that need one, "
                 f"such as {others[:3].to_pylist()}. Give X as a data frame whose index holds their ids."
+            )
+        if rows and _is_shuffled(others, known.count + 1):
+            raise InputError(
+                "graph numbers its nodes from 1, and holds them in another order. "
+                "Give X as a data frame whose index holds their ids."
             )
         rows = Nodes(count, None if is_numbered else others)
     everyone = pa.concat_arrays([part.cast(pa.large_string()) for part in (known.names(), rows.names(known.count))])
@@ -187,7 +220,15 @@ def line_up(network: Network, known: Nodes, rows: Nodes | None) -> tuple[Nodes, 
     return rows, Links(places[links.sources], places[links.targets], links.weights)
 
 
-def _is_dense(new: NDArray[Any], ends: NDArray[Any]) -> bool:
+def _is_shuffled(ids: pa.Array | None, first: int) -> bool:
+    """Whether ids are the numbers from `first` on, out of order."""
+    if ids is None or not pa.types.is_integer(ids.type):
+        return False
+    in_order = np.arange(first, first + len(ids))
+    return np.array_equal(np.sort(ids), in_order) and not np.array_equal(ids, in_order)
+
+
+def _uses_most(new: NDArray[Any], ends: NDArray[Any]) -> bool:
     """As in a file, edges number their nodes up to the largest id if they use at least half of those."""
     largest = int(new.max(initial=-1))
     if ends.min(initial=0) < 0 or largest >= 2 * len(new):

@@ -59,8 +59,11 @@ class Run:
         if what not in ("clusters", "embeddings"):
             raise InputError(f"Export clusters or embeddings, not {what!r}.")
         folder = self._finished("cluster")
+        path = self._writable(out)
+        if path.suffix.lower() == ".npy":
+            self._writable(export.ids_beside(path))
         return export.export(
-            self._writable(out),
+            path,
             NodeIds.open(folder.store("ingest")),
             folder.store("cluster"),
             folder.store("embed") if what == "embeddings" else None,
@@ -108,8 +111,8 @@ class Run:
         if RunFolder.owns(self.path, path):
             raise InputError(f"{path} is part of the run in {self.path}. Write to another file.")
         for source in (inputs.edges, inputs.features, inputs.labels, *also_read):
-            if source and path.resolve() == Path(source).resolve():
-                raise InputError(f"{path} is an input, and would be lost. Write to another file.")
+            if source and _is_among(path, Path(source).expanduser().resolve()):
+                raise InputError(f"{path} is an input, or would become part of {source}. Write to another file.")
         return path
 
 
@@ -147,6 +150,11 @@ def run(
     resources = Resources.resolve(memory, threads, device, scheduler)
     with progress.shown(verbose):
         return Run(runner.run(Path(out).expanduser(), job, resources).root)
+
+
+def _is_among(path: Path, source: Path) -> bool:
+    """`source` is a file, a folder or a glob."""
+    return any(place == source or place.match(str(source)) for place in (path.resolve(), *path.resolve().parents))
 
 
 def _text(path: File | None) -> str | None:

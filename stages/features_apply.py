@@ -67,7 +67,3 @@ class Preparer:
                 rows = rows.copy()
                 rows.resize((rows.shape[0], columns))
             yield None, self.preparation.apply([rows])
-
-
-def prepare_rows(store: Store, data: Any, id_column: str | None = None) -> Prepared:
-    return Preparer.open(store).rows(data, id_column)

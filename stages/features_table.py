@@ -130,8 +130,13 @@ def new_rows(data: Any, layout: dict[str, Any], id_column: str | None) -> Iterat
     table = open_table(str(data), own if layout["has_header"] else (), None if layout["has_header"] else False)
     found = _matched(table, own)
     id_column = None if id_column is None else table.column(id_column, "--id-column")
+    if id_column in found:
+        raise InputError(
+            f"{table.source} has a feature, {id_column}, where the run's table had its ids. "
+            "Name the ids with --id-column, or give --id-column none to number the rows."
+        )
     done = 0
-    for batch in table.batches(list(dict.fromkeys([*found, id_column or found[0]])), layout["piece_rows"]):
+    for batch in table.batches([*found, id_column] if id_column else found, layout["piece_rows"]):
         cells = Cells(table, batch.select(found).rename_columns(own), done + np.arange(len(batch)))
         ids = None if id_column is None else table.ids(batch, id_column, done)
         yield ids, [encode(cells, group) for group in grouped(columns)]

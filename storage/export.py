@@ -32,11 +32,11 @@ def export(path: Path, ids: NodeIds, cluster_store: Store, embed_store: Store | 
         matrix, batches = Matrix.open(cluster_store, ASSIGNMENTS), cluster_batches(cluster_store, ids)
     else:
         matrix = Matrix.open(embed_store, "embeddings.zarr")
-        batches = _embedding_batches(matrix, ids, as_list=suffix == ".parquet")
+        batches = embedding_batches(matrix, ids, as_list=suffix == ".parquet")
     if suffix != ".npy":
         write_table(path, batches)
         return [path]
-    blocks, beside = range(len(matrix.blocks)), path.with_suffix(".ids.csv")
+    blocks, beside = range(len(matrix.blocks)), ids_beside(path)
     shape = (matrix.blocks.rows,) if embed_store is None else (matrix.blocks.rows, matrix.width)
     with _replacing(path) as draft, draft.open("wb") as file:
         header = {"descr": matrix.dtype.str, "fortran_order": False, "shape": shape}
@@ -45,6 +45,10 @@ def export(path: Path, ids: NodeIds, cluster_store: Store, embed_store: Store | 
             file.write(matrix.read(block).data)
         write_table(beside, (pa.record_batch({"node_id": ids.block(block)}) for block in blocks))
     return [path, beside]
+
+
+def ids_beside(path: Path) -> Path:
+    return path.with_suffix(".ids.csv")
 
 
 def write_table(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
@@ -79,7 +83,7 @@ def _as_text(column: pa.Array) -> pa.Array:
     return pc.if_else(runs, pc.utf8_replace_slice(column, 0, 0, "'"), column)
 
 
-def _embedding_batches(matrix: Matrix, ids: NodeIds, as_list: bool) -> Iterator[pa.RecordBatch]:
+def embedding_batches(matrix: Matrix, ids: NodeIds, as_list: bool) -> Iterator[pa.RecordBatch]:
     step = max(_VALUES_A_BATCH // matrix.width, 1)
     for block in range(len(matrix.blocks)):
         names, stored = ids.block(block), matrix.read(block)

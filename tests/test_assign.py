@@ -134,6 +134,20 @@ def test_results_and_inputs_are_never_overwritten(named, tmp_path):
         assert out.read_bytes() == before
 
 
+def test_no_export_lands_on_an_input_and_no_feature_becomes_the_id(tmp_path):
+    (tmp_path / "parts").mkdir()
+    features = TABLE.drop(columns="id")
+    features[:N].to_csv(tmp_path / "x.ids.csv")
+    csv(tmp_path / "parts/0.csv", EDGES[IS_OLD])
+    files = {"edges": tmp_path / "parts/*.csv", "features": tmp_path / "x.ids.csv"}
+    run = graphshoal.run(tmp_path / "run", **files, k=3, settings=QUICK, threads=1)
+    for out in "x.npy", "parts/0.csv", "parts/1.csv":
+        with pytest.raises(InputError, match="another file"):
+            run.export(tmp_path / out)
+    with pytest.raises(InputError, match="--id-column none"):
+        run.assign(features=csv(tmp_path / "new.csv", features[N:]))
+
+
 @pytest.mark.skipif(not locate("photo"), reason="needs GRAPHSHOAL_DATA")
 def test_held_out_nodes_of_photo_get_the_clusters_of_a_full_run():
     benchmark = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/assign.py"))

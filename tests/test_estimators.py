@@ -147,6 +147,33 @@ def test_a_table_of_words_and_gaps_predicts_by_id_in_any_column_order():
         model.predict(table[N:].drop(columns="town"))
 
 
+def test_a_frames_index_beats_a_second_id_and_lines_up_with_a_labelled_matrix():
+    order = RNG.permutation(N)
+    table = frame().assign(shop_id=RNG.permutation(N))
+    for features, graph in (
+        (table, NAMES[EDGES]),
+        (table.set_axis(pd.RangeIndex(N, name="user")), EDGES),
+        (frame(), pd.DataFrame(A.toarray(), NAMES, NAMES)),
+    ):
+        blank = features.assign(**dict.fromkeys(COLUMNS, 0)).iloc[order]
+        assert adjusted_rand_score(PLANTED[order], s3gc().fit_predict(blank, graph=graph)) == 1
+
+
+def test_pandas_own_types_and_later_gaps():
+    table = frame().assign(band=pd.cut(X[:, 0], 3), few=pd.arrays.SparseArray(X[:, 1].clip(2) - 2))
+    assert adjusted_rand_score(PLANTED[:N], s3gc().fit_predict(table, graph=A)) == 1
+    model, new = SEGSC(3, threads=1).fit(frame()), frame(slice(N, None))
+    np.testing.assert_allclose(
+        model.transform(new.assign(a=np.nan)), model.transform(new.assign(a=np.median(X[:, 0]))), atol=2e-3
+    )
+
+
+def test_a_graph_is_neither_ignored_nor_read_sideways():
+    with pytest.raises(InputError, match="graph=A"):
+        SEGSC(3).fit_predict(X, A)
+    assert s3gc(n_clusters=2).fit(graph=[(0, 1, 1), (0, 2, 4)]).node_ids_.tolist() == [0, 1, 2]
+
+
 def test_settings_that_name_columns_apply_to_a_frame_of_numbers():
     model = s3gc()
     model.settings["features.ignore"] = ["f"]
@@ -201,6 +228,10 @@ def test_nothing_is_printed_changed_or_left_behind(fitted, tmp_path, monkeypatch
         (frame()[1:], NAMES[EDGES], f"no row for, such as .'{NAMES[0]}'"),
         (frame().set_axis([*NAMES[1:], NAMES[1]]), NAMES[EDGES], "two nodes"),
         (np.where(X > 4, np.nan, X), A, "NaN"),
+        (pd.DataFrame(X, columns=COLUMNS)[::-1], A, "in another order"),
+        (X, nx.Graph((EDGES + 1).tolist()), "numbers its nodes from 1"),
+        (X, "edges.csv", "use graphshoal.run"),
+        (X, nx.Graph([(0, 1)]).edges(data=True), r"all as \(a, b, weight\)"),
         (X, np.zeros((5, 2, 2)), "^graph is a float64 array"),
     ],
 )

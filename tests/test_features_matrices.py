@@ -22,7 +22,7 @@ from graphshoal.stages.context import Context
 from graphshoal.stages.features_apply import Preparer
 from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.prepared import FeatureSample
-from graphshoal.storage.readers import entries
+from graphshoal.storage.readers import entries, libsvm
 from graphshoal.storage.readers.libsvm import is_libsvm, libsvm_labels
 from graphshoal.storage.readers.matrices import open_matrix
 from graphshoal.storage.store import Store
@@ -88,7 +88,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_same_rows(tmp_path, monkeypatch, name):
     monkeypatch.setattr(entries, "_RUN_ENTRIES", 1000)
-    monkeypatch.setattr(entries, "_TEXT_BYTES", 5000)
+    monkeypatch.setattr(libsvm, "_TEXT_BYTES", 5000)
     WRITERS[name](tmp_path / name, counts())
     found, _, context = prepared(tmp_path / name, width=8)
     np.testing.assert_array_equal(found, prepared(saved(tmp_path, counts()), width=8)[0])

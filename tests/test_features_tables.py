@@ -137,7 +137,8 @@ def test_rows_are_joined_by_id_and_nodes_without_one_are_average(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cell", "sample_rows"),
-    [("income", "12 apples", 16), ("income", "12 apples", 999), ("income", "inf", 999), ("vector", [0.5], 999),
+    [("income", "12 apples", 16), ("income", "12 apples", 999), ("income", "inf", 999), ("age", "NaN", 16),
+     ("vector", [0.5], 999),
      ("vector", [1.5, float("nan"), 2], 999), ("joined", "soon", 999), ("active", "maybe", 16)],
 )  # fmt: skip
 def test_a_bad_cell_is_refused_with_its_place(tmp_path, name, cell, sample_rows):
@@ -145,6 +146,18 @@ def test_a_bad_cell_is_refused_with_its_place(tmp_path, name, cell, sample_rows)
     table[name][99] = cell
     with pytest.raises(InputError, match=rf"\.csv, data row 21: column {name} holds"):
         prepared(write_csv(tmp_path, table, order=slice(None, None, -1)), sample_rows=sample_rows)
+
+
+def test_a_stored_nan_is_refused_and_a_stored_gap_is_not(tmp_path):
+    parquet.write_table(pa.table({"x": [1, None, 3, np.nan], "y": [1, 2, None, 2]}), tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=r"t\.parquet, data row 4: column x holds 'nan'"):
+        prepared(tmp_path / "t.parquet")
+    assert np.isfinite(prepared(tmp_path / "t.parquet", ignore=["x"])[0]).all()
+
+
+def test_a_partitioned_folder_keeps_the_column_in_its_paths(tmp_path):
+    parquet.write_to_dataset(pa.table(people()), tmp_path / "parts", ["city"])
+    np.testing.assert_array_equal(prepared(tmp_path / "parts")[0], prepared(write_csv(tmp_path, people()))[0])
 
 
 def test_negatives_as_accountants_write_them(tmp_path):

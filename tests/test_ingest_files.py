@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import uuid
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,11 @@ from ingested import ingested
 EDGES = {(0, 1): 1, (0, 3): 1, (1, 2): 1, (2, 3): 1}
 WEIGHTS = {(0, 1): 1.5, (0, 3): 4, (1, 2): 0.25, (2, 3): 1000}
 NAMED = {("ann", "bo"): 1, ("bo", "cy"): 1}
+PAIRS = np.random.default_rng(0).integers(40, size=(200, 2))
+
+
+def rows(values):
+    return "".join(f"{','.join(map(str, row))}\n" for row in values)
 
 
 @pytest.fixture
@@ -62,6 +68,9 @@ def run(tmp_path):
         "a,b\n0,1\n1,2\n2,3\n3,0\nTotal,6\n,\n",
         "0,1.0\n1,2.0\n2,3.0\n3,0.0\n",
         "0.0e+00 1.0e+00\n1.0e+00 2.0e+00\n2.0e+00 3.0e+00\n3.0e+00 0.0e+00\n",
+        "| from | to |\n|---|---|\n| 0 | 1 |\n| 1 | 2 |\n| 2 | 3 |\n| 3 | 0 |\n",
+        ":START_ID(User),role,:END_ID(User)\n0,a,1\n1,b,2\n2,a,3\n3,a,0\n",
+        pytest.param("0,1\n1,2\n" * 1100 + "2.0,3\n3.0,0\n", id="floats late in the file"),
         "0 1 {}\n1 2 {}\n2 3 {}\n3 0 {}\n",
     ],
 )
@@ -124,6 +133,9 @@ def test_ids_stay_as_typed_and_join_in_any_order(run):
         ({"a": ["10", "9"], "b": ["9", "8"]}, ["8", "9", "10"]),
         ({"a": np.array([2**63 + 5], np.uint64), "b": np.array([1], np.uint64)}, [1, 2**63 + 5]),
         ([[1, 2], [2, 3], [3, 1], [3, 5]], [0, 1, 2, 3, 4, 5]),
+        ([[0, 1, 1], [1, 0, 0], [1, 0, 0]], [0, 1, 2]),
+        ({"a": pa.array([bytes(16)], pa.uuid()), "b": ["x"]}, [str(uuid.UUID(int=0)), "x"]),
+        ("zed,u1\nu5,yan\n", ["u1", "u5", "yan", "zed"]),
         ([[1, 10**12], [1, 7], [7, 10**12]], [1, 7, 10**12]),
     ],
 )
@@ -170,6 +182,54 @@ def test_an_id_column_of_any_name_is_not_passed_over(run):
         run(random.integers(0, 9000, (2, 9000)), table(random.permutation(9000)))
 
 
+@pytest.mark.parametrize("form", ["e {1} {2}", "{1} -> {2}", "0.{0},{1},{2}", "2020-01-1{0},{1},{2}", "{0},{1},{2}"])
+def test_a_column_before_the_ends_is_not_taken_for_one(run, form):
+    with pytest.raises(InputError, match="which columns hold the ends"):
+        run("".join(form.format(at % 3, *pair) + "\n" for at, pair in enumerate(PAIRS)))
+
+
+def test_sorted_and_bipartite_lists_with_weights_need_no_flag(run):
+    for shift in (0, 1000):
+        edges = sorted((a % 4, b + shift, at % 40 + 1) for at, (a, b) in enumerate(PAIRS))
+        assert "from column 1 to column 2, weighted by column 3" in run(rows(edges)).facts["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "is_clear"),
+    [(",user", 0, True), ("index,user_id", 1, True), ("row,user", 1, False), ("id,user_id", 1, False)],
+)
+def test_a_row_number_is_not_taken_for_the_id(run, header, first, is_clear):
+    users = np.random.default_rng(0).permutation(40) + 1
+    files = rows(PAIRS + 1), f"{header},x\n" + rows((at, user, 0.5) for at, user in enumerate(users, first))
+    if is_clear:
+        assert run(*files).by_id("feature_rows.zarr") == {user: at for at, user in enumerate(users)}
+    else:
+        with pytest.raises(InputError, match=f"--id-column {header.split(',')[1]} if it does"):
+            run(*files)
+
+
+@pytest.mark.parametrize("spelled", ["U{}", "0u{}", "u{}.0", "u,{}"])
+def test_ids_that_the_files_spell_differently_are_refused(run, spelled):
+    edges = {"source": [spelled.format(a) for a in PAIRS[:, 0]], "target": [f"u{b}" for b in PAIRS[:, 1]]}
+    with pytest.raises(InputError, match="writes like 'u0', so they would be two nodes"):
+        run(edges, {"id": [f"u{at}" for at in range(40)], "x": range(40)})
+
+
+def test_rows_are_neither_lost_nor_invented(run):
+    values = [(a + 0.5, b + 0.25, a * b) for a, b in PAIRS[:9]]
+    for text in (
+        rows([(2019, 2020, 2021), *values]),
+        rows([("#DIV/0!", 1, 2), *values[:4], ("#N/A", 1, 2), *values[6:]]),
+    ):
+        assert run(None, text).facts["shape"]["nodes"] == 9
+
+
+def test_a_label_that_the_feature_table_has_too_is_no_feature(run):
+    labels = "id,y\n0,1\n1,0\n2,1\n"
+    assert run(None, "id,x,Y\n0,.5,1\n1,.2,0\n2,.1,1\n", labels).facts["label_column"] == "Y"
+    assert run(None, "id,x,y\n0,.5,.3\n1,.2,.4\n2,.1,.7\n", labels).facts["label_column"] is None
+
+
 def test_a_data_row_of_usual_words_is_no_header(run):
     features = "email,kind,role\nann,x,y\nbo,user,group\ncy,x,user\n"
     assert run("ann,bo\nbo,cy\n", features, id_column="email").by_id("feature_rows.zarr") == {
@@ -196,6 +256,7 @@ def test_labels_have_no_say_in_the_nodes(run):
         [[1, 0], [0, 0], [0, 1], [1, 1]],
         np.array(["cat", "", "dog", "NA"]),
         "label\n0\nNaN\n1.0\nNA\n",
+        'label\n0\n""\n\n1\n""\n',
         "2 dog\n0 cat\n",
         {"node_id": [3, 2, 1, 0], "y": [None, 7, None, 5]},
     ],
@@ -243,6 +304,12 @@ def test_the_id_and_the_label_are_no_features(run, features, flags, expected):
         (("target,weight\nann,1.5\nbo,2\n",), "not two columns of ids"),
         (("ann,bo\nbo,cy,4\ncy,di,5\n",), "line 1: 2 cells"),
         (("7,8\n8,1.23E+11\n",), "data row 2: the id '1.23E.11' was rounded"),
+        (({"a": [2.0**60], "b": [1.0]},), "data row 1: .* is no exact id"),
+        (("(0, 1)\n(1, 2)\n",), "in brackets"),
+        (("0 1 {'weight': 4}\n1 2 {'weight': 1}\n",), "write_weighted_edgelist"),
+        ((rows(np.eye(6, k=1, dtype=int)),), "looks like a matrix of 6 columns"),
+        ((rows(PAIRS.T),), "looks like a matrix of 200 columns"),
+        ((rows([(40, 200), *PAIRS]),), "data row 1 holds the numbers of nodes and edges"),
         (("",), "no rows"),
         (("source,target\n",), "no rows"),
         ((b"PAR1 cut short",), "cannot be read"),

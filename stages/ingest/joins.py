@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
@@ -23,6 +25,8 @@ LEAST_MATCH = 0.1
 _SUMMARY = "nodes.json"
 _FEATURE_ROWS, _LABELS = "feature_rows.zarr", "labels.zarr"
 _NAMED_CLASSES = 1000
+_CHECKED_IDS = 1000
+_FEW_TWINS = 4
 
 
 def join(context: Context, survey: Survey, numbering: Names | Positions) -> Facts:
@@ -61,8 +65,36 @@ def _feature_rows(features: NodeTable, numbering: Names | Positions, nodes: int)
                 "with --id-column."
             )
         count += len(rows)
+    if count < nodes:
+        _require_one_spelling(NodeIds.open(numbering.context.out), found, features)
     _save(numbering.context, _FEATURE_ROWS, found)
     return count
+
+
+def _require_one_spelling(ids: NodeIds, rows: NDArray[np.int32], features: NodeTable) -> None:
+    """`07` and `7` are two nodes. But where that is why most unmatched nodes lack a row, a file was respelled."""
+    if ids.type != pa.string():
+        return
+    blocks = [rows[slice(*ids.blocks.span(block))] for block in range(len(ids.blocks))]
+    step = max(int(np.count_nonzero(rows < 0)) // _CHECKED_IDS, 1)
+    bare = pa.concat_arrays([ids.block(b).take(np.flatnonzero(own < 0)[::step]) for b, own in enumerate(blocks)])
+    loose, twins = _loosely(bare), dict[int, str]()
+    for block, own in enumerate(blocks):
+        described = ids.block(block).filter(own >= 0)
+        places = pc.index_in(_loosely(described), loose)
+        twins |= dict(zip(places.drop_null().to_pylist(), described.filter(places.is_valid()).to_pylist(), strict=True))
+    if len(twins) >= max(len(bare) / 2, _FEW_TWINS):
+        place, twin = min(twins.items())
+        raise InputError(
+            f"The edges have ids like {str(bare[place])[:40]!r} that {features.table.source} writes like "
+            f"{twin[:40]!r}, so they would be two nodes. Write the ids alike in both files."
+        )
+
+
+def _loosely(ids: pa.Array) -> pa.Array:
+    """Without what a spreadsheet or another system changes: letter case, grouped digits, and zeros at either end."""
+    plain = pc.utf8_ltrim(pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(ids)), ",", ""), "0")
+    return pc.if_else(pc.ends_with(plain, ".0"), pc.utf8_slice_codeunits(plain, 0, -2), plain)
 
 
 def _labels(context: Context, survey: Survey, labels: Labels, numbering: Names | Positions, nodes: int) -> Facts:
@@ -74,7 +106,7 @@ def _labels(context: Context, survey: Survey, labels: Labels, numbering: Names |
     elif count != nodes:
         raise InputError(
             f"{labels.source} has {count:,} labels for {nodes:,} nodes. "
-            "Give one for each, with NaN where it is unknown, or give a table of ids and labels."
+            "Give one for each, with NaN and not an empty line where it is unknown, or give a table of ids and labels."
         )
     else:
         batches = _in_order(context.out, labels.source)

@@ -5,18 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.storage.archive import Member, damaged
 from graphshoal.storage.npz_stream import Npz, PackedArray
-from graphshoal.storage.readers.layout import Layout, head
-from graphshoal.storage.readers.tables import reading
-from graphshoal.storage.readers.text import read_text
+from graphshoal.storage.readers.market import MarketFile
 from graphshoal.storage.sources import EdgeBatch, EdgeList
 
-_BANNER = b"%%matrixmarket"
 _SCAN_VALUES = 2**20
 
 
@@ -24,9 +20,14 @@ def open_sparse(path: Path) -> tuple[EdgeList, int] | None:
     """The entries and the number of nodes; None for a file of another format."""
     if path.suffix.lower() == ".npz":
         return _scipy(path)
-    with reading(path), pa.input_stream(str(path)) as stream:
-        is_market = _BANNER in stream.read(len(_BANNER) + 3).lower()
-    return _market(path) if is_market else None
+    return _market(file) if (file := MarketFile.open(path)) else None
+
+
+def is_dense(array: NDArray[Any]) -> bool:
+    """Three rows of three could be weighted edges, unless they are symmetric about a diagonal of zeros."""
+    if array.ndim != 2 or array.dtype.kind not in "biuf" or len(array) != array.shape[1]:
+        return False
+    return len(array) > 3 or (len(array) == 3 and np.array_equal(array, array.T) and not array.diagonal().any())
 
 
 def dense(matrix: NDArray[Any]) -> EdgeList:
@@ -81,30 +82,8 @@ def _rows(pointers: PackedArray, entries: int, count: int) -> Iterator[NDArray[n
         yield np.repeat(np.arange(first, last + 1), np.diff(offsets[first : last + 2].clip(start, stop)))
 
 
-def _market(path: Path) -> tuple[EdgeList, int]:
-    """Rows and columns count from 1 in the file, and become nodes 0..n-1."""
-    with reading(path):
-        lines = head(path)
-    banner = lines[0].lower().split()
-    if banner[2:3] != [b"coordinate"] or b"complex" in banner or b"skew-symmetric" in banner:
-        raise InputError(f"{path}: a graph is a Matrix Market `coordinate` file of patterns or real numbers.")
-    at = next((at for at, line in enumerate(lines) if at and line.strip() and not line.startswith(b"%")), 0)
-    sizes = lines[at].split()
-    if len(sizes) != 3 or not all(size.isdigit() for size in sizes):
-        raise InputError(f"{path}, line {at + 1}: expected the numbers of rows, columns and entries.")
-    nodes, entries, weighted = _square(path, list(map(int, sizes[:2]))), int(sizes[2]), b"pattern" not in banner
-    layout = Layout(None, 2 + weighted, sum(map(len, lines[: at + 1])))
-
-    def batches(_: int) -> Iterator[EdgeBatch]:
-        seen = 0
-        with reading(path):
-            for cells in read_text(path, layout, range(layout.width)):
-                rows, columns = (np.asarray(column.cast(pa.int64())) for column in cells[:2])
-                if len(bad := np.flatnonzero((np.minimum(rows, columns) < 1) | (np.maximum(rows, columns) > nodes))):
-                    raise InputError(f"{path}, entry {seen + bad[0] + 1}: rows and columns run from 1 to {nodes}.")
-                seen += len(rows)
-                yield EdgeBatch(rows - 1, columns - 1, np.asarray(cells[2].cast(pa.float64())) if weighted else None)
-        if seen != entries:
-            raise damaged(str(path), f"it announces {entries} entries and has {seen}")
-
-    return EdgeList(entries, weighted, batches), nodes
+def _market(file: MarketFile) -> tuple[EdgeList, int]:
+    if not file.listed or file.symmetry == "skew-symmetric":
+        raise InputError(f"{file.path}: a graph is a Matrix Market `coordinate` file of patterns or real numbers.")
+    edges = EdgeList(file.count, file.has_values, lambda _: (EdgeBatch(*entries) for entries in file.lines()))
+    return edges, _square(file.path, list(file.shape))

@@ -1,5 +1,6 @@
 """What the cells of a column mean: whole numbers as they are typed, and numbers as people write them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from graphshoal.errors import InputError
+
 MISSING = frozenset(
     {"", "na", "n/a", "nan", "null", "none", "?", "-", "\\n", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
 )
 """Words for a number that is not there. An id is never missing in this way."""
 
+_MANY_CELLS = 20
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({point}\d*)?$"
 
 
@@ -42,9 +46,23 @@ def integers(ids: pa.Array) -> NDArray[Any] | None:
     return np.asarray(values) if same else None
 
 
+def exact_ids(values: NDArray[Any], place: Callable[[int], str]) -> NDArray[np.int64]:
+    """Floats as integers. One with a fraction, or so large that it may have been rounded, is refused."""
+    largest = min(2 ** (np.finfo(values.dtype).nmant + 1), 2**62)
+    if len(bad := np.flatnonzero((values != np.floor(values)) | (np.abs(values) > largest))):
+        raise InputError(
+            f"{place(int(bad[0]))}: {values[bad[0]]} is no exact id in {values.dtype}. Save ids as integers or as text."
+        )
+    return values.astype(np.int64)
+
+
 def is_whole_in_disguise(sample: pa.Array) -> bool:
-    """Whether text holds whole numbers that passed through floats, as `7.0` or `7.000e+00`."""
-    if not pc.all(pc.match_substring_regex(sample, r"^-?(\d+\.0+|\d\.\d+e\+\d+)$")).as_py():
+    """Whether text is whole numbers that may have passed through floats, as `7.0` or `7.000e+00`.
+
+    Among a few cells, `7` and `7.0` could be meant as two ids.
+    """
+    zeros = r"(\.0+)?" if len(sample) >= _MANY_CELLS else r"\.0+"
+    if not pc.all(pc.match_substring_regex(sample, rf"^-?((0|[1-9]\d*){zeros}|\d\.\d+e\+\d+)$")).as_py():
         return False
     return bool((np.asarray(sample.drop_null().cast(pa.float64())) % 1 == 0).all())
 

@@ -13,6 +13,7 @@ from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.bundles import open_bundle
 from graphshoal.storage.readers import adjacency
+from graphshoal.storage.readers.cells import exact_ids, integers
 from graphshoal.storage.readers.npy import load_array
 from graphshoal.storage.readers.roles import NONE, EdgeTable, open_edge_table, sample_ids
 from graphshoal.storage.readers.tables import Table, data_files
@@ -67,16 +68,12 @@ def open_edges(source: str, flags: Ingest) -> Edges:
     paths = data_files(source)
     if all(path.suffix.lower() == ".npy" for path in paths):
         arrays = [load_array(path) for path in paths]
-        if len(arrays) == 1 and arrays[0].ndim == 2 and arrays[0].shape[0] == arrays[0].shape[1] > 3:
+        if len(arrays) == 1 and adjacency.is_dense(arrays[0]):
             return _of_matrix(source, adjacency.dense(arrays[0]), len(arrays[0]), flags)
         return _of_arrays(source, paths, arrays, flags)
     if len(paths) == 1 and (matrix := adjacency.open_sparse(paths[0])):
         return _of_matrix(source, *matrix, flags)
     return _of_table(open_edge_table(source, flags))
-
-
-def read_edges(source: str, flags: Ingest) -> Iterator[NamedEdges]:
-    return open_edges(source, flags).batches()
 
 
 def _in_range(weights: NDArray[Any]) -> NDArray[np.bool_]:
@@ -115,13 +112,7 @@ def _of_arrays(source: str, paths: list[Path], arrays: list[NDArray[Any]], flags
 
     def ids(values: NDArray[Any], first_row: int) -> pa.Array:
         if values.dtype.kind == "f":
-            exact = min(2 ** (np.finfo(values.dtype).nmant + 1), 2**62)
-            if len(bad := np.flatnonzero((values != np.floor(values)) | (np.abs(values) > exact))):
-                raise InputError(
-                    f"{place(first_row + bad[0])}: {values[bad[0]]} is no exact id in {values.dtype}. "
-                    "Save the edges as integers, or as a table."
-                )
-            values = values.astype(np.int64)
+            values = exact_ids(values, lambda at: place(first_row + at))
         column = pa.array(np.ascontiguousarray(values, values.dtype.newbyteorder("=")))
         return column.cast(pa.string()) if values.dtype.kind == "S" else column
 
@@ -136,6 +127,20 @@ def _of_arrays(source: str, paths: list[Path], arrays: list[NDArray[Any]], flags
         raise InputError(f"{source} is an array of text with a third column. Save it as a table.")
     notes = ("edges: the third row or column is the weight",) if weighted else ()
     return Edges(source, int(starts[-1]), weighted, read, place, notes=notes)
+
+
+def _require_no_sizes(columns: EdgeTable, rows: int) -> None:
+    """Some files open with the numbers of nodes and edges, which would pass for an edge."""
+    table = columns.table
+    if table.has_header or rows < 10 or str(table.head(columns.target)[0]) != str(rows - 1):
+        return
+    sources, targets = (integers(table.head(name)) for name in (columns.source, columns.target))
+    if (
+        sources is not None
+        and targets is not None
+        and max(sources[1:].max(), targets[1:].max()) <= sources[0] < rows - 1
+    ):
+        raise InputError(f"{table.place(0)} holds the numbers of nodes and edges, not an edge. Start it with #.")
 
 
 def _of_table(columns: EdgeTable) -> Edges:
@@ -162,6 +167,7 @@ def _of_table(columns: EdgeTable) -> Edges:
             sources, targets = table.ids(batch, columns.source, row), table.ids(batch, columns.target, row)
             yield NamedEdges(sources, targets, weights(batch.column(weight), row) if weight else None)
             row += len(batch)
+        _require_no_sizes(columns, row)
 
     note = f"edges: from column {columns.source} to column {columns.target}"
     note += f", weighted by column {weight}" if weight else ", without weights"

@@ -1,12 +1,10 @@
 """Sparse files as batches of CSR rows: SciPy's npz and Matrix Market, whatever the order of their entries."""
 
-import gzip
-import io
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +13,10 @@ from graphshoal.errors import InputError
 from graphshoal.storage.archive import damaged
 from graphshoal.storage.npz_stream import Npz
 from graphshoal.storage.readers.arrays import FlatFile, table_shape
+from graphshoal.storage.readers.market import MarketFile
 from graphshoal.storage.sources import RowMatrix
 
 _RUN_ENTRIES = 2**20
-_TEXT_BYTES = 2**22
 
 Entries = Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]
 """Rows, columns and values, a bounded number at a time."""
@@ -58,74 +56,25 @@ def open_scipy_npz(npz: Npz, scratch: Path | None) -> RowMatrix:
     return RowMatrix(shape, data.shape[0], True, by_rows if layout == "csr" else unsorted)
 
 
-def open_matrix_market(path: Path, scratch: Path | None) -> RowMatrix:
-    with open_bytes(path) as file:
-        (_, _, layout, field, symmetry), sizes = _matrix_market_header(path, file)
-    shape, listed = (sizes[0], sizes[1]), layout == "coordinate"
-    if field == "complex" or (not listed and symmetry != "general"):
-        raise InputError(f"{path} is a {field} {symmetry} {layout}. Save it as `real general`.")
-    count, fields = (sizes[2], 2 if field == "pattern" else 3) if listed else (shape[0] * shape[1], 1)
-
-    def lines() -> Iterator[NDArray[np.float64]]:
-        done = 0
-        with open_bytes(path) as file:
-            _matrix_market_header(path, file)
-            for text in whole_lines(path, file):
-                try:
-                    found = np.loadtxt(io.BytesIO(text), comments="%", ndmin=2, usecols=range(fields))
-                except ValueError as error:
-                    raise damaged(str(path), f"after entry {done:,}: {error}") from None
-                done += len(found)
-                yield found
-        if done != count:
-            raise damaged(str(path), f"it has {done:,} entries, and its header says {count:,}")
-
+def open_matrix_market(file: MarketFile, scratch: Path | None) -> RowMatrix:
     def entries() -> Entries:
-        for found in lines():
-            rows, columns = found[:, 0].astype(np.int64) - 1, found[:, 1].astype(np.int64) - 1
-            values = found[:, 2] if fields == 3 else np.ones(len(rows), np.float32)
+        for rows, columns, *stored in file.lines():
+            values = stored[0] if stored else np.ones(len(rows), np.float32)
             yield rows, columns, values
-            if symmetry != "general":
+            if file.symmetry != "general":
                 off = rows != columns
-                yield columns[off], rows[off], values[off] * (-1 if symmetry == "skew-symmetric" else 1)
+                yield columns[off], rows[off], values[off] * (-1 if file.symmetry == "skew-symmetric" else 1)
 
     def dense_rows(rows: int) -> Iterator[Any]:
         with tempfile.NamedTemporaryFile(dir=scratch) as spill:
-            spill.writelines(found.tobytes() for found in lines())
+            spill.writelines(values.tobytes() for (values,) in file.lines())
             spill.flush()
-            yield from FlatFile(Path(spill.name), shape, np.dtype(float), 0, True).pieces(0, shape[0], rows)
+            yield from FlatFile(Path(spill.name), file.shape, np.dtype(float), 0, True).pieces(0, file.shape[0], rows)
 
-    if not listed:
-        return RowMatrix(shape, count, False, dense_rows)
-    values = count * (1 if symmetry == "general" else 2)
-    return RowMatrix(shape, values, True, partial(_sorted_rows, str(path), entries, shape, scratch))
-
-
-def open_bytes(path: Path) -> BinaryIO:
-    import bz2
-    import lzma
-
-    openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-    file: BinaryIO = openers.get(path.suffix.lower(), open)(path, "rb")
-    return file
-
-
-def whole_lines(path: Path, file: BinaryIO) -> Iterator[bytes]:
-    """A few megabytes of text at a time."""
-    try:
-        while text := file.read(_TEXT_BYTES) + file.readline():
-            if not text.isspace():
-                yield text
-    except (EOFError, gzip.BadGzipFile) as error:
-        raise damaged(str(path), error) from None
-
-
-def _matrix_market_header(path: Path, file: BinaryIO) -> tuple[list[str], list[int]]:
-    banner = file.readline().decode("utf-8-sig", "replace").lower().split()
-    sizes = next((line.split() for line in file if line.strip() and not line.startswith(b"%")), [])
-    if len(banner) != 5 or len(sizes) != 2 + (banner[2] == "coordinate") or not all(map(bytes.isdigit, sizes)):
-        raise damaged(str(path), "it does not start with a Matrix Market banner and a line of sizes")
-    return banner, list(map(int, sizes))
+    if not file.listed:
+        return RowMatrix(file.shape, file.count, False, dense_rows)
+    values = file.count * (1 if file.symmetry == "general" else 2)
+    return RowMatrix(file.shape, values, True, partial(_sorted_rows, str(file.path), entries, file.shape, scratch))
 
 
 def _inside(name: str, places: NDArray[Any], size: int) -> NDArray[Any]:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,9 @@ _HEAD_BYTES = 2**17
 _HEAD_LINES = 500
 _TITLE_LINES = 20
 _REPEATS_OF_A_CATEGORY = 5
+_OPEN_BRACKET = re.compile(r"[(\[{][^)\]}]*")
+_RULE = re.compile(r"[\s|+,;:]*[-=]{3}[-=\s|+,;:]*")  # what a database or Markdown draws below the header
+_YEARS = range(1900, 2101)
 _NUMBER = re.compile(r"[-+−]?[$€£]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?%?")
 
 
@@ -72,19 +76,25 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
     try:
         lines = [line.decode("utf-8-sig") for line in raw]
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it as CSV in UTF-8, plain or as .gz, or as Parquet."
+        ) from None
     if any("\0" in line for line in lines):
         raise InputError(f"{path} is not a table in UTF-8 text, Parquet or Arrow. Save it as one of those.")
+    rules = {number for number, line in enumerate(lines[:_TITLE_LINES]) if _RULE.fullmatch(line.strip())}
+    lines = ["\n" if number in rules else line for number, line in enumerate(lines)]
     separator = _separator(lines)
     rows = _rows(lines, separator)
-    unmarked = [row for row in rows if not row.cells[0].startswith(MARKS)]
+    unmarked = [row for row in rows if not row.cells[0].startswith(MARKS) or row.cells[0].lower() in MISSING]
     firsts = [row.cells[0] for row in unmarked[1:][-50:] or unmarked if not TOTAL.fullmatch(row.cells[0])]
-    numbered = len(firsts) > 0 and all(map(_is_number, firsts))
+    numbered = len(firsts) > 0 and all(_is_number(cell) or cell.startswith(MARKS) for cell in firsts)
     if numbered or (separator is None and not any(cell.startswith(MARKS) for row in unmarked for cell in row.cells)):
         rows = unmarked
     if not rows:
         raise InputError(f"{path} holds no rows.")
     width = _width(rows)
+    if width > 1 and all(_OPEN_BRACKET.fullmatch(row.cells[0]) for row in rows[-20:]):
+        raise InputError(f"{path}, line {rows[-1].line + 1}: the rows stand in brackets. Save them as plain CSV.")
     first = _first(rows, width, named)
     for row in rows[:first]:
         if 1 < len(row.cells) != width and _is_data(row.cells, rows[first:]):
@@ -100,7 +110,7 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
     found = _is_header(cells[:width], [row for row in body if row != cells], named)
     has_header = bool(found) if header is None else header
     heading = cells[:width] if has_header and (found is not False or header) else None
-    start = top.next_line if heading else top.line
+    start = top.next_line + (top.next_line in rules) if heading else top.line
     if not found and header is not False and (above := _commented_header(lines[: top.line], separator, width, named)):
         heading, start = above, top.line
     return Layout(
@@ -201,6 +211,8 @@ def _first(rows: list[_Row], width: int, named: Collection[str]) -> int:
 def _is_header(top: list[str], body: list[list[str]], named: Collection[str]) -> bool | None:
     if any(names.plain(cell) in {names.plain(name) for name in named} - {""} for cell in top if not cell.isdigit()):
         return True
+    if _has_numbers_for_names(top, body):
+        return True
     words = [cell for cell in top if not _is_number(cell) and cell.casefold() not in MISSING]
     if not words:  # pandas numbers the columns that have no names
         counted = [str(number) for number in range(len(top))]
@@ -218,17 +230,35 @@ def _is_header(top: list[str], body: list[list[str]], named: Collection[str]) ->
     stem = top[0][:-1]  # node1 above node3 is no name
     if any(map(names.is_usual, words)) or (ends and not (stem and any(row[0].startswith(stem) for row in body))):
         return True
-    if numeric or any(map(_is_number, top)):
+    forms = {_form(cell) for column in columns for cell in column}
+    coded = any("9" in (form := _form(cell)) and (form in forms or not body) for cell in top)  # u17 above u5
+    if numeric or coded or any(map(_is_number, top)):
         return False
     verdicts = {_stands_out(cell, column) for cell, column in zip(top, columns, strict=False) if column}
     return False if False in verdicts else True if True in verdicts else None
+
+
+def _has_numbers_for_names(top: list[str], body: list[list[str]]) -> bool:
+    """Rising whole numbers at the end of a row, such as years, where no row below has their like."""
+    count = len(list(takewhile(re.compile(r"\d{1,9}").fullmatch, reversed(top))))
+    numbers = [int(cell) for cell in top[len(top) - count :]]
+    if count < 3 or len(body) < 5 or numbers != sorted(set(numbers)):
+        return False
+    years = all(number in _YEARS for number in numbers)
+
+    def is_alike(cell: str) -> bool:
+        return cell.removeprefix("-").isdecimal() and (not years or (len(cell) == 4 and int(cell) in _YEARS))
+
+    # An edge whose weight is whole by chance has ids, like the rows below it.
+    unlike = [not all(is_alike(row[-at]) for row in body) for at in range(1, count + 1)]
+    return all(unlike) and not any(all(map(is_alike, row[-count:])) for row in body)
 
 
 def _stands_out(cell: str, column: list[str]) -> bool | None:
     """Whether a word differs in kind from those below it, where they are of a kind: u17, a hash, a category."""
     forms = set(map(_form, column))
     if "9" in _form(cell):
-        return False if _form(cell) in forms or set(map(len, column)) == {len(cell)} else None
+        return False if set(map(len, column)) == {len(cell)} else None
     if all("9" in form for form in forms) or ("@" not in cell and all("@" in form for form in forms)):
         return True
     return True if min(Counter(column).values()) >= _REPEATS_OF_A_CATEGORY and len(set(column)) > 1 else None

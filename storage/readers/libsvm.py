@@ -3,19 +3,27 @@
 A column keeps its number, so files that count from 0 and from 1 are read alike; an unused column costs nothing.
 """
 
+import bz2
+import gzip
+import lzma
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.storage.readers.entries import open_bytes, whole_lines
+from graphshoal.storage.archive import damaged
 from graphshoal.storage.sources import RowMatrix
 
 _SUFFIXES = {".libsvm", ".svm", ".svmlight"}
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_TEXT_BYTES = 2**22
 _LINE = re.compile(rb"\s*[-+.,\deE]*(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)+\s*")
 _CLOCK = re.compile(rb"\s*\S*(\s+[0-2]?\d:[0-5]\d){1,2}\s*")  # a table of ids and times of day
 _PAIR = r"^\d{1,9}:[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf|infinity))$"
@@ -36,9 +44,9 @@ def is_libsvm(source: str) -> bool:
     if _SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}:
         return True
     try:
-        with open_bytes(path) as file:
+        with _opened(path) as file:
             head = [file.readline(2**20).partition(b"#")[0] for _ in range(20)]
-    except (OSError, EOFError):  # the table reader says what is wrong with it
+    except (OSError, EOFError, lzma.LZMAError, zlib.error):  # the table reader says what is wrong with it
         return False
     lines = [b" " + line for line in head if len(line.split(maxsplit=1)) > 1]
     return bool(lines) and all(map(_LINE.fullmatch, lines)) and not all(map(_CLOCK.fullmatch, lines))
@@ -62,9 +70,6 @@ def open_libsvm(path: Path) -> RowMatrix:
 
 def libsvm_labels(source: str) -> NDArray[np.float64]:
     """NaN where a line has no label, or several."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     found = [np.empty(0)]
     for lines in _parsed(Path(source)):
         single = pc.match_substring_regex(lines.labels, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
@@ -72,13 +77,25 @@ def libsvm_labels(source: str) -> NDArray[np.float64]:
     return np.concatenate(found)
 
 
-def _parsed(path: Path) -> Iterator[_Lines]:
-    import pyarrow as pa
-    import pyarrow.compute as pc
+def _opened(path: Path) -> BinaryIO:
+    file: BinaryIO = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+    return file
 
+
+def _whole_lines(path: Path, file: BinaryIO) -> Iterator[bytes]:
+    """A few megabytes of text at a time."""
+    try:
+        while text := file.read(_TEXT_BYTES) + file.readline():
+            if not text.isspace():
+                yield text
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise damaged(str(path), error) from None
+
+
+def _parsed(path: Path) -> Iterator[_Lines]:
     done = 0
-    with open_bytes(path) as file:
-        for text in whole_lines(path, file):
+    with _opened(path) as file:
+        for text in _whole_lines(path, file):
             lines = pa.array(text.decode("utf-8-sig", "replace").splitlines())
             if b"#" in text or b"qid:" in text:
                 lines = pc.replace_substring_regex(lines, r"#.*|\bqid:\d+", "")

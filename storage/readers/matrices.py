@@ -11,10 +11,12 @@ import numpy as np
 from graphshoal.errors import InputError
 from graphshoal.storage.archive import Member, members
 from graphshoal.storage.bundles import open_bundle
+from graphshoal.storage.earlier_run import EarlierRun
 from graphshoal.storage.npz_stream import Npz, PackedArray
 from graphshoal.storage.readers.arrays import FlatFile, ZarrFile, table_shape
 from graphshoal.storage.readers.entries import open_matrix_market, open_scipy_npz
 from graphshoal.storage.readers.libsvm import is_libsvm, open_libsvm
+from graphshoal.storage.readers.market import MarketFile
 from graphshoal.storage.sources import RowMatrix
 
 MOST_DENSE_COLUMNS = 2**17
@@ -77,6 +79,8 @@ def checked(name: str, rows: Any, numbers: Any) -> Any:
 def _opened(source: str, scratch: Path | None) -> RowMatrix | None:
     path = Path(source)
     suffix = path.suffix.lower()
+    if run := EarlierRun.open(source):  # with ids of its own, it is a table
+        return None if run.ids.stored else _seekable(ZarrFile.open(run.embeddings.store.path(run.embeddings.name)))
     if any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")):
         return _seekable(ZarrFile.open(path))
     if bundle := open_bundle(source):
@@ -89,8 +93,8 @@ def _opened(source: str, scratch: Path | None) -> RowMatrix | None:
         return _seekable(FlatFile.of_npy(path))
     if suffix == ".npz":
         return _open_npz(path, scratch)
-    if path.name.lower().endswith((".mtx", ".mtx.gz", ".mtx.bz2", ".mm")):
-        return open_matrix_market(path, scratch)
+    if market := MarketFile.open(path):
+        return open_matrix_market(market, scratch)
     return open_libsvm(path) if is_libsvm(source) else None
 
 

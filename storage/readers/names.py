@@ -16,6 +16,7 @@ _ONE_OF_A_PAIR = re.compile(r"(node|id|user|v)[12ab]")
 # The index that pandas writes.
 _INDEX = re.compile(r"|Unnamed: 0|__index_level_0__")
 _ENDS_IN_ID = re.compile(r".*([\W_](?i:id)|[a-z]I[dD])")
+_ID_SPACE = re.compile(r"(?<=ID)\(.*\)$")  # Neo4j's :START_ID(Person)
 
 
 def plain(name: str) -> str:
@@ -23,7 +24,7 @@ def plain(name: str) -> str:
 
 
 def matching(kind: re.Pattern[str], names: Iterable[str]) -> list[str]:
-    return [name for name in names if kind.fullmatch(plain(name))]
+    return [name for name in names if kind.fullmatch(plain(_ID_SPACE.sub("", name)))]
 
 
 def is_index(name: str) -> bool:

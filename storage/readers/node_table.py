@@ -165,7 +165,11 @@ class Cells:
                 low, high = (low, middle) if self.as_numbers(column[low:middle]) is None else (middle, high)
             self.refuse(name, low, "a number")
         values = _floats(found)
-        if len(bad := np.flatnonzero(np.abs(values) > LARGEST)):
+        spoiled = np.abs(values) > LARGEST
+        if found.null_count > column.null_count:  # NA means "not known", but NaN is a computation that failed
+            is_nan = pc.match_substring_regex(column.cast(pa.string()), r"^(?i)\s*[-+]?nan\s*$")
+            spoiled |= np.asarray(is_nan.fill_null(False))
+        if len(bad := np.flatnonzero(spoiled)):
             self.refuse(name, bad[0], "a finite number")
         return values
 

@@ -1,7 +1,8 @@
 """Which columns of a table hold the ends of an edge, its weight, a node's id and its label."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ NONE = "none"
 
 _FIRST_TIMESTAMP = 10**8
 _UNIQUE_BEYOND_CHANCE = 100
+_MOST_UNNAMED_COLUMNS = 32
+_WHOLE, _WORDS, _MEASURE = "whole", "words", "measure"
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4})($|[ T]\d)")
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,11 @@ def open_edge_table(source: str, flags: Ingest) -> EdgeTable:
     if first == second:
         raise InputError(f"--source-column and --target-column both name column {first} of {source}.")
     if flags.weight_column is None and not table.has_header and free:
+        if free[1:] and sample_ids(table.head(free[0])) == {"{'weight':"}:
+            raise InputError(
+                f"{source} has its weights in NetworkX's dictionaries. Write it with write_weighted_edgelist, "
+                f"or give --weight-column {NONE} to ignore them."
+            )
         weight = _unnamed_weight(table, free[0])
     return EdgeTable(table, first, second, weight)
 
@@ -97,6 +106,18 @@ def open_label_table(source: str, flags: Ingest, edge_ids: set[str] | None) -> N
     return NodeTable(table, id_column, label)
 
 
+def without_copy(features: NodeTable, labels: NodeTable) -> NodeTable:
+    """The label is no feature, even where the feature table has it too, under the same name and with its classes."""
+    if features.label is None and features.table.has_header and labels.label:
+        classes = sample_ids(labels.table.head(labels.label))
+        for name in features.table.names:
+            if name != features.id and not name.isdecimal() and names.plain(name) == names.plain(labels.label):
+                found = sample_ids(features.table.head(name))
+                if 2 * len(found & classes) > len(found):
+                    return replace(features, label=name)
+    return features
+
+
 def sample_ids(column: pa.Array) -> set[str]:
     return set(map(str, column.drop_null().to_pylist()))
 
@@ -125,19 +146,57 @@ def _require_header(table: Table, flags: tuple[str | None, ...], flag: str) -> N
 
 
 def _require_ends(table: Table, first: str, second: str, others: list[str]) -> None:
-    """The first two columns are the ends, unless another pair shares ids where they share none."""
+    """The first two columns are the ends, unless their cells speak against it."""
     if (lone := _only(names.WEIGHT, [first, second])) and len(lone) > 1:
         raise InputError(f"{table.source} has a weight ({lone}) but not two columns of ids: {table.listing()}.")
-    seen = {name: sample_ids(table.head(name)) for name in (first, second, *others[:8])}
-    rivals = [name for name in others[:8] if seen[name] & (seen[first] | seen[second])]
-    values = cells.integers(table.head(first)) if _could_be_id(table.head(first)) else None
-    counter = values is not None and len(values) > 20 and bool((np.diff(values) == 1).all())
-    textual = [name for name in rivals if table.numbers(table.head(name)) is None]
-    if (textual and not seen[first] & seen[second]) or (counter and rivals and _is_whole(table.head(rivals[0]))):
+    _require_list(table)
+    if _are_doubtful(table, first, second, others[:8]):
         raise InputError(
             f"{table.source}: which columns hold the ends of an edge? "
             f"Give --source-column and --target-column two of: {table.listing()}."
         )
+
+
+def _are_doubtful(table: Table, first: str, second: str, others: list[str]) -> bool:
+    seen = {name: sample_ids(table.head(name)) for name in (first, second, *others)}
+    kinds = {name: _kind(table, name) for name in seen}
+    rivals = [name for name in others if seen[name] & (seen[first] | seen[second])]
+    if len(table.sample) > 20 and _counts_rows(table.head(first)) and rivals and kinds[rivals[0]] == _WHOLE:
+        return True
+    pairs = [(a, b) for a, b in combinations(seen, 2) if kinds[a] == kinds[b] != _MEASURE]
+    sizes = {
+        (a, b): size
+        for a, b in pairs
+        if len(seen[a] & seen[b]) > max((size := min(len(seen[a]), len(seen[b]))) / 5, 10)
+    }
+    later = max((size for pair, size in sizes.items() if first not in pair), default=0)
+    if seen[first] & seen[second]:  # a type or a count has few values too, but unlike sorted sources they alternate
+        changes = sum(a != b for a, b in pairwise(table.head(first).to_pylist()))
+        return 5 * len(seen[first]) < min(later, changes)
+    if later or _MEASURE in (kinds[first], kinds[second]) or any(kinds[name] == _WORDS for name in rivals):
+        return True
+    is_constant = 1 in (len(seen[first]), len(seen[second])) and len(table.sample) > 2  # as in `3 -> 4` or `e 3 4`
+    return kinds[first] != kinds[second] and bool(sizes or (is_constant and pairs))
+
+
+def _require_list(table: Table) -> None:
+    """A matrix has numbers throughout, and as many rows as columns, or very many columns."""
+    columns, rows = [name for name in table.names if name != table.index], len(table.sample)
+    shaped = len(columns) > 4 and (len(columns) - rows in (0, 1) or len(columns) > _MOST_UNNAMED_COLUMNS)
+    if shaped and all(table.numbers(table.head(name)) is not None for name in columns[1:64]):
+        raise InputError(
+            f"{table.source} looks like a matrix of {len(columns):,} columns, not a list with one edge a row. "
+            "Save it as such a list or as npy; if it is one, give --source-column and --target-column."
+        )
+
+
+def _kind(table: Table, name: str) -> str:
+    """Fractions and dates are measures, which are seldom ids."""
+    column = table.head(name).drop_null()
+    if (values := table.numbers(column)) is not None and not values.null_count:
+        return _MEASURE if (np.asarray(values) % 1).any() else _WHOLE
+    dated = all(_DATE.match(text) for text in sample_ids(column[:50]))
+    return _MEASURE if dated else _WORDS
 
 
 def _unnamed_weight(table: Table, name: str) -> str | None:
@@ -166,33 +225,55 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
                 _require_header(table, (), "--id-column")
             return best
     _require_header(table, (flags.label_column,), "--id-column")
-    if usual:
-        return next((name for name in usual if names.plain(name) not in ("index", "idx")), usual[0])
     unique = [name for name in candidates if len(table.head(name).unique()) == len(table.sample)]
-    if edge_ids and len(edge_ids) > 3:
-        for name in unique:
-            if len(sample_ids(table.head(name)) & edge_ids) >= 0.9 * len(edge_ids):
-                return name
-    if named := [name for name in unique if names.ends_in_id(name)]:
-        return named[0]
+    shares = {name: share for name in unique if (share := _share_held(table, name, edge_ids)) >= 0.9}
+    certain = [name for name in usual if names.plain(name) not in ("index", "idx")]
+    named = [name for name in unique if names.ends_in_id(name)]
+    covering = sorted(shares, key=lambda name: (-shares[name], name not in named))
     first = next((name for name in free if name != table.index), None)
-    if first in unique and len(table.names) > 1 and _is_unnamed_id(table, first, edge_ids):
-        return first
-    if edge_ids and not table.index and len(table.sample) >= _UNIQUE_BEYOND_CHANCE:
-        _require_no_hidden_id(table, unique, edge_ids)
-    return table.index
+    unnamed = [first] if first in unique and len(table.names) > 1 and _is_unnamed_id(table, first, edge_ids) else []
+    index = table.index if table.index in table.names else None
+    chosen = next(iter([*certain, *covering, *named, *usual, *unnamed]), index)
+    if chosen in shares:
+        rivals = [name for name in shares if shares[name] >= shares[chosen]]
+    else:
+        rivals = [name for name in unique if name in shares or _is_in_range(table, name, edge_ids)]
+    if chosen in certain:  # `id` may only number the rows, beside a `user_id`
+        rivals = [name for name in rivals if name in named and _counts_rows(table.head(chosen))]
+    if chosen in certain + named:
+        rivals = [name for name in rivals if not _counts_rows(table.head(name))]
+    _require_no_rival(table, chosen, rivals)
+    return chosen
 
 
-def _require_no_hidden_id(table: Table, unique: list[str], edge_ids: set[str]) -> None:
-    """The first rows of two large files share few ids, so a column of ids can only be suspected by its range."""
-    known = [int(text) for text in edge_ids if text.isdecimal() and len(text) < 20]
-    for name in unique if known else ():
-        values = cells.integers(table.head(name))
-        if values is not None and min(known) <= np.median(values) <= max(known):
+def _require_no_rival(table: Table, chosen: str | None, rivals: list[str]) -> None:
+    for name in rivals:
+        if chosen is None or not table.head(name).equals(table.head(chosen)):
+            other = f"{chosen} if that one does" if chosen else f"{NONE} if row i is node i"
             raise InputError(
                 f"{table.source}: column {name} could hold the ids that the edges use. "
-                f"Give --id-column {name} if it does, or --id-column {NONE} if row i is node i."
+                f"Give --id-column {name} if it does, or --id-column {other}."
             )
+
+
+def _share_held(table: Table, name: str, edge_ids: set[str] | None) -> float:
+    return len(sample_ids(table.head(name)) & edge_ids) / len(edge_ids) if edge_ids and len(edge_ids) > 3 else 0
+
+
+def _is_in_range(table: Table, name: str, edge_ids: set[str] | None) -> bool:
+    """The first rows of two large files share few ids, so a column of ids can only be suspected by its range."""
+    known = [int(text) for text in edge_ids or () if text.isdecimal() and len(text) < 20]
+    values = cells.integers(table.head(name))
+    if not known or values is None or len(values) < _UNIQUE_BEYOND_CHANCE:
+        return False
+    if _counts_rows(table.head(name)) and max(known) > int(values[0]) + 2 * table.estimate_rows():
+        return False
+    return bool(min(known) <= np.median(values) <= max(known))
+
+
+def _counts_rows(column: pa.Array) -> bool:
+    values = cells.integers(column) if _could_be_id(column) else None
+    return values is not None and bool((np.diff(values) == 1).all())
 
 
 def _is_unnamed_id(table: Table, name: str, edge_ids: set[str] | None) -> bool:

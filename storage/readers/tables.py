@@ -2,15 +2,18 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphshoal.errors import InputError
+from graphshoal.storage.earlier_run import EarlierRun
+from graphshoal.storage.export import embedding_batches
 from graphshoal.storage.readers import cells, names
 from graphshoal.storage.readers.layout import Layout, sniff
 from graphshoal.storage.readers.text import read_text
@@ -20,6 +23,21 @@ _SAMPLE_ROWS = 2000
 _SAMPLE_BYTES = 2**24
 _BATCH_BYTES = 2**24
 _PROBE_BYTES = 2**20
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_FOREIGN = {
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".xml",
+    ".graphml",
+    ".gexf",
+    ".gml",
+    ".dot",
+    ".adjlist",
+    ".pt",
+    ".pkl",
+    ".xls",
+}
 _SPOILED_IDS = {
     r"[\r\n]": "runs over several lines. Close its quote.",
     r"^\d([.,]\d+)?E\+\d\d$": "was rounded by a spreadsheet, which merges ids. Export the column as text.",
@@ -40,11 +58,24 @@ def reading(path: Path | str) -> Iterator[None]:
 @dataclass(frozen=True)
 class _Part:
     path: Path
-    format: Layout | Literal["parquet", "arrow", "stream"]
+    format: Layout | EarlierRun | Literal["parquet", "arrow", "stream"]
     names: tuple[str, ...]
     """As stored: perhaps empty or repeated."""
+    constants: tuple[str | None, ...] = ()
+    """The values of the last columns, which a partitioned folder keeps in its paths: `country=fr/part-0.parquet`."""
 
     def batches(self, columns: list[int], rows: int) -> Iterator[list[pa.Array]]:
+        width = len(self.names) - len(self.constants)
+        for arrays in self._read([column for column in columns if column < width] or [0], rows):
+            stored, count = iter(arrays), len(arrays[0])
+            yield [
+                next(stored)
+                if column < width
+                else pa.repeat(pa.scalar(self.constants[column - width], "string"), count)
+                for column in columns
+            ]
+
+    def _read(self, columns: list[int], rows: int) -> Iterator[list[pa.Array]]:
         with reading(self.path):
             if isinstance(self.format, Layout):
                 yield from read_text(self.path, self.format, columns)
@@ -63,11 +94,12 @@ class _Part:
                         yield [_simple(batch.column(column).slice(start, rows)) for column in columns]
 
     def stored_batches(self) -> Iterator[pa.RecordBatch]:
-        source = pa.memory_map(str(self.path))
-        if self.format == "stream":
-            yield from pa.ipc.open_stream(source)
+        if isinstance(self.format, EarlierRun):
+            yield from embedding_batches(self.format.embeddings, self.format.ids, as_list=True)
+        elif self.format == "stream":
+            yield from pa.ipc.open_stream(pa.memory_map(str(self.path)))
         else:
-            file = pa.ipc.open_file(source)
+            file = pa.ipc.open_file(pa.memory_map(str(self.path)))
             yield from map(file.get_batch, range(file.num_record_batches))
 
     def estimate_rows(self) -> int:
@@ -115,10 +147,11 @@ class Table:
         found = _unique(self.parts[0].names)
         stored = dict(zip(found, self.parts[0].names, strict=True))
         hidden = set()
-        if any(names.matching(names.ID, [name]) or names.ends_in_id(name) for name in found):
-            hidden = {self.index}
+        if self.index and any(names.matching(names.ID, [name]) or names.ends_in_id(name) for name in found):
+            index = self._top(found.index(self.index))
+            hidden = {self.index} if all(str(cell).isdecimal() for cell in index[:20].to_pylist()) else set()
         if self.text and not stored[found[-1]] and len(found) > 1:  # each row may end with a separator
-            last = next(self.parts[0].batches([len(found) - 1], _SAMPLE_ROWS), [pa.nulls(0)])[0]
+            last = self._top(len(found) - 1)
             hidden |= {found[-1]} if last.null_count == len(last) else set()
         return tuple(name for name in found if name not in hidden)
 
@@ -204,9 +237,8 @@ class Table:
             place = self.place(first_row + pc.index(missing, True).as_py())
             raise InputError(f"{place}: the id in column {name} is empty. Fill it in, or remove the row.")
         try:
-            if pa.types.is_floating(column.type) or name in self._disguised:
-                return column.cast(pa.float64()).cast(pa.int64())
-            column = column if pa.types.is_integer(column.type) else column.cast(pa.string())
+            if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+                column = column.cast(pa.string())
         except pa.ArrowException:
             raise InputError(
                 f"{self.source}: column {name} holds values like {str(column[0])[:40]}, which are no ids. "
@@ -216,6 +248,12 @@ class Table:
             for pattern, complaint in _SPOILED_IDS.items():
                 if (at := pc.index(pc.match_substring_regex(column, pattern), True).as_py()) >= 0:
                     raise InputError(f"{self.place(first_row + at)}: the id {str(column[at])[:40]!r} {complaint}")
+        if self._is_disguised(column, name):
+            column = pc.replace_substring_regex(column, r"^(-?\d+)\.0+$", r"\1")
+            if (cells.text_bytes(column) == ord("e")).any() and (values := self.numbers(column)) is not None:
+                column = values
+        if pa.types.is_floating(column.type):
+            return pa.array(cells.exact_ids(column.to_numpy(False), lambda at: self.place(first_row + at)))
         return column
 
     def id_batches(self, name: str) -> Iterator[pa.Array]:
@@ -224,10 +262,12 @@ class Table:
             yield self.ids(batch, name, row)
             row += len(batch)
 
-    @cached_property
-    def _disguised(self) -> set[str]:
-        candidates = [name for name in self.names if self.text and "." in (self.head(name)[0].as_py() or "")]
-        return {name for name in candidates if cells.is_whole_in_disguise(self.head(name))}
+    def _top(self, column: int) -> pa.Array:
+        return next(self.parts[0].batches([column], _SAMPLE_ROWS), [pa.nulls(0)])[0]
+
+    def _is_disguised(self, column: pa.Array, name: str) -> bool:
+        has_points = self.text and bool((cells.text_bytes(column) == ord(".")).any())
+        return has_points and cells.is_whole_in_disguise(self.head(name))
 
     @cached_property
     def _point(self) -> str | None:
@@ -241,6 +281,8 @@ class Table:
 
 def open_table(source: str, named: Collection[str] = (), header: bool | None = None) -> Table:
     """`named` are the columns that the user asked for; `header` says whether text has one, where that is known."""
+    if run := EarlierRun.open(source):
+        return Table(source, (_Part(Path(source), run, ("node_id", "embedding")),))
     paths = data_files(source)
     paths = [path for path in paths if path.stat().st_size] or paths
     parts = [_open(paths[0], named, header)]
@@ -255,7 +297,17 @@ def open_table(source: str, named: Collection[str] = (), header: bool | None = N
         if sorted(map(names.plain, part.names)) != sorted(map(names.plain, first.names)):
             raise InputError(f"{first.path} and {path} have different columns. Use a glob that names one table.")
         parts.append(part)
-    return Table(source, tuple(parts))
+    return Table(source, tuple(_partitioned(parts)))
+
+
+def _partitioned(parts: list[_Part]) -> list[_Part]:
+    """With a column for each `name=value` in the paths whose value differs between the files."""
+    keys = [dict(unquote(step).split("=", 1) for step in part.path.parent.parts if "=" in step) for part in parts]
+    if isinstance(parts[0].format, Layout):
+        return parts
+    added = [name for name in keys[0] if name not in parts[0].names and len({own.get(name) for own in keys}) > 1]
+    values = [tuple(None if own.get(name) == _NO_PARTITION else own.get(name) for name in added) for own in keys]
+    return [replace(part, names=(*part.names, *added), constants=own) for part, own in zip(parts, values, strict=True)]
 
 
 def data_files(source: str) -> list[Path]:
@@ -280,6 +332,8 @@ def _open(path: Path, named: Collection[str], header: bool | None) -> _Part:
             return _Part(path, "stream", tuple(pa.ipc.open_stream(pa.memory_map(str(path))).schema.names))
         if magic.startswith(b"PK\x03\x04"):
             raise InputError(f"{path} is a spreadsheet or an archive. Save it as CSV, or unpack it.")
+        if _FOREIGN & {path.suffix.lower(), Path(path.name.removesuffix(".gz")).suffix}:
+            raise InputError(f"{path} is in a format that is not read. Save it as a table, in CSV or Parquet.")
         layout = sniff(path, named, header)
         return _Part(path, layout, layout.header or ("",) * layout.width)
 
@@ -314,4 +368,6 @@ def _stored_values(meta: Any, wanted: list[str]) -> int:
 def _simple(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
+    if column.type == pa.uuid():
+        return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
     return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from graphshoal.errors import InputError
-from graphshoal.storage.readers.cells import text_buffers, text_bytes
+from graphshoal.storage.readers.cells import MISSING, text_buffers, text_bytes
 from graphshoal.storage.readers.layout import COMMENT, MARKS, TOTAL, Layout
 
 _BLOCK_BYTES = 2**20
@@ -133,8 +133,10 @@ def _dropped(first: pa.Array, cells: list[pa.Array], layout: Layout) -> pa.Array
     if any((initials == ord(mark)).any() for mark in MARKS):
         masks.append(pc.match_substring_regex(first, "^[#%]" if layout.numbered else COMMENT))
         if layout.numbered:  # what a spreadsheet writes for a missing number
-            masks[0] = pc.and_(masks[0], pc.not_equal(first, "#N/A"))
-    if first.null_count:
+            masks[0] = pc.and_not(masks[0], pc.is_in(pc.utf8_lower(first), pa.array(sorted(MISSING))))
+    if layout.width == 1:  # a lone "" is an empty cell, as pandas writes it, and no empty row
+        masks += [pc.and_(first.is_null(), cells[0].is_valid())] if first.null_count else []
+    elif first.null_count:
         masks.append(reduce(pc.and_, (_trimmed(column, layout).is_null() for column in cells)))
     if layout.header and layout.width > 1 and (name := layout.header[0]) and (initials == name.encode()[0]).any():
         same = pc.equal(first, name)
