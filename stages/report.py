@@ -104,7 +104,7 @@ def _patches(places: NDArray[np.float64], numbers: NDArray[np.int32]) -> list[Pa
 
 
 def _cards(context: Context, centres: Centres, survey: _Survey) -> list[Card]:
-    profiles, names = Profiles.open(context.stores["evaluate"]), context.facts["ingest"].get("classes")
+    profiles, names = Profiles.open(context.stores["evaluate"]), context.facts["ingest"].get("classes", [])
     shown, cards = len(survey.confidence), []
     members, traits = _members(context, survey.typical, shown), _traits(context, shown)
     for number, size in enumerate(centres.sizes[:shown].tolist()):
@@ -116,7 +116,7 @@ def _cards(context: Context, centres: Centres, survey: _Survey) -> list[Card]:
                 radius=np.sqrt(centres.squares[number] / max(size, 1)),
                 confidence=survey.confidence[number] / max(size, 1),
                 edges_inside=profiles.inside[number] / volume if volume else None,
-                label=(names[label] if names else f"number {label}", label_share) if label_share else None,
+                label=(names[label] if label < len(names) else f"number {label}", label_share) if label_share else None,
                 members=members[number],
                 traits=traits[number],
                 nearest=portraits.nearest_clusters(centres.means, number, _NEAREST),
