@@ -59,7 +59,7 @@ class Bench:
             "nmi": round(facts["evaluate"]["scores"]["nmi"], 4) if "evaluate" in facts else None,
             "stages": {stage: round(found["seconds"], 1) for stage, found in facts.items()},
             "host_gib": round(max(found["peak_memory_bytes"] for found in facts.values()) / 2**30, 1),
-            "gpu_gb": round(facts["train"]["gpu_peak_bytes"] / 1e9, 2),
+            "gpu_gb": round(facts["train"].get("gpu_peak_bytes", 0) / 1e9, 2),
             "walks_per_second": {name: round(rate) for name, rate in facts["train"]["walks_per_second"].items()},
             "train": [facts["train"]["backend"], *facts["train"]["notes"]],
         }

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -57,7 +57,7 @@ class _Training:
         )
         with ExitStack() as stack:
             if self.plan.uses_encoder or not budget.fused:
-                stack.enter_context(_torch_set_up(self.cuda, 1))
+                stack.enter_context(_torch_threads(1))
             rows, walks_at_once = budget.divide(context.resources.spare_bytes())
             inputs = self.inputs if phase.trains_encoder else []
             rounds = Rounds(context, inputs, budget.identity_width, rows, budget.task_bytes)
@@ -65,8 +65,8 @@ class _Training:
             drawn = stack.enter_context(closing(self._walks(name, phase, done, walks_at_once)))
             next(drawn)
             rounds.load(self._first_rows if phase.trains_identity else None)
-            if not budget.fused:
-                stack.enter_context(_torch_set_up(self.cuda, max(min(team.size, budget.visits // 4096), 1)))
+            if not (budget.fused or self.cuda):
+                stack.enter_context(_torch_threads(max(min(team.size, budget.visits // 4096), 1)))
             engine = self._engine(budget, rounds.tables, rounds.resident, team)
             self.backends.append(engine.backend + ("" if rounds.resident or name == "encoder" else ", in rounds"))
             advance = stack.enter_context(progress.bar(f"train {name}", phase.walks, "walks", done))
@@ -151,7 +151,15 @@ class _Training:
 
 
 def run(context: Context) -> Facts:
-    settings, width, cuda = context.settings, context.facts["propagate"]["width"], context.resources.uses_cuda()
+    if not context.resources.uses_cuda():
+        return _train(context, cuda=False)
+    with _on_gpu() as gpu_facts:
+        facts = _train(context, cuda=True)
+    return facts | gpu_facts
+
+
+def _train(context: Context, cuda: bool) -> Facts:
+    settings, width = context.settings, context.facts["propagate"]["width"]
     agreement, closure = Agreement.recorded(context.facts["propagate"]), context.facts["propagate"]["closure"]
     plan = schedule(settings, context.shape, agreement, cuda, closure)
     if not (plan.uses_encoder or plan.epochs.walks):
@@ -182,7 +190,6 @@ def run(context: Context) -> Facts:
         "uses_encoder": plan.uses_encoder,
         "loss": [round(float(part.mean()), 4) for part in curve],
         "walks_per_second": training.rates,
-        "gpu_peak_bytes": _gpu_peak_bytes() if cuda else 0,
         "notes": plan.notes(context.shape.nodes),
         "backend": "; ".join(dict.fromkeys(training.backends)) or "nothing: the last checkpoint was final",
     }
@@ -210,27 +217,25 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     return Need(least, ample, sum(bulk.values()), scratch_bytes, seconds, "; ".join(dict.fromkeys(backends)), bulk)
 
 
-def _gpu_peak_bytes() -> int:
-    import torch
-
-    peak = torch.cuda.max_memory_reserved()
-    torch.cuda.empty_cache()
-    return peak
-
-
 @contextmanager
-def _torch_set_up(cuda: bool, threads: int) -> Iterator[None]:
+def _on_gpu() -> Iterator[Facts]:
     import torch
 
-    from graphshoal.compute.s3gc.step import torch_threads
-
+    facts: Facts = {}
     try:
-        if cuda:
-            torch.zeros(1, device="cuda")  # CUDA takes its host memory now, before the budget is divided
-        with torch_threads(1 if cuda else threads):
-            yield
+        torch.eye(8, device="cuda").matrix_power(2)  # CUDA takes its host memory now, before the budget is divided
+        torch.cuda.reset_peak_memory_stats()
+        yield facts
+        facts["gpu_peak_bytes"] = torch.cuda.max_memory_reserved()
     except torch.OutOfMemoryError:
         raise GraphshoalError(
             "The GPU ran out of memory. Run again with --set train.placement=host, or a lower "
             "train.gpu_batch_limit, or --device cpu: training goes on from its last checkpoint."
         ) from None
+    torch.cuda.empty_cache()
+
+
+def _torch_threads(count: int) -> AbstractContextManager[None]:
+    from graphshoal.compute.s3gc.step import torch_threads
+
+    return torch_threads(count)

@@ -24,8 +24,10 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 def problem(features, identity, steps):
     random = np.random.default_rng(0)
     rows = [random.normal(size=(NODES, width)).astype(np.float16) / 4 for width in (2 * features, identity)]
+    rows[0][:] = torch.tensor(rows[0]).bfloat16().float()  # exact on a GPU too, or PReLU's side could differ
     tables = Tables(*rows, np.ones(NODES * bool(identity), np.float32))
     weights = first_weights(features, 32, (1.0, 2.0), random) if features else {}
+    weights = {name: torch.tensor(values).bfloat16().float().numpy() for name, values in weights.items()}
     return tables, weights, random.integers(NODES, size=(steps * BATCH, LENGTH), dtype=np.int32)
 
 
@@ -88,7 +90,7 @@ def test_loss_and_gradients(loss, device):
     leaves = exact(weights | vars(tables))
     expected = literal_loss(settings, leaves, leaves["inputs"], leaves["identity"], walks)
     expected.backward()
-    tolerance = 1e-5 if device == "cpu" else 2e-2  # float16 products can put a value on PReLU's other side
+    tolerance = 1e-5 if device == "cpu" else 2e-2
     assert found.item() == pytest.approx(expected.item(), rel=tolerance / 10)
     assert set(gradients) == {"theta", "slopes", "identity"}
     for name, gradient in gradients.items():
@@ -102,15 +104,16 @@ def test_training_follows_the_reference_with_its_stated_staleness(placement, dep
     settings, (tables, weights, walks) = Train(group_walks=16, dropout=0), problem(features, identity, 6)
     before = copy.deepcopy(tables)
     losses, moved, trained = reference(settings, tables, weights, walks, depth if placement == "host" else 0)
+    slack = 1 if device == "cpu" else 4  # for bfloat16 products
     with Team(2) as team:
         shapes = Step(weights, settings, 0, torch.device(device)), tables, (BATCH, LENGTH), BATCH * LENGTH, depth
         engine = HostEngine(*shapes, team) if placement == "host" else DeviceEngine(*shapes)
-        np.testing.assert_allclose(list(train(engine, tables, batches(walks, BATCH, team))), losses, rtol=2e-3)
+        np.testing.assert_allclose(list(train(engine, tables, batches(walks, BATCH, team))), losses, rtol=2e-3 * slack)
     found = engine.flush(tables)
     if identity:
-        assert error(tables.identity - np.float64(before.identity), moved - before.identity) < 0.02
+        assert error(tables.identity - np.float64(before.identity), moved - before.identity) < 0.02 * slack
     if features:
-        assert error(found["theta"], trained["theta"].detach().numpy()) < 0.03
+        assert error(found["theta"], trained["theta"].detach().numpy()) < 0.03 * slack
 
 
 def test_the_fused_kernel_follows_the_reference():

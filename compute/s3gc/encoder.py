@@ -27,7 +27,7 @@ class Encoder:
     """Two constants that bring the rows of ÂX and of S_kX to unit length on average."""
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        """The first two terms, from rows of [ÂX, S_kX]. On a GPU the inputs and the products are float16."""
+        """The first two terms, from rows of [ÂX, S_kX]. The products take the inputs' precision."""
         near, far = inputs.chunk(2, dim=1)
         theta = (self.theta * self.gains[:, None, None]).to(inputs.dtype)
         products = (near @ theta[0]).to(self.theta.dtype), (far @ theta[1]).to(self.theta.dtype)

@@ -12,6 +12,7 @@ from graphshoal.compute.simd import LANES, load, prefetch, splat, store, total
 LINE = 32  # float16 values in a cache line
 TINY = 1e-12
 _LINES_AHEAD = 96
+_VISITS_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,22 @@ def descend(
         prefetch(energy, coming)
         for column in range(0, width, LINE):
             prefetch(identity, coming * width + column)
+        visit = np.int64(last_visit[slot]) if len(last_visit) else slot
+        for column in range(0, width, LANES):
+            store(sums, column, load(gradients, visit * width + column))
+        if len(last_visit):
+            coming = np.int64(last_visit[min(slot + _VISITS_AHEAD, stop - 1)])
+            earlier = np.int64(earlier_visit[coming])
+            for column in range(0, width, LINE):
+                prefetch(gradients, coming * width + column)
+                prefetch(gradients, earlier * width + column)
+            while earlier_visit[visit] >= 0:
+                visit = np.int64(earlier_visit[visit])
+                for column in range(0, width, LANES):
+                    store(sums, column, load(sums, column) + load(gradients, visit * width + column))
         squares = splat(0.0)
         for column in range(0, width, LANES):
-            visit = np.int64(last_visit[slot]) if len(last_visit) else slot
-            part = load(gradients, visit * width + column)
-            while len(last_visit) and earlier_visit[visit] >= 0:
-                visit = np.int64(earlier_visit[visit])
-                part = part + load(gradients, visit * width + column)
-            store(sums, column, part)
-            squares = squares + part * part
+            squares = squares + load(sums, column) * load(sums, column)
         row = np.int64(rows[slot])
         energy[row] += total(squares)
         move = splat(np.float32(rate) / np.sqrt(energy[row] + np.float32(TINY)))

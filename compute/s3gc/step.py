@@ -33,6 +33,9 @@ class Step:
 
     def __init__(self, weights: Mapping[str, NDArray[Any]], settings: Train, seed: int, device: torch.device) -> None:
         self.settings, self.device = settings, device
+        # Not float16: a hub's gradient, summed over its visits, would overflow it.
+        halved = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.input_type = torch.bfloat16 if halved else torch.float32
         self.state = {name: torch.tensor(values, device=device) for name, values in weights.items()}
         if not weights:
             return
@@ -43,10 +46,6 @@ class Step:
         # Dropout picks from stored masks by a counter, so it needs no generator state and is alike on all devices.
         kept = generator(seed, "dropout").random((_MASKS, 2 * weights["theta"].shape[1])) >= settings.dropout
         self.masks = torch.tensor(kept / (1 - settings.dropout), dtype=self.input_type, device=device)
-
-    @property
-    def input_type(self) -> torch.dtype:
-        return torch.float16 if self.device.type == "cuda" else torch.float32
 
     def weights(self) -> dict[str, NDArray[np.generic]]:
         return {name: values.cpu().numpy().copy() for name, values in self.state.items()}

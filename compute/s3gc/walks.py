@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.jit import inline, kernel
-from graphshoal.compute.randomness import draw, shuffled, uniform
+from graphshoal.compute.randomness import draw, uniform
 from graphshoal.compute.simd import prefetch
 from graphshoal.compute.threads import Team
 from graphshoal.settings.s3gc import FixedWalk
@@ -65,9 +65,20 @@ class Walker:
 
 @kernel
 def _start(start: int, stop: int, walkers: NDArray[np.int32], first: int, nodes: int, stream: int) -> None:
+    """Starts follow a permutation for each epoch. It need only mix neighbouring numbers, so it can be cheap."""
+    bits = 2
+    while (1 << bits) < nodes:
+        bits += 1
+    mask, (epoch, position) = (1 << bits) - 1, divmod(first + start, nodes)
     for index in range(start, stop):
-        epoch, position = divmod(first + index, nodes)
-        node = shuffled(draw(stream, -1 - epoch), position, nodes)
+        key, node = int(np.int64(draw(stream, -1 - epoch))), position
+        while True:  # each step permutes the numbers below 2^bits; repeating until below `nodes` permutes those
+            for turn in range(3):
+                node = (node * 0x2C1B3C6D + (key >> (16 * turn))) & mask
+                node ^= node >> (bits // 2)
+            if node < nodes:
+                break
+        epoch, position = (epoch, position + 1) if position + 1 < nodes else (epoch + 1, 0)
         walkers[index, _NEEDS] = walkers[index, _AT] = walkers[index, _PATH] = node
         walkers[index, _PREVIOUS] = walkers[index, _CANDIDATE] = _NONE
         walkers[index, _STEPS] = walkers[index, _DRAWS] = 0
