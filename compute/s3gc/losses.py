@@ -32,4 +32,4 @@ def log_loss(walks: Tensor, temperature: float, group_walks: int) -> Tensor:
     groups = start.reshape(-1, group_walks, walks.shape[2])
     others = 1 - torch.eye(group_walks, dtype=walks.dtype, device=walks.device)
     negative = ((groups @ groups.mT / temperature).exp() * others).sum(-1).flatten()
-    return (torch.log(positive.exp().sum(-1) + negative) - positive.mean(-1)).sum()
+    return torch.sum(torch.log(positive.exp().sum(-1) + negative) - positive.mean(-1))
