@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from graphshoal.errors import InputError
 from graphshoal.pipeline.presets import preset
 from graphshoal.settings import Inputs, Job, Settings
+from graphshoal.storage.earlier_run import embedding_path
 
 
 def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Job:
@@ -21,6 +22,8 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
     if not (inputs.dataset or inputs.edges or inputs.features):
         raise InputError("There is nothing to cluster. Give --dataset, --edges or --features.")
     chosen = preset(inputs.dataset) if inputs.dataset else {"method": "s3gc" if inputs.edges else "segsc"}
+    if inputs.features and (embedding := embedding_path(str(Path(inputs.features).expanduser()))):
+        paths["features"], chosen["features.scaling"] = str(embedding), "none"
     from_file = _dotted(_read_toml(config)) if config else {}
     values = {**chosen, **from_file, **_dotted(overrides or {})}
     known = _dotted(Settings().model_dump())

@@ -9,6 +9,7 @@ from graphshoal import progress
 from graphshoal.errors import InputError
 from graphshoal.settings import Inputs
 from graphshoal.storage import datasets
+from graphshoal.storage.earlier_run import EarlierRun
 from graphshoal.storage.manifest import Data
 from graphshoal.storage.sources import files
 from graphshoal.storage.store import digest
@@ -66,4 +67,8 @@ def _hash(value: object) -> str:
 
 def _files(inputs: Inputs) -> dict[str, list[Path]]:
     roles = {"edges": inputs.edges, "features": inputs.features, "labels": inputs.labels}
-    return {role: files(source) for role, source in roles.items() if source}
+    return {
+        role: earlier.files() if (earlier := EarlierRun.open(source)) else files(source)
+        for role, source in roles.items()
+        if source
+    }
