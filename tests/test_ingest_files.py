@@ -71,6 +71,9 @@ def run(tmp_path):
         "| from | to |\n|---|---|\n| 0 | 1 |\n| 1 | 2 |\n| 2 | 3 |\n| 3 | 0 |\n",
         ":START_ID(User),role,:END_ID(User)\n0,a,1\n1,b,2\n2,a,3\n3,a,0\n",
         pytest.param("0,1\n1,2\n" * 1100 + "2.0,3\n3.0,0\n", id="floats late in the file"),
+        '"left" "right"\n"0" "1"\n"1" "2"\n"2" "3"\n"3" "0"\n',
+        "My graph\nleft\tright\n0\t1\n1\t2\n2\t3\n3\t0\n",
+        "0 1\n1\t2\n2\t3\n3\t0\n",
         "0 1 {}\n1 2 {}\n2 3 {}\n3 0 {}\n",
     ],
 )
@@ -149,7 +152,7 @@ def test_a_list_of_names_loses_no_edge_and_invents_none(run):
     assert run("u1,u2\nu3,u4\n").ids == run("left,right\nu1,u2\nu3,u4\n").ids == ["u1", "u2", "u3", "u4"]
     assert len(run("3f2a9c1e,b81d77e0\n9d0c1b2a,c0ffee12\n").ids) == 4
     assert run("ann,bo\nbo,cy\nsource,target\ncy,di\n").edges.items() > NAMED.items()
-    assert run("node1,node2\nann,bo\nbo,cy\n").edges == NAMED
+    assert run("node1,node2\nann,bo\nbo,cy\n").edges == run("gene1,gene2\nann,bo\nbo,cy\n").edges == NAMED
     unclear = "boss,aide\nann,bo\nbo,cy\n"
     with pytest.raises(InputError, match="--source-column boss if it is a header, or --source-column 1 if"):
         run(unclear)
@@ -222,6 +225,11 @@ def test_rows_are_neither_lost_nor_invented(run):
         rows([("#DIV/0!", 1, 2), *values[:4], ("#N/A", 1, 2), *values[6:]]),
     ):
         assert run(None, text).facts["shape"]["nodes"] == 9
+
+
+@pytest.mark.parametrize("text", ["u1,,Oslo\nu2,40,Lima\nu3,50,Oslo\n", "u1,\nu2,40\nu3,50\n"])
+def test_a_first_row_with_a_gap_is_neither_header_nor_title(run, text):
+    assert run("u1,u2\nu2,u3\n", text).by_id("feature_rows.zarr") == {"u1": 0, "u2": 1, "u3": 2}
 
 
 def test_a_label_that_the_feature_table_has_too_is_no_feature(run):

@@ -141,7 +141,8 @@ def _rows(lines: list[str], separator: str | None) -> list[_Row]:
     """The rows that are neither empty nor sure to be comments."""
     lines = ["\n" if re.match(COMMENT, line.lstrip()) else line for line in lines]
     if separator is None:
-        return [_Row(number, number + 1, cells) for number, line in enumerate(lines) if (cells := line.split())]
+        split = ([cell.strip('"') for cell in line.split()] for line in lines)
+        return [_Row(number, number + 1, cells) for number, cells in enumerate(split) if cells]
     csv.field_size_limit(max(csv.field_size_limit(), 8 * LONGEST_LINE_BYTES))
     reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], 0
     for cells in reader:
@@ -170,7 +171,12 @@ def _separator(lines: list[str]) -> str | None:
     best = best if fits[best] else ","
     words = lines[-1].split() if lines else []
     decimal_commas = best == "," and len(words) > 1 and all(re.fullmatch(r"[^,]+|-?\d+,\d+", w) for w in words)
-    blanks_fit = fits[None] > 0.5 and (fits[best] <= 0.5 or (fits[None] > fits[best] and best == "\t"))
+    # Tabs and spaces may be mixed, but a title of as many words as there are columns is no sign of that.
+    above = list(takewhile(lambda line: "\t" not in line, lines))
+    title, below = " ".join(above).split(), lines[len(above) :]
+    mixed = all(map(_is_number, title)) or (title[0] in " ".join(below).split())
+    mixed = mixed or any(line.strip() and "\t" not in line for line in below)
+    blanks_fit = fits[None] > 0.5 and (fits[best] <= 0.5 or (fits[None] > fits[best] and best == "\t" and mixed))
     counts = [len(line.split()) for line in lines if line.strip()]
     if not fits[best] and 1 in counts[1:] and not any(map(_is_number, " ".join(lines).split())):
         return "\t"  # one column of phrases
@@ -200,7 +206,8 @@ def _first(rows: list[_Row], width: int, named: Collection[str]) -> int:
     first = fitting[0] if fitting else 0
     if first:
         above = top[first - 1]
-        lone_id = len(above) == width and (first > 1 or _is_number(above[0]) or not above[0])
+        is_coded = "9" in _form(above[0]) and _form(above[0]) == _form(top[first][0])
+        lone_id = len(above) == width and (first > 1 or is_coded or _is_number(above[0]) or not above[0])
         if lone_id and not _is_header(top[first], [cells for cells in top[first + 1 :] if len(cells) == width], named):
             return next(at for at, cells in enumerate(top) if len(cells) == width)  # rows with empty cells
         if len(above) == width - 1 and (any(map(names.is_usual, above)) or not top[first][-1]):
@@ -222,13 +229,16 @@ def _is_header(top: list[str], body: list[list[str]], named: Collection[str]) ->
         return False
     columns = [[cell for cell in column if cell.casefold() not in MISSING] for column in zip(*body, strict=True)]
     numeric = [cell for cell, column in zip(top, columns, strict=False) if column and all(map(_is_number, column))]
-    if numeric and all(cell in words or not cell for cell in numeric):
+    if numeric and all(cell in words or not cell for cell in numeric) and (any(numeric) or not top[0]):
         return True
     if any(cell in column for cell in words for column in columns):
         return False
-    ends = names.matching(names.SOURCE, top) and names.matching(names.TARGET, top)
+    ends = bool(names.matching(names.SOURCE, top) and names.matching(names.TARGET, top))
     stem = top[0][:-1]  # node1 above node3 is no name
-    if any(map(names.is_usual, words)) or (ends and not (stem and any(row[0].startswith(stem) for row in body))):
+    ends = ends or (len(stem) > 2 and stem.isalpha() and top[:2] == [f"{stem}1", f"{stem}2"])
+    if any(map(names.is_usual, words)) or (
+        ends and not (stem and any(cell.startswith(stem) for row in body for cell in row[:2]))
+    ):
         return True
     forms = {_form(cell) for column in columns for cell in column}
     coded = any("9" in (form := _form(cell)) and (form in forms or not body) for cell in top)  # u17 above u5
