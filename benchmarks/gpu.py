@@ -65,8 +65,10 @@ class Bench:
         }
 
     def tests(self):
-        command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short", *Path("tests").glob("test_gpu*.py")]
-        done = subprocess.run([*command, "tests/test_trainer.py"], capture_output=True, text=True)
+        command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short", "tests/test_gpu.py"]
+        done = subprocess.run(
+            [*command, "tests/test_trainer.py", "tests/test_segsc_maths.py"], capture_output=True, text=True
+        )
         if done.returncode:
             raise RuntimeError(done.stdout[-6000:])
         return done.stdout.splitlines()[-1]

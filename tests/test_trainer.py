@@ -104,16 +104,15 @@ def test_training_follows_the_reference_with_its_stated_staleness(placement, dep
     settings, (tables, weights, walks) = Train(group_walks=16, dropout=0), problem(features, identity, 6)
     before = copy.deepcopy(tables)
     losses, moved, trained = reference(settings, tables, weights, walks, depth if placement == "host" else 0)
-    slack = 1 if device == "cpu" else 4  # for bfloat16 products
     with Team(2) as team:
         shapes = Step(weights, settings, 0, torch.device(device)), tables, (BATCH, LENGTH), BATCH * LENGTH, depth
         engine = HostEngine(*shapes, team) if placement == "host" else DeviceEngine(*shapes)
-        np.testing.assert_allclose(list(train(engine, tables, batches(walks, BATCH, team))), losses, rtol=2e-3 * slack)
+        np.testing.assert_allclose(list(train(engine, tables, batches(walks, BATCH, team))), losses, rtol=2e-3)
     found = engine.flush(tables)
     if identity:
-        assert error(tables.identity - np.float64(before.identity), moved - before.identity) < 0.02 * slack
+        assert error(tables.identity - np.float64(before.identity), moved - before.identity) < 0.02
     if features:
-        assert error(found["theta"], trained["theta"].detach().numpy()) < 0.03 * slack
+        assert error(found["theta"], trained["theta"].detach().numpy()) < 0.03
 
 
 def test_the_fused_kernel_follows_the_reference():
