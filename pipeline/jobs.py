@@ -44,7 +44,9 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
     except ValidationError as error:
         where = error.errors()[0]["loc"][:2]
         key = ".".join(map(str, where))
-        reasons = dict.fromkeys(problem["msg"] for problem in error.errors() if problem["loc"][:2] == where)
+        reasons = dict.fromkeys(
+            problem["msg"].removeprefix("Value error, ") for problem in error.errors() if problem["loc"][:2] == where
+        )
         given = f" cannot be {values[key]!r}" if key in values else ""
         raise InputError(f"{place(key)}{key}{given}: {'; or '.join(reasons)}.") from None
     if settings.method == "s3gc" and not (inputs.dataset or inputs.edges):

@@ -55,10 +55,10 @@ class Bundle:
 def files(source: str) -> list[Path]:
     """The files that a file name, a folder or a glob stands for, in a fixed order."""
     path = Path(source)
+    if path.is_fifo() or path.is_char_device():
+        raise InputError(f"{source} is a pipe, but inputs are read more than once. Save it to a file.")
     roots = [path] if path.exists() else [Path(match) for match in glob.glob(source, recursive=True)]  # noqa: PTH207
-    found = {
-        file for root in roots for file in (root.rglob("*") if root.is_dir() else [root]) if file.is_file()
-    }
+    found = {file for root in roots for file in (root.rglob("*") if root.is_dir() else [root]) if file.is_file()}
     if not found:
         raise InputError(f"{source}: {'the folder is empty' if path.is_dir() else 'no such file or folder'}.")
     return sorted(found)

@@ -46,6 +46,14 @@ def save_features(run, values, names, kinds):
     )
 
 
+def test_a_label_beyond_the_named_ones_is_shown_by_number(tmp_path):
+    rows, labels = blobs([50, 50])
+    run = Embedded(tmp_path, rows, planted_graph(labels), labels)
+    save_features(run, rows[:, :1], ["x"], ["number"])
+    run.facts["ingest"] |= {"classes": ["first"]}
+    assert "number 1" in report(run, k=2).read_text()
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Three planted clusters, with markup in every kind of text that comes from a user."""
