@@ -95,6 +95,9 @@ class Step:
 
 
 def stages(settings: Settings) -> tuple[Stage, ...]:
+    if settings.method == "segsc" and settings.autoencode.width:  # then the embedding does not follow k
+        any_k = replace(_AUTOENCODE, reads=("autoencode", "seed"))
+        return tuple(any_k if stage is _AUTOENCODE else stage for stage in _CHAINS["segsc"])
     return _CHAINS[settings.method]
 
 

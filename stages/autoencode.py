@@ -30,7 +30,7 @@ def run(context: Context) -> Facts:
         # The matrices are too small to gain from threads, whose number would change the rounding.
         with threadpool_limits(1):
             model, width, facts = _solve_linear(context)
-            if not context.settings.autoencode.linear:
+            if not _is_linear(context, width, len(model.landmarks)):
                 model, trained = _train(context, model, width)
                 facts |= trained
         out.save_arrays(MODEL, model.to_arrays())
@@ -38,6 +38,11 @@ def run(context: Context) -> Facts:
     out.remove(_CHECKPOINTS)
     saved: Facts = out.load_json(_FACTS)
     return saved
+
+
+def _is_linear(context: Context, width: int, landmarks: int) -> bool:
+    """With a unit for every landmark there is nothing to compress, and denoising could only merge distinct rows."""
+    return context.settings.autoencode.linear or width >= landmarks
 
 
 def _solve_linear(context: Context) -> tuple[Model, int, Facts]:
@@ -53,9 +58,12 @@ def _solve_linear(context: Context) -> tuple[Model, int, Facts]:
     notes = [f"the spectrum's widest gap comes after {width} vectors"] if least < most else []
     if found.pieces > most:
         notes.append(f"the landmark graph has {found.pieces:,} pieces; a kernel between all landmarks joins them")
-    if 3 * settings.cluster.k_range[0] > len(landmarks) == settings.landmarks.count:
+    if 3 * least > len(landmarks) == settings.landmarks.count:
         notes.append("there are fewer than 3 landmarks a cluster; raise landmarks.count for finer clusters")
-    basis = found.vectors[:, :width] if settings.autoencode.linear else spectrum.diffusion_basis(found, width)
+    is_linear = _is_linear(context, width, len(landmarks))
+    if is_linear and not settings.autoencode.linear:
+        notes.append(f"{len(landmarks):,} landmarks leave nothing to compress, so the embedding is the linear case's")
+    basis = found.vectors[:, :width] if is_linear else spectrum.diffusion_basis(found, width)
     neighbours = Codes.open(store).nearest.width
     model = Model(Sphere(**fitted), landmarks, neighbours, basis, (), settings.autoencode.activation)
     return model, width, {"backend": "scipy (cpu)", "pieces": found.pieces, "loss": [], "notes": notes}

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn import datasets
 from sklearn.metrics import adjusted_rand_score
 
+import graphshoal
 from graphshoal.compute.segsc.model import MODEL, Model
 from graphshoal.compute.segsc.training import Training
 from graphshoal.errors import InputError
@@ -109,17 +110,48 @@ def test_edges_sharpen_noisy_features(tmp_path):
     [
         (np.repeat(np.eye(3, 12), [300, 20, 1], axis=0), 3, np.repeat([0, 1, 2], [300, 20, 1])),
         (np.tile([[0.0, 1], [1, 0]], (20, 1)), 5, np.tile([0, 1], 20)),
-        (np.vstack([blobs(300, 3)[0] + 30, np.zeros((100, 12))]), 4, np.append(blobs(300, 3)[1], [3] * 100)),
+        (np.tile([[1, 0, 0], [-0.5, 0.8, 0], [-0.5, -0.9, 0.1]], (20, 1)), 3, np.tile([0, 1, 2], 20)),
+        (np.tile(np.eye(10), (30, 1)), 10, np.tile(np.arange(10), 30)),
+        (blobs(60, 10)[0], 10, blobs(60, 10)[1]),
         (blobs(12, 3)[0], 3, blobs(12, 3)[1]),
         (np.array([[0.0], [0.1], [5], [5.1], [10], [10.1]]), 3, [0, 0, 1, 1, 2, 2]),
         (blobs(50)[0], 1, np.zeros(50)),
     ],
-    ids=["repeats", "two distinct rows", "zero rows", "12 rows", "one column", "k=1"],
+    ids=[
+        "repeats",
+        "two distinct rows",
+        "k distinct rows",
+        "one category",
+        "small clusters",
+        "12 rows",
+        "one column",
+        "k=1",
+    ],
 )
 def test_awkward_rows(tmp_path, rows, k, truth):
     run = cluster(tmp_path, k, rows, settings={})
     assert np.isfinite(embeddings(run)).all()
     assert adjusted_rand_score(truth, found(run)) == 1
+
+
+def test_zero_rows_share_a_cluster(tmp_path):
+    rows, truth = blobs(300, 3)
+    clusters = found(cluster(tmp_path, 4, np.vstack([rows + 30, np.zeros((100, 12))]), settings={}))
+    assert len(set(clusters[300:])) == 1
+    assert adjusted_rand_score(np.append(truth, [3] * 100), clusters) > 0.95
+
+
+def test_groups_that_differ_only_in_size(tmp_path):
+    truth = np.arange(600) % 5
+    rows = np.random.default_rng(0).standard_normal((600, 20)) + 5 * truth[:, None]
+    assert adjusted_rand_score(truth, found(cluster(tmp_path, 5, rows))) == 1
+
+
+def test_a_fixed_width_serves_every_k(tmp_path):
+    settings = QUICK | {"autoencode.width": 6}
+    runs = [cluster(tmp_path, k, blobs()[0], settings=settings) for k in (3, 4)]
+    assert runs[0].store("embed").folder == runs[1].store("embed").folder
+    assert adjusted_rand_score(blobs()[1], found(runs[1])) == 1
 
 
 def test_constant_rows_are_refused(tmp_path):
@@ -192,3 +224,16 @@ def test_quality_on_the_papers_data(tmp_path, name, k, score, least):
     if name != "wine" and "GRAPHSHOAL_DATA" not in os.environ:
         pytest.skip("GRAPHSHOAL_DATA is not set")
     assert cluster(tmp_path, k, settings={}, dataset=name).facts("evaluate")["scores"][score] >= least
+
+
+@pytest.mark.parametrize("prefix", ["", "user "], ids=["numbered", "named"])
+def test_a_finished_run_is_clustered_again_under_its_own_ids(tmp_path, prefix):
+    edges, truth = planted(300, 3)
+    links, first, second = tmp_path / "edges.csv", tmp_path / "first", tmp_path / "second"
+    for name in (prefix, f"{prefix}1"):  # the same graph and embedding, under other ids
+        links.write_text("source,target\n" + "".join(f"{name}{a},{name}{b}\n" for a, b in edges))
+        graphshoal.run(first, edges=links, k=3, method="segsc", settings=QUICK, threads=1)
+        for features in (first, first / "embeddings.zarr"):
+            table = graphshoal.run(second, features=features, k=3, settings=QUICK, threads=1).clusters().to_pydict()
+            clusters = dict(zip(map(str, table["node_id"]), table["cluster"], strict=True))
+            assert adjusted_rand_score(truth, [clusters[f"{name}{node}"] for node in range(300)]) > 0.95

@@ -13,7 +13,9 @@ _ROWS_A_LANDMARK = 3
 _FEWEST_LANDMARKS = 48
 _KMEANS_ROUNDS = 5
 _NARROW_COLUMNS = 8
+_ONE_DIRECTION = 0.6  # of the variance
 _LIFT = 2.0
+_WIDEST_KERNEL = 4  # times the squared distance to the second landmark
 _GPU_SCRATCH_BYTES = 2**28
 
 _of_thread = threading.local()
@@ -43,15 +45,18 @@ class Sphere(NamedTuple):
         """`topics` says that the columns are SVD scores of word counts; `recentre`, that rows are not centred.
 
         Weighting those by their singular values compares documents by their similarities to all others,
-        which quiets the many small topics. In a narrow table, a row's length is much of what it says (two
-        rings around the origin differ in nothing else), so a constant column turns length into angle.
+        which quiets the many small topics. In a narrow table, or one that lies along one direction, a row's length
+        is much of what it says (two rings around the origin differ in nothing else), so a constant column turns
+        length into angle.
         """
         width = sample.shape[1]
         centre = _robust_mean(sample) if recentre else np.zeros(width, np.float32)
         sample = sample - centre
         spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
         weights = spread / max(spread.max(), 1e-20) if topics else np.ones(width, np.float32)
-        lift = [_LIFT * np.linalg.norm(spread * weights)] if width <= _NARROW_COLUMNS else []
+        variances = np.linalg.eigvalsh((sample.T @ sample).astype(np.float64))
+        is_flat = not (topics or recentre) and variances[-1] > _ONE_DIRECTION * variances.sum()
+        lift = [_LIFT * np.linalg.norm(spread * weights)] if width <= _NARROW_COLUMNS or is_flat else []
         return cls(centre, weights, np.array(lift, np.float32))
 
     def place(self, rows: Floats) -> Floats:
@@ -92,6 +97,7 @@ def weigh(
 
     The kernel is exp(-d² / h). Each row has its own h: the spread of d² from its nearest landmark to its
     farthest neighbour. So the weights neither vanish in sparse regions nor level out in many dimensions.
+    h is capped, or a cluster with fewer landmarks than neighbours would be tied to the next, however far off.
     """
     import faiss
 
@@ -100,7 +106,8 @@ def weigh(
     else:
         squares, nearest = faiss.knn(rows, landmarks, neighbours)
     beyond = squares - squares[:, :1]
-    kernel = np.exp(-beyond / np.maximum(beyond[:, -1:], 1e-20))
+    bandwidths = np.minimum(beyond[:, -1:], _WIDEST_KERNEL * squares[:, 1:2])
+    kernel = np.exp(-beyond / np.maximum(bandwidths, 1e-20))
     return nearest.astype(np.uint16), (kernel / kernel.sum(1, keepdims=True)).astype(np.float16)
 
 

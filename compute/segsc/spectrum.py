@@ -85,7 +85,7 @@ def vectors_needed(clusters: int) -> int:
 
 def widest_gap(spectrum: Spectrum, least: int, most: int) -> int:
     """The number of vectors, within the bounds, after which roughness rises most."""
-    most = min(most, len(spectrum.vectors) // 4, len(spectrum.roughness) - 1)
+    most = min(most, len(spectrum.vectors) // 3, len(spectrum.roughness) - 1)
     if most <= least:
         return least
     rises = np.diff(np.log(spectrum.roughness[least - 1 : most + 1] + _SMOOTH))
