@@ -1,11 +1,17 @@
 """Choose the number of clusters without labels, from one embedding.
 
-    score(k) = silhouette * √(share of the variance explained) / ∛k
+The silhouette rises as true clusters are told apart and drops when one is cut in two. It also drifts with k, and
+the score takes that drift out, so that its peak is a k that stands out from its neighbours:
 
-The silhouette rises as true clusters are told apart and drops when one is cut in two. The second factor holds
-back the very small k at which most structure is left unseen, and the third settles the plateau of a hierarchy.
-A k whose clusters have under three quarters of the best modularity is marked down: two far groups in the embedding
-can hide all the others, and the graph does not make that mistake.
+    score(k) = silhouette * m^(0.65 - Q) / k^0.05 * lead                on a graph whose best modularity is Q
+    score(k) = silhouette * √(share of the variance explained) / ∛k     on a table, or where the structure is faint
+
+A graph of high modularity has small closed pockets, which look tight at any fine k. In a well-mixed graph, every
+further cut runs through many edges, and the silhouette sinks. m is the effective number of clusters, e to their
+entropy, to which a few stray rows add nothing. The forms are fitted to real data, not derived.
+
+A k whose clusters have under 0.7 Q is marked down: two far groups in the embedding can hide all the others, and the
+graph does not make that mistake. Without features, nothing else speaks for a coarser k, so it needs 0.95 Q.
 
 A mean over rows hardly notices a small cluster, so the finest clear-cut k gains: one at which merging any two
 clusters would cost several times the inertia that splitting any one would save.
@@ -21,7 +27,9 @@ from graphshoal.compute.kmeans import Fit, KMeans, Solver, best_splits, merge_co
 from graphshoal.compute.metrics import modularity
 from graphshoal.compute.randomness import generator
 
-_ENOUGH_MODULARITY = 0.75  # of the best
+_ENOUGH_MODULARITY, _ENOUGH_WITHOUT_FEATURES = 0.7, 0.95  # of the best
+_LEVEL_MODULARITY = 0.65  # at which the silhouette has no drift
+_FAINT_MODULARITY, _FAINT_SILHOUETTE = 0.2, 0.15  # so near to noise, the silhouette has no room to sink
 _LEAST_MODULARITY = 0.05  # below this at every k, the edges say too little about clusters to have a vote
 _CLEAR_CUT, _MOST_CLEARANCE = 4, 16  # where clusters overlap, clearance stays below about 3
 _FEW, _STEP = 12, 1.3
@@ -36,6 +44,8 @@ class Edges(NamedTuple):
     ends: NDArray[np.intp]
     """2 x entries, as positions in `rows`."""
     weights: NDArray[np.float32]
+    alone: bool
+    """Whether the nodes have no features."""
 
 
 class _Trial(NamedTuple):
@@ -60,7 +70,7 @@ def sweep(
         tried.update(wanted)
         for trial in kmeans.side_by_side(solver, lambda solver, k: _try(solver, rows, edges, k, kmeans.seed), wanted):
             trials.setdefault(len(trial.fit.centres), trial)  # there are fewer than k where fewer rows differ
-        curve = _curve(trials, total)
+        curve = _curve(trials, total, bool(edges and edges.alone))
         best = max(curve, key=lambda point: point["score"])["k"]
         below = max((k for k in tried if k < best), default=best)
         above = min((k for k in tried if k > best), default=best)
@@ -70,19 +80,34 @@ def sweep(
     return trials[best].fit.centres, curve
 
 
-def _curve(trials: dict[int, _Trial], total: float) -> list[dict[str, Any]]:
+def _curve(trials: dict[int, _Trial], total: float, graph_alone: bool) -> list[dict[str, Any]]:
     curve: list[dict[str, Any]] = []
-    best_on_graph = max(trial.modularity for trial in trials.values())
+    best_on_graph, graphs_k = max((trial.modularity, k) for k, trial in trials.items())
+    clearest = max(trial.silhouette for trial in trials.values())
+    is_faint = best_on_graph < _FAINT_MODULARITY or clearest < _FAINT_SILHOUETTE
     for k, (fit, silhouette, clearance, on_graph) in sorted(trials.items()):
         explained = max(1 - fit.inertia / total, 0)
-        score = silhouette * explained**0.5 / k ** (1 / 3)
+        if is_faint:
+            score = silhouette * explained**0.5 / k ** (1 / 3)
+        else:
+            shares = np.bincount(fit.labels) / len(fit.labels)
+            effective = float(np.exp(-shares @ np.log(shares)))
+            score = silhouette * effective ** (_LEVEL_MODULARITY - best_on_graph) / k**0.05 * _lead(trials, k)
         if best_on_graph >= _LEAST_MODULARITY:
-            score *= min(max(on_graph, 0) / (_ENOUGH_MODULARITY * best_on_graph), 1) ** 2
+            enough = _ENOUGH_WITHOUT_FEATURES if graph_alone and k < graphs_k else _ENOUGH_MODULARITY
+            score *= min(max(on_graph, 0) / (enough * best_on_graph), 1) ** 2
         curve.append({"k": k, "score": score, "silhouette": silhouette, "explained": explained, "clearance": clearance})
     best = max(curve, key=lambda point: point["score"])
     if clear := [point for point in curve if point["k"] > best["k"] and point["clearance"] > _CLEAR_CUT]:
         clear[-1]["score"] *= clear[-1]["clearance"] / _CLEAR_CUT
     return curve
+
+
+def _lead(trials: dict[int, _Trial], k: int) -> float:
+    """How far the silhouette stands above those at k - 1 and k + 1, as a factor. A peak says more than a plateau."""
+    if k - 1 not in trials or k + 1 not in trials:
+        return 1
+    return max(trials[k].silhouette / max(trials[k - 1].silhouette, trials[k + 1].silhouette, _FAINT_SILHOUETTE), 1)
 
 
 def _try(solver: Solver, rows: Rows, edges: Edges | None, k: int, seed: int) -> _Trial:

@@ -103,7 +103,7 @@ def _sample_edges(context: Context, embeddings: Matrix, whole: refine.Start) -> 
             weights[part] = rows.weights[own] / graph.mean_weight
         passed += rows.offsets[-1]
     nodes, places = np.unique(ends, return_inverse=True)
-    return Edges(whole.view(embeddings.take(nodes)), places.reshape(ends.shape), weights)
+    return Edges(whole.view(embeddings.take(nodes)), places.reshape(ends.shape), weights, not context.shape.columns)
 
 
 def _refuse_collapse(rows: Rows, k: int) -> None:

@@ -4,7 +4,7 @@ import pytest
 from embedded import blobs
 from graphshoal.compute import metrics
 from graphshoal.compute.assignment import Tally, assign, blended
-from graphshoal.compute.choose_k import sweep
+from graphshoal.compute.choose_k import Edges, sweep
 from graphshoal.compute.kmeans import KMeans, Solver
 
 
@@ -93,3 +93,15 @@ def test_blended_confidence_ranks_rows_that_a_model_is_equally_sure_of():
     rows, centres = np.array([[0.0], [0.3], [0.9]], np.float32), np.array([[0.0], [1.0]], np.float32)
     confidence = blended(rows, centres, np.zeros(3, np.int32), np.ones(3, np.float16))
     assert confidence == pytest.approx([1, 1 - (0.3 / 0.7) ** 2 / 2, 0.5])
+
+
+def test_a_graph_without_features_decides_the_scale():
+    """Two families of six groups: the embedding favours the families, and the edges the groups."""
+    random, groups = np.random.default_rng(0), np.arange(1200) % 12
+    centres = np.column_stack([np.eye(12), 4 * (np.arange(12) % 2)])
+    rows = (centres[groups] + random.normal(scale=0.3, size=(1200, 13))).astype(np.float32)
+    sources, reach = random.integers(1200, size=8000), random.choice([12, 2], 8000, p=[0.75, 0.25])
+    ends = np.stack([sources, (sources + reach * random.integers(1200, size=8000)) % 1200])
+    with_features, alone = (Edges(rows, ends, np.ones(8000, np.float32), alone) for alone in (False, True))
+    assert len(sweep(KMeans(0), rows, 2, 16, with_features)[0]) == 2
+    assert len(sweep(KMeans(0), rows, 2, 16, alone)[0]) == 12
