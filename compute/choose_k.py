@@ -94,7 +94,8 @@ def _curve(trials: dict[int, _Trial], total: float, graph_alone: bool) -> list[d
             effective = float(np.exp(-shares @ np.log(shares)))
             score = silhouette * effective ** (_LEVEL_MODULARITY - best_on_graph) / k**0.05 * _lead(trials, k)
         if best_on_graph >= _LEAST_MODULARITY:
-            enough = _ENOUGH_WITHOUT_FEATURES if graph_alone and k < graphs_k else _ENOUGH_MODULARITY
+            is_coarse = graph_alone and k < graphs_k and not is_faint  # in noise, modularity creeps up with k
+            enough = _ENOUGH_WITHOUT_FEATURES if is_coarse else _ENOUGH_MODULARITY
             score *= min(max(on_graph, 0) / (enough * best_on_graph), 1) ** 2
         curve.append({"k": k, "score": score, "silhouette": silhouette, "explained": explained, "clearance": clearance})
     best = max(curve, key=lambda point: point["score"])
