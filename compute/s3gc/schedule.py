@@ -16,6 +16,7 @@ _ENCODER_STEPS = 8
 _MOST_STEPS, _TREE_STEPS, _ONE_STEP_DEGREE = 16, 3, 90  # of the walks that train I
 _KNIT = 0.08  # clustering coefficient
 _VISITS, _FULL_NODES = 660, 200_000  # to each row of I, on graphs up to this size
+_EPOCHS_AFTER_ENCODER = 40  # at that size; I then starts near its goal, and more short walks add nothing
 _LEAST_EPOCHS = 5
 _LEAST_EPOCHS_ALONE = 14  # from random rows, I takes some epochs to find any structure
 
@@ -78,8 +79,11 @@ def _identity_steps(shape: Shape, closure: float) -> int:
 
 def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
     """Beyond `_FULL_NODES`, the work grows with the cube root of the graph's size until it is at its floor."""
-    visits = _VISITS * min(_FULL_NODES / shape.nodes, 1) ** (2 / 3)
-    return max(round(visits / (steps + 1)), _LEAST_EPOCHS if uses_encoder else _LEAST_EPOCHS_ALONE)
+    share = math.pow(_FULL_NODES / shape.nodes, 2 / 3)
+    epochs = _VISITS * min(share, 1) / (steps + 1)
+    if uses_encoder:
+        return max(round(min(epochs, _EPOCHS_AFTER_ENCODER * share)), _LEAST_EPOCHS)
+    return max(round(epochs), _LEAST_EPOCHS_ALONE)
 
 
 def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda: bool, closure: float = 0) -> Schedule:
