@@ -23,6 +23,7 @@ R = TypeVar("R")
 
 _SEEDING_ROUNDS = 64
 _TWO_LEVELS_ABOVE = 512
+_SETTLED = 1e-4  # a smaller relative fall in inertia ends Lloyd's iterations
 _SAME_POINT = 1e-5  # squared distances below this share of the squared length are float32 rounding
 _POLISH_PRODUCTS = 1e11  # multiplications in one round of Lloyd's iterations, which bounds them at a large k
 
@@ -88,13 +89,13 @@ class Solver:
     def seed(self, rows: Rows, k: int, random: np.random.Generator) -> Rows:
         return self.grow(rows, self.place(rows, rows[random.integers(len(rows), size=1)]), k, random)
 
-    def iterate(self, rows: Rows, centres: Rows, iterations: int, tolerance: float = 1e-4) -> Fit:
-        """Lloyd's iterations, until the inertia falls by less than the tolerance."""
+    def iterate(self, rows: Rows, centres: Rows, iterations: int) -> Fit:
+        """Lloyd's iterations, until the inertia stops falling."""
         if iterations == 0:
             return self.place(rows, centres)
         clustering = faiss.Clustering(rows.shape[1], len(centres))
         clustering.niter = iterations
-        clustering.early_stop_threshold = tolerance
+        clustering.early_stop_threshold = _SETTLED
         clustering.check_input_data_for_NaNs = False
         # Left alone, FAISS would draw its own sample of 256 rows a centre, and warn below 39.
         clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(rows)

@@ -89,7 +89,6 @@ _CHAINS = {
 class Step:
     """A stage of one job."""
 
-    stage: Stage
     fingerprint: str
     folder: str
 
@@ -116,7 +115,7 @@ def steps(settings: Settings, data_digest: str) -> dict[str, Step]:
         continued = [_take(values, name) for name in stage.continues]
         made_from = [data_digest, *(found[name].fingerprint for name in stage.needs)]
         lineage = _hash([stage.name, stage.version, made_from, [values[name] for name in stage.reads]])
-        found[stage.name] = Step(stage, _hash([lineage, continued]), f"{stage.name}-{lineage}")
+        found[stage.name] = Step(_hash([lineage, continued]), f"{stage.name}-{lineage}")
     return found
 
 

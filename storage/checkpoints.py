@@ -25,19 +25,13 @@ class Checkpoint:
     """Walks so far that trained I. Until there are some, there is no I."""
 
     @classmethod
-    def latest(cls, store: Store, most_epoch_walks: float = np.inf) -> "Checkpoint | None":
+    def latest(cls, store: Store, most_epoch_walks: float) -> "Checkpoint | None":
         folders = [name.split("/")[1] for name in store.names(_FOLDER) if name.endswith(_STATE)]
         for encoder_walks, epoch_walks in sorted((tuple(map(int, name.split("-"))) for name in folders), reverse=True):
             found = cls(store, encoder_walks, epoch_walks)
             if epoch_walks <= most_epoch_walks and found._whole():
                 return found
         return None
-
-    @classmethod
-    def final(cls, store: Store) -> "Checkpoint":
-        if (found := cls.latest(store)) is None:
-            raise DamageError(str(store.path(_FOLDER)))
-        return found
 
     def create_rows(self, blocks: Blocks, width: int) -> tuple[Matrix, Matrix]:
         self.store.remove(self._name(""))

@@ -144,11 +144,10 @@ class Store:
                 _trusted.add(identity)
         return path
 
-    def read_into(self, name: str, out: NDArray[Any], offset_bytes: int = 0) -> None:
+    def read_into(self, name: str, out: NDArray[Any]) -> None:
         """Fill a contiguous array from a file of raw bytes."""
         view = out.reshape(-1, copy=False).view(np.uint8).data
         with self.checked(name).open("rb") as file:
-            file.seek(offset_bytes)
             if file.readinto(view) != len(view):
                 raise DamageError(file.name)
 
