@@ -27,18 +27,10 @@ from graphshoal.storage.ids import NodeIds
 from graphshoal.storage.matrix import Blocks, Matrix
 from graphshoal.storage.run_folder import RunFolder
 from graphshoal.storage.store import Store
+from markdown_rows import header, row
 
 GRAPHS = ("cora", "citeseer", "pubmed", "photo", "physics", "blogcatalog", "arxiv-graph")
 WIDTH, DEGREE = 128, 8
-
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*cells):
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def planted(folder, options):

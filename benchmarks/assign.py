@@ -18,6 +18,7 @@ from scipy.optimize import linear_sum_assignment
 import graphshoal
 from graphshoal.storage.bundles import open_bundle
 from graphshoal.storage.datasets import dataset, fetch
+from markdown_rows import header, row
 
 
 def load(name):
@@ -71,14 +72,11 @@ def main():
     parser.add_argument("--share", type=float, default=0.05)
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
-    print("| graph | new nodes that agree | in the worst seed | known nodes that agree | `assign`, seconds |")
-    print("| --- | --- | --- | --- | --- |")
+    header("graph", "new nodes that agree", "in the worst seed", "known nodes that agree", "`assign`, seconds")
     for name in args.names:
         data, k = load(name), dataset(name).classes
         new, old, seconds = np.transpose([trial(*data, k, args.share, s, args.threads) for s in range(args.seeds)])
-        print(
-            f"| {name} | {new.mean():.1%} | {new.min():.1%} | {old.mean():.1%} | {np.median(seconds):.2f} |", flush=True
-        )
+        row(name, f"{new.mean():.1%}", f"{new.min():.1%}", f"{old.mean():.1%}", f"{np.median(seconds):.2f}")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from sklearn.preprocessing import normalize, scale
 
 import baselines
 from graphshoal import S3GC
+from markdown_rows import header, row
 from quality import Problem, _symmetric, load
 
 GRAPHS = ("cora", "citeseer", "pubmed", "photo", "physics", "blogcatalog")
@@ -115,16 +116,11 @@ def score(method, made):
     return f"{100 * np.mean(scores):.1f}"
 
 
-def show(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
 def on_real_graphs(title, methods, options):
     loaded = [[load(name, 0)] * options.seeds for name in options.graphs]
-    show(title, *options.graphs)
-    show(*["---"] * (len(loaded) + 1))
+    header(title, *options.graphs)
     for name, method in methods.items():
-        show(name, *(score(method, made) for made in loaded))
+        row(name, *(score(method, made) for made in loaded))
 
 
 def ablation(options):
@@ -138,11 +134,10 @@ def damage(options):
 
 def synthetic(options):
     methods = {"defaults": s3gc(), "graph alone": graph_alone, "features alone": features_alone}
-    show("block model", *methods)
-    show(*["---"] * (len(methods) + 1))
+    header("block model", *methods)
     for name, changes in PLANTED.items():
         made = [planted(seed, **changes) for seed in range(options.seeds)]
-        show(name, *(score(method, made) for method in methods.values()))
+        row(name, *(score(method, made) for method in methods.values()))
 
 
 def main():

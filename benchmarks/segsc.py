@@ -30,6 +30,7 @@ from graphshoal.settings import Inputs
 from graphshoal.storage import datasets
 from graphshoal.storage.graph import Graph
 from graphshoal.storage.matrix import Matrix
+from markdown_rows import header, row
 
 # Table 5 of the paper.
 PAPER_ACCURACY = {
@@ -109,14 +110,9 @@ def theirs(options, rows, labels, make, seed):
     return [*(scores[score] for score in SCORES), seconds]
 
 
-def line(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def head(title, *cells):
     print(f"\n{title}\n")
-    line(*cells)
-    line(*["---"] * len(cells))
+    header(*cells)
 
 
 def table(options, names):
@@ -134,11 +130,11 @@ def table(options, names):
             results = np.array([measure(seed) for seed in range(options.seeds)])
             accuracy, nmi, geometric, seconds = results.mean(0)
             spread = results[:, 0].std()
-            line(title, method, f"{accuracy:.3f} ± {spread:.3f}", f"{nmi:.3f}", f"{geometric:.3f}", f"{seconds:.2f}")
+            row(title, method, f"{accuracy:.3f} ± {spread:.3f}", f"{nmi:.3f}", f"{geometric:.3f}", f"{seconds:.2f}")
             nmis.setdefault(method, []).append(nmi)
-        line(title, "the paper's SEG_SC", PAPER_ACCURACY[name], "", "", "")
+        row(title, "the paper's SEG_SC", PAPER_ACCURACY[name], "", "", "")
     for method in OURS:
-        line("mean", method, "", f"{np.mean(nmis[method]):.3f}", "", "")
+        row("mean", method, "", f"{np.mean(nmis[method]):.3f}", "", "")
 
 
 def sweep(options, names, setting, values):
@@ -151,7 +147,7 @@ def sweep(options, names, setting, values):
                 for place, value in enumerate(values):
                     scores = cluster(options, Path(folder), name, seed, {setting: value}).facts("evaluate")["scores"]
                     results[seed, place] = scores["accuracy"], scores["nmi"]
-        line(name, *(f"{accuracy:.3f} / {nmi:.3f}" for accuracy, nmi in results.mean(0)))
+        row(name, *(f"{accuracy:.3f} / {nmi:.3f}" for accuracy, nmi in results.mean(0)))
 
 
 def write_mixture(folder, rows, columns, k):
@@ -181,8 +177,8 @@ def shape(options, rows, columns, k, memory):
     head(title, "stage", "seconds", "peak MiB")
     peaks = {stage: facts.get("peak_memory_bytes", 0) // 2**20 for stage, facts in metrics["stages"].items()}
     for stage, facts in metrics["stages"].items():
-        line(stage, f"{facts['seconds']:.1f}", peaks[stage] or "")
-    line("whole process", f"{seconds:.1f}", max(peaks.values()))
+        row(stage, f"{facts['seconds']:.1f}", peaks[stage] or "")
+    row("whole process", f"{seconds:.1f}", max(peaks.values()))
 
 
 def main():

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from graphshoal.pipeline.synth import synthesize
+from markdown_rows import header, row
 
 SIZES = {"1k": 1000, "100k": 100_000, "10M": 10_000_000}
 NODES, DEGREE, K = 200_000, 16, 20
@@ -93,10 +94,6 @@ SHAPES = {
 }
 
 
-def row(*cells):
-    print("|", " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
-
-
 def commands(size, folder):
     flags, run = generated(folder / "input", SIZES[size]), folder / "run"
     seconds = {"plan": timed("plan", *flags)}
@@ -129,11 +126,12 @@ def main():
     parser.add_argument("--sizes", nargs="*", choices=SIZES, default=SIZES)
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=SHAPES)
     options = parser.parse_args()
-    for measure, names, header in (
+    for measure, names, columns in (
         (shape, options.shapes, ("shape", "seconds", *STAGES, "NMI")),
         (commands, options.sizes, ("nodes", "call", "seconds")),
     ):
-        row(*header)
+        print()
+        header(*columns)
         for name in names:
             folder = Path(tempfile.mkdtemp())
             try:
