@@ -12,9 +12,8 @@ dependencies:
   - distributed>=2025.1
   - filelock>=3.13
   - jinja2>=3.1
-  - matplotlib-base>=3.8
   - numba>=0.61
-  - numpy>=2.0
+  - numpy>=2.2
   - psutil>=5.9
   - pyarrow>=17
   - pydantic>=2.7

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 from pathlib import Path
@@ -21,9 +22,11 @@ from graphshoal.storage.run_folder import RunFolder
 GRAPHS = {  # nodes, edges, features, clusters
     "peer": (500_000, 7_300_000, 128, 40),
     "products": (2_449_029, 61_859_140, 100, 47),
+    "wide": (4_000_000, 58_000_000, 128, 172),
     "quarter": (28_000_000, 400_000_000, 128, 172),
 }
 REAL = ("cora", "citeseer", "pubmed", "photo", "physics", "blogcatalog", "arxiv-graph")
+TO_CLUSTERS = ("features", "propagate", "train", "embed", "cluster")
 HOST_SIDE = ("train.placement=host",)
 JOINT = (*HOST_SIDE, "features.width=128", "train.joint=true", "train.encoder_steps=0", "walk.steps=4")
 
@@ -38,11 +41,10 @@ class Bench:
         made = synthesize(self.work / name, *sizes, features, k)
         return ["--edges", made.edges, "--features", made.features, "--labels", made.labels, "-k", str(k)]
 
-    def command(self, graph, *settings, flags=(), cores=None, fresh=True):
+    def command(self, graph, *settings, flags=(), cores=None):
         """The real command in a new process, and what its run folder says."""
         out = self.work / "run"
-        if fresh:
-            shutil.rmtree(out, ignore_errors=True)
+        shutil.rmtree(out, ignore_errors=True)
         command = [sys.executable, "-m", "graphshoal", "run", *self.graph(graph), "--out", out, "--device", self.device]
         command += [*flags, *(part for setting in settings for part in ("--set", setting))]
         started = time.perf_counter()
@@ -83,6 +85,9 @@ class Bench:
                     for seed in range(self.options.seeds)
                 )
                 scores.setdefault(name, {})[device] = round(float(np.mean([run.scores["nmi"] for run in runs])), 4)
+        gaps = [abs(found["cpu"] - found[self.device]) for found in scores.values()]
+        if not gaps or max(gaps) > 0.01:
+            raise RuntimeError(f"NMI must be within 0.01 on the real graphs under GRAPHSHOAL_DATA: {scores}")
         return scores
 
     def limits(self):
@@ -101,17 +106,14 @@ class Bench:
         return {len(cores): self.command("products", flags=flags, cores=cores) for cores in (every[:2], every)}
 
     def quarter(self):
-        found = {"default": self.command("quarter", *HOST_SIDE)}
-        shutil.rmtree(self.work / "run" / "embeddings.zarr")  # for the room
-        found["joint"] = self.joint("quarter", 2, fresh=False)
-        return found
+        return self.command("quarter", *HOST_SIDE)
 
-    def joint(self, graph="products", epochs=10, fresh=True):
+    def joint(self, graph="wide", epochs=20):
         """Θ and I together, with 128 features, 64 dimensions and walks of 4 steps."""
-        return self.command(graph, *JOINT, f"train.epochs={epochs}", flags=("--until", "train"), fresh=fresh)
+        return self.command(graph, *JOINT, f"train.epochs={epochs}", flags=("--until", "train"))
 
     def peer(self):
-        """PyAGC at its settings for papers100M, for a few epochs. Both sides count propagation and training."""
+        """PyAGC at its settings for papers100M, for a few epochs. Its seconds leave out k-means; ours do not."""
         from dataclasses import replace
 
         import peers
@@ -138,7 +140,7 @@ class Bench:
             files = {name: self.work / "peer" / f"{name}.npy" for name in ("edges", "features", "labels")}
             chosen = dict(setting.split("=") for setting in settings)
             run = graphshoal.run(self.work / "run", **files, k=k, settings=chosen, device=self.device)
-            seconds = {stage: RunFolder.open(run.path).facts(stage)["seconds"] for stage in ("propagate", "train")}
+            seconds = {stage: RunFolder.open(run.path).facts(stage)["seconds"] for stage in TO_CLUSTERS}
             ours[name] = seconds | {"nmi": round(run.scores["nmi"], 4)}
         return {
             "peer walks_per_second": round(10 * training.nodes_seen / training.train_seconds),
@@ -148,21 +150,22 @@ class Bench:
         }
 
 
-PIECES = ("tests", "quality", "limits", "products", "peer", "cores", "quarter")
+PIECES = ("tests", "quality", "limits", "products", "joint", "peer", "cores", "quarter")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pieces", nargs="+", choices=(*PIECES, "joint"), default=PIECES)
-    parser.add_argument("--work", type=Path, default=Path("runs/bench/gpu"), help="emptied at the end")
+    parser.add_argument("--pieces", nargs="+", choices=PIECES, default=PIECES)
+    parser.add_argument("--work", type=Path, default=Path("runs/bench"), help="where graphs and runs lie meanwhile")
     parser.add_argument("--results", type=Path, default=Path("runs/bench/gpu.jsonl"))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--peer-epochs", type=int, default=5)
     parser.add_argument("--shrink", type=float, default=1.0, help="a share of each size, for a trial")
     parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"), help="cpu is for a trial of this script")
     options = parser.parse_args()
-    options.work.mkdir(parents=True)
-    options.results.parent.mkdir(parents=True, exist_ok=True)
+    for folder in (options.work, options.results.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    options.work = Path(tempfile.mkdtemp(dir=options.work))
     bench, failed = Bench(options), False
     try:
         for piece in options.pieces:

@@ -173,6 +173,13 @@ def _explained(folder: Path) -> Iterator[None]:
         yield
     except MemoryError:
         raise GraphshoalError(f"The machine ran out of memory. Lower --memory, {then}") from None
+    except RuntimeError as error:  # torch, cuBLAS and FAISS each have their own kind
+        if "out of memory" in str(error) or "ALLOC_FAILED" in str(error):
+            raise GraphshoalError(
+                "The GPU ran out of memory. Run again with --set train.placement=host, a lower "
+                "train.gpu_batch_limit, or --device cpu: the run goes on from its last checkpoint."
+            ) from None
+        raise
     except PermissionError as error:
         raise InputError(f"{error.filename}: permission denied.") from None
     except OSError as error:

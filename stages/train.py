@@ -1,8 +1,8 @@
 """Train S3GC: first Θ, for a number of steps that does not grow with the graph, then I, for some epochs."""
 
 import time
-from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from collections.abc import Generator
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from graphshoal.compute.s3gc.trainer import Engine, train
 from graphshoal.compute.s3gc.walks import Walker
 from graphshoal.compute.simd import padded
 from graphshoal.compute.threads import Team
-from graphshoal.errors import GraphshoalError, InputError
+from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
@@ -62,8 +62,6 @@ class _Training:
             inputs = self.inputs if phase.trains_encoder else []
             rounds = Rounds(context, inputs, budget.identity_width, rows, budget.task_bytes)
             team = stack.enter_context(Team(context.resources.threads))
-            drawn = stack.enter_context(closing(self._walks(name, phase, done, walks_at_once)))
-            next(drawn)
             rounds.load(self._first_rows if phase.trains_identity else None)
             if not (budget.fused or self.cuda):
                 stack.enter_context(_torch_threads(max(min(team.size, budget.visits // 4096), 1)))
@@ -72,7 +70,7 @@ class _Training:
             advance = stack.enter_context(progress.bar(f"train {name}", phase.walks, "walks", done))
             first, seconds, due = done, 0.0, time.monotonic() + settings.train.checkpoint_seconds
             started = time.monotonic()
-            for walks in drawn:
+            for walks in stack.enter_context(closing(self._walks(name, phase, done, walks_at_once))):
                 while len(walks):
                     with rounds.round(walks, phase.batch_walks) as taken:
                         for loss in train(engine, rounds.tables, batches(taken, phase.batch_walks, team)):
@@ -84,17 +82,22 @@ class _Training:
                         seconds, started = seconds + now - started, time.monotonic()
                         wait = settings.train.checkpoint_seconds
                         due = started + (wait and max(wait, (started - now) / _CHECKPOINT_SHARE))
+                del walks, taken  # or a third round of walks would be held while the next is drawn
             self.rates[name] = (done - first) / seconds
 
     def _walks(self, name: str, phase: Phase, done: int, at_once: int) -> Generator[NDArray[np.int32]]:
-        """Rounds of walks, each drawn while the one before is used. The first, empty one only starts the drawing."""
+        """Rounds of walks, each drawn while the one before is used."""
         graph, stream = Graph.open(self.context.stores["ingest"]), key(self.context.settings.seed, "walks", name)
         walker = Walker(graph.blocks.rows, graph.blocks.block_rows, graph.block, phase.walk, stream)
-        walks = np.empty((0, 0), np.int32)
         with Team(1) as background, Team(self.context.resources.threads) as team:
-            for first in range(done, phase.walks, at_once):
-                count = min(at_once, -((first - phase.walks) // phase.batch_walks) * phase.batch_walks)
-                coming = background.submit(walker.walks, first, count, team)
+
+            def draw(first: int) -> NDArray[np.int32]:
+                left = -((first - phase.walks) // phase.batch_walks) * phase.batch_walks
+                return walker.walks(first, min(at_once, left), team)
+
+            walks = draw(done)
+            for first in range(done + at_once, phase.walks, at_once):
+                coming = background.submit(draw, first)
                 yield walks
                 walks = coming.result()
         yield walks
@@ -147,15 +150,19 @@ class _Training:
             rounds.save(self.reached)
         else:
             self.reached = replace(self.reached, encoder_walks=done)
-        self.reached.commit(self.weights, self.losses)
+        self.reached.commit(self.weights, self.losses, self.plan.epoch_count)
 
 
 def run(context: Context) -> Facts:
     if not context.resources.uses_cuda():
         return _train(context, cuda=False)
-    with _on_gpu() as gpu_facts:
-        facts = _train(context, cuda=True)
-    return facts | gpu_facts
+    import torch
+
+    torch.eye(8, device="cuda").matrix_power(2)  # CUDA takes its host memory now, before the budget is divided
+    torch.cuda.reset_peak_memory_stats()
+    facts = _train(context, cuda=True) | {"gpu_peak_bytes": torch.cuda.max_memory_reserved()}
+    torch.cuda.empty_cache()
+    return facts
 
 
 def _train(context: Context, cuda: bool) -> Facts:
@@ -166,9 +173,7 @@ def _train(context: Context, cuda: bool) -> Facts:
         raise InputError("Without features there is only I to train. Set train.epochs above 0.")
     names = ("near.zarr", "far.zarr") if plan.uses_encoder else ()
     inputs = [Matrix.open(context.stores["propagate"], name) for name in names]
-    # A checkpoint from another device can be up to one of its minibatches past the end.
-    ends = [schedule(settings, context.shape, agreement, on_gpu, closure).epochs.walks for on_gpu in (False, True)]
-    if not (reached := Checkpoint.latest(context.out, max(ends))):
+    if not (reached := Checkpoint.latest(context.out, plan.epochs.walks, plan.epoch_count)):
         reached, weights = Checkpoint(context.out, 0, 0), {}
         if plan.uses_encoder:
             from graphshoal.compute.s3gc.encoder import first_weights
@@ -176,7 +181,7 @@ def _train(context: Context, cuda: bool) -> Facts:
             gains, random = context.facts["propagate"]["gains"], generator(settings.seed, "encoder")
             weights = first_weights(width, settings.train.dimensions, gains, random)
         train_output.discard(context)
-        reached.commit(weights, [])
+        reached.commit(weights, [], plan.epoch_count)
     reached.remove_others()
     training = _Training(context, plan, cuda, reached, *reached.state(), inputs)
     for name, phase in (("encoder", plan.encoder), ("identity", plan.epochs)):
@@ -215,24 +220,6 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     scratch_bytes = max(table_bytes * (1 + spills) - learned_bytes, 0)  # the next checkpoint, and I between rounds
     bulk = {"checkpoints": table_bytes, "learned.zarr": learned_bytes}
     return Need(least, ample, sum(bulk.values()), scratch_bytes, seconds, "; ".join(dict.fromkeys(backends)), bulk)
-
-
-@contextmanager
-def _on_gpu() -> Iterator[Facts]:
-    import torch
-
-    facts: Facts = {}
-    try:
-        torch.eye(8, device="cuda").matrix_power(2)  # CUDA takes its host memory now, before the budget is divided
-        torch.cuda.reset_peak_memory_stats()
-        yield facts
-        facts["gpu_peak_bytes"] = torch.cuda.max_memory_reserved()
-    except torch.OutOfMemoryError:
-        raise GraphshoalError(
-            "The GPU ran out of memory. Run again with --set train.placement=host, or a lower "
-            "train.gpu_batch_limit, or --device cpu: training goes on from its last checkpoint."
-        ) from None
-    torch.cuda.empty_cache()
 
 
 def _torch_threads(count: int) -> AbstractContextManager[None]:

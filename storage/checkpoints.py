@@ -25,11 +25,16 @@ class Checkpoint:
     """Walks so far that trained I. Until there are some, there is no I."""
 
     @classmethod
-    def latest(cls, store: Store, most_epoch_walks: float) -> "Checkpoint | None":
+    def latest(cls, store: Store, most_epoch_walks: int, epochs: float) -> "Checkpoint | None":
+        """The last whole one that has not trained for too long.
+
+        Training ends on a whole minibatch, whose size follows the device, so a checkpoint may be past the end
+        for that reason alone. It counts unless the epochs were lowered since.
+        """
         folders = [name.split("/")[1] for name in store.names(_FOLDER) if name.endswith(_STATE)]
         for encoder_walks, epoch_walks in sorted((tuple(map(int, name.split("-"))) for name in folders), reverse=True):
             found = cls(store, encoder_walks, epoch_walks)
-            if epoch_walks <= most_epoch_walks and found._whole():
+            if found._whole() and (epoch_walks <= most_epoch_walks or found._saved()["epochs"] <= epochs):
                 return found
         return None
 
@@ -43,9 +48,10 @@ class Checkpoint:
         identity, energy = (Matrix.open(self.store, self._name(name)) for name in ("identity.zarr", "energy.zarr"))
         return identity, energy
 
-    def commit(self, weights: dict[str, NDArray[Any]], losses: list[float]) -> None:
+    def commit(self, weights: dict[str, NDArray[Any]], losses: list[float], epochs: float) -> None:
         """Call it after the rows are written."""
-        self.store.save_arrays(self._name(_STATE), weights | {"losses": np.array(losses, np.float32)})
+        course = {"losses": np.array(losses, np.float32), "epochs": np.array(epochs, np.float64)}
+        self.store.save_arrays(self._name(_STATE), weights | course)
         self.remove_others()
 
     def remove_others(self) -> None:
@@ -55,8 +61,12 @@ class Checkpoint:
 
     def state(self) -> tuple[dict[str, NDArray[Any]], list[float]]:
         """The encoder's weights with Adam's state, and the loss of each minibatch so far."""
-        weights = self.store.load_arrays(self._name(_STATE))
+        weights = self._saved()
+        del weights["epochs"]
         return weights, weights.pop("losses").tolist()
+
+    def _saved(self) -> dict[str, NDArray[Any]]:
+        return self.store.load_arrays(self._name(_STATE))
 
     def _name(self, name: str) -> str:
         return f"{_FOLDER}/{self.encoder_walks}-{self.epoch_walks}/{name}"

@@ -1,12 +1,16 @@
 """Whole runs on a card. Its kernels are checked in test_trainer.py."""
 
+import numpy as np
 import pytest
 import torch
 
 import graphshoal
 from graphshoal.errors import GraphshoalError, InputError
 from graphshoal.pipeline.synth import synthesize
+from graphshoal.storage.checkpoints import Checkpoint
+from graphshoal.storage.matrix import Blocks
 from graphshoal.storage.run_folder import RunFolder
+from graphshoal.storage.store import Store
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +28,16 @@ def test_cuda_without_a_card_is_refused(tmp_path, files):
     with pytest.raises(InputError, match="sees no GPU"):
         graphshoal.run(tmp_path / "run", **files, device="cuda")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_checkpoint_past_the_end_is_kept_unless_the_epochs_were_lowered(tmp_path):
+    store = Store(tmp_path, durable=False)
+    ended_on_a_larger_minibatch = Checkpoint(store, 0, 1024)
+    for matrix in ended_on_a_larger_minibatch.create_rows(Blocks(100, 100), 16):
+        matrix.write(0, np.zeros((100, matrix.width)))
+    ended_on_a_larger_minibatch.commit({}, [], epochs=9)
+    assert Checkpoint.latest(store, 960, epochs=9) == ended_on_a_larger_minibatch
+    assert Checkpoint.latest(store, 832, epochs=8) is None
 
 
 @pytest.mark.gpu
@@ -53,12 +67,15 @@ def test_a_checkpoint_moves_between_devices(tmp_path, files, devices):
 
 @pytest.mark.gpu
 def test_a_full_card_is_explained_and_the_run_resumes(tmp_path, files):
-    settings = {"train.epochs": 5}
-    torch.cuda.empty_cache()
+    settings = {"train.joint": True, "train.encoder_steps": 0, "train.dimensions": 1024}
+    first = trained(graphshoal.run(tmp_path, **files, settings=settings | {"train.epochs": 2}, device="cuda"))
     torch.cuda.set_per_process_memory_fraction(1e-6)
     try:
         with pytest.raises(GraphshoalError, match="GPU ran out of memory"):
-            graphshoal.run(tmp_path, **files, settings=settings | {"train.dimensions": 1024}, device="cuda")
+            graphshoal.run(tmp_path, **files, settings=settings | {"train.epochs": 4}, device="cuda")
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert graphshoal.run(tmp_path, **files, settings=settings, device="cuda").scores["nmi"] > 0.8
+    smaller = {"train.epochs": 4, "train.placement": "host", "train.gpu_batch_limit": 1024}
+    second = trained(graphshoal.run(tmp_path, **files, settings=settings | smaller, device="cuda"))
+    assert second["loss"][: len(first["loss"])] == first["loss"]
+    assert len(second["loss"]) > 2 * len(first["loss"])

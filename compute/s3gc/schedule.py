@@ -37,6 +37,8 @@ class Schedule:
     """Θ alone."""
     epochs: Phase
     """I, on top of the encoder's output if there is one."""
+    epoch_count: float
+    """As asked for or chosen, before it is rounded to whole minibatches."""
 
     def notes(self, nodes: int) -> list[str]:
         encoder, epochs = self.encoder, self.epochs
@@ -110,4 +112,5 @@ def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda
         uses_encoder,
         phase(encoder_walks, train.encoder_batch_walks, encoder_steps, True, False),
         phase(epochs * shape.nodes, batch, steps, uses_encoder and train.joint, True),
+        epochs,
     )

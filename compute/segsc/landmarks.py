@@ -124,4 +124,5 @@ def _gpu_resources() -> Any:
     if not hasattr(_of_thread, "resources"):
         _of_thread.resources = faiss.StandardGpuResources()
         _of_thread.resources.setTempMemory(_GPU_SCRATCH_BYTES)
+        _of_thread.resources.setPinnedMemory(0)  # 256 MiB of host memory for each thread otherwise
     return _of_thread.resources
