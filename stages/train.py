@@ -58,11 +58,9 @@ class _Training:
         with ExitStack() as stack:
             if self.plan.uses_encoder or not budget.fused:
                 stack.enter_context(_torch_threads(1))
-            rows, walks_at_once = budget.divide(context.resources.spare_bytes())
             inputs = self.inputs if phase.trains_encoder else []
-            rounds = Rounds(context, inputs, budget.identity_width, rows, budget.task_bytes)
+            rounds = Rounds(context, inputs, budget, self._first_rows if phase.trains_identity else None)
             team = stack.enter_context(Team(context.resources.threads))
-            rounds.load(self._first_rows if phase.trains_identity else None)
             if not (budget.fused or self.cuda):
                 stack.enter_context(_torch_threads(max(min(team.size, budget.visits // 4096), 1)))
             engine = self._engine(budget, rounds.tables, rounds.resident, team)
@@ -70,7 +68,7 @@ class _Training:
             advance = stack.enter_context(progress.bar(f"train {name}", phase.walks, "walks", done))
             first, seconds, due = done, 0.0, time.monotonic() + settings.train.checkpoint_seconds
             started = time.monotonic()
-            for walks in stack.enter_context(closing(self._walks(name, phase, done, walks_at_once))):
+            for walks in stack.enter_context(closing(self._walks(name, phase, done, rounds.walks_at_once))):
                 while len(walks):
                     with rounds.round(walks, phase.batch_walks) as taken:
                         for loss in train(engine, rounds.tables, batches(taken, phase.batch_walks, team)):
@@ -215,7 +213,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         seconds += work / (_WALKS_A_SECOND[kind] * resources.threads) + shape.graph_bytes / 5e8
         backends.append({"cuda": "torch on CUDA", "fused": "fused Numba kernel", "torch": "torch on the CPU"}[kind])
     least, ample = map(max, zip(*limits, strict=True))
-    spills = budgets[1].divide(int(0.9 * resources.memory_bytes) - 2**29)[0] < shape.nodes  # libraries take the rest
+    spills = not budgets[1].resident_walks(int(0.9 * resources.memory_bytes) - 2**29)  # libraries take the rest
     learned_bytes = 2 * shape.nodes * settings.train.dimensions
     scratch_bytes = max(table_bytes * (1 + spills) - learned_bytes, 0)  # the next checkpoint, and I between rounds
     bulk = {"checkpoints": table_bytes, "learned.zarr": learned_bytes}

@@ -1,5 +1,7 @@
 """How a phase of training divides its memory between rows and walks."""
 
+import math
+from bisect import bisect
 from dataclasses import dataclass
 
 from graphshoal.compute.s3gc.schedule import Phase
@@ -53,6 +55,13 @@ class Budget:
         return rows * (4 * padded(self.features) + 12 * self.identity_width)
 
     @property
+    def sweep_bytes(self) -> int:
+        """Of a task that moves a round's rows from or to one block."""
+        return min(self.settings.ingest.block_rows, self.shape.nodes) * (
+            2 * (self.input_width + self.identity_width) + 16
+        )
+
+    @property
     def step_bytes(self) -> int:
         """Of torch's activations and gradients in one step, wherever it runs."""
         values = 3 * self.input_width + 16 * padded(self.settings.train.dimensions)
@@ -61,19 +70,42 @@ class Budget:
     def limits(self) -> tuple[int, int]:
         """The least memory, and the most that is of use."""
         least_rows = min(max(self.visits, self.shape.nodes // 64), self.shape.nodes)
-        least = self._fixed_bytes(1) + least_rows * self.row_bytes + 5 * self.shape.nodes
-        ample = self._fixed_bytes(self.resources.threads) + self._useful_rows() * self.row_bytes + self.shape.nodes
+        least = self._fixed_bytes(self.task_bytes) + least_rows * self.row_bytes + 5 * self.shape.nodes
+        ample = (
+            self._fixed_bytes(self.resources.threads * self.task_bytes)
+            + self._useful_rows() * self.row_bytes
+            + self.shape.nodes
+        )
         return least + self._walk_bytes(self.phase.batch_walks), ample + self._walk_bytes(self._useful_walks())
 
-    def divide(self, spare_bytes: int) -> tuple[int, int]:
-        """The rows in a round, and the walks to draw at once."""
-        tasks = min(self.resources.threads, max(spare_bytes // (8 * self.task_bytes), 1))
-        room, rows = spare_bytes - self._fixed_bytes(tasks), self._useful_rows()
-        if rows * self.row_bytes + min(self._walk_bytes(self._useful_walks()), room // 10) > room:
-            room -= 5 * self.shape.nodes
-            rows = min(max(room * 3 // 4 // self.row_bytes, self.visits), self.shape.nodes)
-        walks = min((room - rows * self.row_bytes) // self._walk_bytes(1), self._useful_walks())
-        return rows, max(walks // self.phase.batch_walks, 1) * self.phase.batch_walks
+    def resident_walks(self, spare_bytes: int) -> int:
+        """The walks to draw at once beside a row for every node; 0 if those rows are not worth it or do not fit."""
+        room = spare_bytes - self._fixed_bytes(self._tasks(spare_bytes, self.task_bytes) * self.task_bytes)
+        left = room - self.shape.nodes * self.row_bytes
+        if self._useful_rows() < self.shape.nodes or left < min(self._walk_bytes(self._useful_walks()), room // 10):
+            return 0
+        return self._whole_batches(left // self._walk_bytes(1))
+
+    def round_sizes(self, spare_bytes: int) -> tuple[int, int]:
+        """The rows in a round, and the walks to draw at once: as many as visit that many nodes at worst."""
+        nodes, tasks = self.shape.nodes, self._tasks(spare_bytes, self.sweep_bytes)
+        room = spare_bytes - self._fixed_bytes(tasks * self.sweep_bytes) - nodes // 4
+
+        def rows(walks: int) -> int:
+            visited = -nodes * math.expm1(-walks * (self.phase.walk.steps + 1) / nodes)
+            return min(round(1.01 * visited) + self.visits, nodes)
+
+        def needed(walks: int) -> int:
+            return rows(walks) * self.row_bytes + self._walk_bytes(walks)
+
+        walks = self._whole_batches(bisect(range(1, self._useful_walks() + 1), room, key=needed))
+        return rows(walks), walks
+
+    def _tasks(self, spare_bytes: int, task_bytes: int) -> int:
+        return min(self.resources.threads, max(spare_bytes // (8 * task_bytes), 1))
+
+    def _whole_batches(self, walks: int) -> int:
+        return max(min(walks, self._useful_walks()) // self.phase.batch_walks, 1) * self.phase.batch_walks
 
     def _useful_rows(self) -> int:
         visits = self.phase.walks * (self.phase.walk.steps + 1)
@@ -86,8 +118,8 @@ class Budget:
     def _walk_bytes(self, walks: int) -> int:
         return _ROUNDS_OF_WALKS * walks * walker_bytes(self.phase.walk.steps)
 
-    def _fixed_bytes(self, tasks: int) -> int:
+    def _fixed_bytes(self, tasks_bytes: int) -> int:
         lanes = 2 * (GPU_DEPTH + 1) if self.cuda else 1  # pinned buffers round up to a power of two
         staging = lanes * self.visits * (self.row_bytes + 2 * self.identity_width)
         batches = (min(self.resources.threads, 8) + 2) * 48 * max(self.visits, 2**16)
-        return tasks * self.task_bytes + staging + batches + (0 if self.cuda or self.fused else self.step_bytes)
+        return tasks_bytes + staging + batches + (0 if self.cuda or self.fused else self.step_bytes)

@@ -15,6 +15,7 @@ from graphshoal.compute.s3gc.batches import take_round
 from graphshoal.compute.s3gc.rows import Tables, gather, scatter
 from graphshoal.compute.simd import aligned, padded
 from graphshoal.stages.context import Context
+from graphshoal.stages.train_budget import Budget
 from graphshoal.storage.checkpoints import Checkpoint
 from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.scratch_rows import ScratchRows
@@ -26,24 +27,31 @@ _BATCHES_A_ROUND = 128
 
 
 class Rounds:
-    def __init__(self, context: Context, inputs: Sequence[Matrix], identity_width: int, rows: int, task_bytes: int):
-        """Hold `rows` rows at a time. Block tasks run on this machine, whatever the scheduler."""
-        self.context, self.blocks, self.inputs, self.task_bytes = context.local(), context.blocks, inputs, task_bytes
-        self.resident = rows == self.blocks.rows
-        self.tables = Tables(
-            aligned(rows, sum(padded(matrix.width) for matrix in inputs), np.float16),
-            aligned(rows, identity_width, np.float16),
-            np.empty(rows if identity_width else 0, np.float32),
-        )
-        self.energy = self.tables.energy
+    def __init__(self, context: Context, inputs: Sequence[Matrix], budget: Budget, first_rows: FirstRows | None):
+        """Block tasks run on this machine, whatever the scheduler."""
+        self.context, self.blocks, self.inputs, self.budget = context.local(), context.blocks, inputs, budget
+        self.walks_at_once = budget.resident_walks(context.resources.spare_bytes())
+        self.resident = self.walks_at_once > 0
         self.spilled: ScratchRows | None = None
-        if identity_width and not self.resident:
+        if self.resident:
+            self.tables = self._allocate(self.blocks.rows)
+            self.energy = self.tables.energy
+            self._load(first_rows)
+            return
+        if first_rows:
             self.energy = np.empty(self.blocks.rows, np.float32)
-            self.spilled = ScratchRows(context.out.scratch() / "identity", self.blocks, identity_width)
-        for table in (self.tables.inputs, self.tables.identity):
-            table.reshape(-1)[::2048] = 0  # touched, so that the budget sees them when tasks are counted
+            self.spilled = ScratchRows(context.out.scratch() / "identity", self.blocks, budget.identity_width)
+            self._load(first_rows)
+        rows, self.walks_at_once = budget.round_sizes(context.resources.spare_bytes())
+        self.tables = self._allocate(rows)
 
-    def load(self, first_rows: FirstRows | None) -> None:
+    def _allocate(self, rows: int) -> Tables:
+        halves = [aligned(rows, width, np.float16) for width in (self.budget.input_width, self.budget.identity_width)]
+        for table in halves:
+            table.reshape(-1)[::2048] = 0  # touched, so that the budget sees them when tasks are counted
+        return Tables(halves[0], halves[1], np.empty(rows * self.budget.phase.trains_identity, np.float32))
+
+    def _load(self, first_rows: FirstRows | None) -> None:
         def load(block: int) -> None:
             span = slice(*self.blocks.span(block))
             if self.resident:
@@ -55,7 +63,7 @@ class Rounds:
                 else:
                     self.tables.identity[span] = identity
 
-        self._sweep(load, "load rows")
+        self.context.each(load, range(len(self.blocks)), "load rows", self.budget.task_bytes)
 
     def save(self, checkpoint: Checkpoint) -> None:
         identity, energy = checkpoint.create_rows(self.blocks, self.tables.identity.shape[1])
@@ -102,4 +110,4 @@ class Rounds:
             into[:, : matrix.width], into[:, matrix.width :] = matrix.read(block)[rows], 0
 
     def _sweep(self, task: Callable[[int], None], label: str) -> None:
-        self.context.each(task, range(len(self.blocks)), label, self.task_bytes)
+        self.context.each(task, range(len(self.blocks)), label, self.budget.sweep_bytes)
