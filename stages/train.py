@@ -68,7 +68,7 @@ class _Training:
             advance = stack.enter_context(progress.bar(f"train {name}", phase.walks, "walks", done))
             first, seconds, due = done, 0.0, time.monotonic() + settings.train.checkpoint_seconds
             started = time.monotonic()
-            for walks in stack.enter_context(closing(self._walks(name, phase, done, rounds.walks_at_once))):
+            for walks in stack.enter_context(closing(self._walks(name, budget, done, rounds.walks_at_once))):
                 while len(walks):
                     with rounds.round(walks, phase.batch_walks) as taken:
                         for loss in train(engine, rounds.tables, batches(taken, phase.batch_walks, team)):
@@ -83,10 +83,12 @@ class _Training:
                 del walks, taken  # or a third round of walks would be held while the next is drawn
             self.rates[name] = (done - first) / seconds
 
-    def _walks(self, name: str, phase: Phase, done: int, at_once: int) -> Generator[NDArray[np.int32]]:
+    def _walks(self, name: str, budget: Budget, done: int, at_once: int) -> Generator[NDArray[np.int32]]:
         """Rounds of walks, each drawn while the one before is used."""
         graph, stream = Graph.open(self.context.stores["ingest"]), key(self.context.settings.seed, "walks", name)
-        walker = Walker(graph.blocks.rows, graph.blocks.block_rows, graph.block, phase.walk, stream)
+        phase, is_held = budget.phase, budget.holds_graph(self.context.resources.spare_bytes(), at_once)
+        read_block = graph.held() if is_held else graph.block
+        walker = Walker(graph.blocks.rows, graph.blocks.block_rows, read_block, phase.walk, stream)
         with Team(1) as background, Team(self.context.resources.threads) as team:
 
             def draw(first: int) -> NDArray[np.int32]:

@@ -76,6 +76,7 @@ class Budget:
             + self._useful_rows() * self.row_bytes
             + self.shape.nodes
         )
+        ample += self.shape.graph_bytes * self.phase.trains_identity
         return least + self._walk_bytes(self.phase.batch_walks), ample + self._walk_bytes(self._useful_walks())
 
     def resident_walks(self, spare_bytes: int) -> int:
@@ -100,6 +101,11 @@ class Budget:
 
         walks = self._whole_batches(bisect(range(1, self._useful_walks() + 1), room, key=needed))
         return rows(walks), walks
+
+    def holds_graph(self, spare_bytes: int, walks: int) -> bool:
+        """Whether the CSR is swept often, and fits well beside what is still to be allocated."""
+        coming = self._fixed_bytes(self.resources.threads * self.task_bytes) + self._walk_bytes(walks)
+        return self.phase.trains_identity and 2 * self.shape.graph_bytes + coming < spare_bytes
 
     def _tasks(self, spare_bytes: int, task_bytes: int) -> int:
         return min(self.resources.threads, max(spare_bytes // (8 * task_bytes), 1))

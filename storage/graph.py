@@ -1,7 +1,9 @@
 """The graph: a symmetric CSR without loops or repeats, in raw memory-mapped files for each block of nodes."""
 
 import mmap
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +76,19 @@ class Graph:
             if isinstance(mapping := getattr(values.base, "base", None), mmap.mmap):
                 mapping.madvise(mmap.MADV_SEQUENTIAL if read_ahead else mmap.MADV_RANDOM)
         return rows
+
+    def held(self) -> Callable[[int, bool], Adjacency]:
+        """Like `block`, but each block is copied into memory once. Mapping files again for every sweep stalls
+        all threads of a process, and the more so the more there are."""
+
+        @cache
+        def copied(block: int) -> Adjacency:
+            copies = [values.copy() for values in self.block(block)]
+            for values in copies:
+                values.flags.writeable = False
+            return Adjacency(*copies)
+
+        return lambda block, _: copied(block)
 
     def degrees(self, block: int) -> NDArray[np.float32]:
         """Each node's total edge weight, in units of the mean weight."""
