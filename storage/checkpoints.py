@@ -50,7 +50,10 @@ class Checkpoint:
 
     def commit(self, weights: dict[str, NDArray[Any]], losses: list[float], epochs: float) -> None:
         """Call it after the rows are written."""
-        course = {"losses": np.array(losses, np.float32), "epochs": np.array(epochs, np.float64)}
+        course: dict[str, NDArray[Any]] = {
+            "losses": np.array(losses, np.float32),
+            "epochs": np.array(epochs, np.float64),
+        }
         self.store.save_arrays(self._name(_STATE), weights | course)
         self.remove_others()
 

@@ -86,7 +86,7 @@ class Graph:
             copies = [values.copy() for values in self.block(block)]
             for values in copies:
                 values.flags.writeable = False
-            return Adjacency(*copies)
+            return Adjacency._make(copies)
 
         return lambda block, _: copied(block)
 
