@@ -85,6 +85,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/quality.py $(ARGS)
 	$(BIN)/python benchmarks/segsc.py
 	$(BIN)/python benchmarks/assign.py
+	$(BIN)/python benchmarks/kernels.py
 
 bench-scale: install
 	$(BIN)/python benchmarks/scale.py $(ARGS)
