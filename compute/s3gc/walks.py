@@ -23,6 +23,7 @@ _NEEDS, _AT, _PREVIOUS, _CANDIDATE, _STEPS, _DRAWS, _PATH = range(7)
 _NONE = -1
 _AHEAD = 16
 _CHUNK = 256
+_PAGE_ENTRIES = 1024
 
 
 def walker_bytes(steps: int) -> int:
@@ -54,6 +55,8 @@ class Walker:
             def serve(task: tuple[int, NDArray[np.int64], bool]) -> None:
                 block, share, crowded = task
                 offsets, neighbours, weights = self.read_block(block, crowded)
+                if crowded:  # touch the pages in order, or the walkers' random reads defeat reading ahead
+                    neighbours[::_PAGE_ENTRIES].max(initial=0)
                 bias = (self.settings.p, self.settings.q, self.settings.restart)
                 spans = np.ascontiguousarray(share[:, block : block + 2])
                 rows = (offsets, neighbours, _cumulative(offsets, weights))
