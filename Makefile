@@ -86,6 +86,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/segsc.py
 	$(BIN)/python benchmarks/assign.py
 	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/floors.py
 
 bench-scale: install
 	$(BIN)/python benchmarks/scale.py $(ARGS)

@@ -46,8 +46,8 @@ def timed(*arguments, **environment):
     return time.perf_counter() - started
 
 
-def generated(folder, nodes=NODES, k=K, degree=DEGREE, **options):
-    made = synthesize(folder, nodes, nodes * degree // 2, 32, k, within=0.7, **options)
+def generated(folder, nodes=NODES, k=K, degree=DEGREE, width=32, **options):
+    made = synthesize(folder, nodes, nodes * degree // 2, width, k, within=0.7, **options)
     return ["--edges", made.edges, "--features", made.features, "--labels", made.labels, "-k", k]
 
 
