@@ -12,6 +12,8 @@ import xxhash
 
 from graphshoal.settings import Settings
 
+_FINGERPRINT_SCHEME = 1
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -28,12 +30,15 @@ class Stage:
     """Outputs that move up into the run folder once the stage is done."""
     bulk: tuple[str, ...] = ()
     """Large intermediates that can be freed, and are rebuilt if they are needed again."""
+    derived: tuple[str, ...] = ()
+    """Bulk that its other files decide. Rebuilt on another CPU it may round differently, which outdates nothing."""
     needs_bulk: tuple[str, ...] = ()
     """The bulk of earlier stages that it reads."""
     opens: tuple[str, ...] = ()
     """The user's inputs that it reads."""
     version: int = 1
-    """Raised when the same inputs would give another result."""
+    """Raised when the stage can no longer finish or repair the files that it used to write: it then starts afresh
+    on them. A finished stage stands whatever its version, so later stages must go on reading what it wrote."""
     module_name: str = ""
 
     def module(self) -> ModuleType:
@@ -41,7 +46,14 @@ class Stage:
 
 
 _INGEST = Stage("ingest", (), ("ingest",), opens=("edges", "features", "labels"))
-_FEATURES = Stage("features", ("ingest",), ("features", "method", "seed"), bulk=("features.zarr",), opens=("features",))
+_FEATURES = Stage(
+    "features",
+    ("ingest",),
+    ("features", "method", "seed"),
+    bulk=("features.zarr",),
+    derived=("features.zarr",),
+    opens=("features",),
+)
 _PROPAGATE = Stage(
     "propagate",
     ("ingest", "features"),
@@ -108,13 +120,17 @@ def spent(settings: Settings, to_run: Collection[str]) -> set[str]:
 
 
 def steps(settings: Settings, data_digest: str) -> dict[str, Step]:
-    """Each stage with its fingerprint, which covers its settings, its version and what it is made from."""
+    """Each stage with its fingerprint, which covers its settings and what it is made from.
+
+    Run folders hold these. Were one to change for the same job, as with a new setting or default, or other `needs`,
+    every finished run would be computed again.
+    """
     found: dict[str, Step] = {}
     for stage in stages(settings):
         values = settings.model_dump(mode="json")
         continued = [_take(values, name) for name in stage.continues]
         made_from = [data_digest, *(found[name].fingerprint for name in stage.needs)]
-        lineage = _hash([stage.name, stage.version, made_from, [values[name] for name in stage.reads]])
+        lineage = _hash([stage.name, _FINGERPRINT_SCHEME, made_from, [values[name] for name in stage.reads]])
         found[stage.name] = Step(_hash([lineage, continued]), f"{stage.name}-{lineage}")
     return found
 

@@ -122,7 +122,7 @@ def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Re
         inputs,
         state.job.settings,
         resources,
-        state.begin(stage.name),
+        state.begin(stage.name, stage.version),
         {name: state.store(name) for name in stage.needs},
         {name: state.facts(name) for name in state.finished() if name != stage.name},
         client,
@@ -134,7 +134,7 @@ def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Re
                 facts = module.run(context)
     finally:
         context.out.clear_scratch()
-    state.commit(stage.name, facts | readings, stage.publishes)
+    state.commit(stage.name, facts | readings, stage.publishes, stage.derived)
     state.save_metrics()
     for note in facts.get("notes", ()):
         progress.say(f"  {note}")

@@ -61,6 +61,8 @@ class Manifest:
     """The job that the folder's results are from. They stay until the new job publishes its first."""
     records: dict[str, Record] = field(default_factory=dict)
     """By folder."""
+    versions: dict[str, int] = field(default_factory=dict)
+    """By folder, the version of the stage that wrote there, where that is not 1."""
     format: int = FORMAT
 
     @classmethod
@@ -69,7 +71,8 @@ class Manifest:
         if values.pop("hash") != _hash(values):
             raise ValueError("the hash does not match")
         target, fallback = (values[name] and Target.parse(values[name]) for name in ("target", "fallback"))
-        return cls(target, fallback, {folder: Record(**record) for folder, record in values["records"].items()})
+        records = {folder: Record(**record) for folder, record in values["records"].items()}
+        return cls(target, fallback, records, values.get("versions", {}))
 
     def text(self) -> str:
         return json.dumps(vars(self) | {"hash": _hash(vars(self))}, default=vars)

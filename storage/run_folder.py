@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +24,9 @@ class RunFolder:
         """For reading. All finished work hangs on the manifest, so it has a spare copy."""
         if not cls.exists(root):
             raise InputError(f"{root} is not a run folder: it has no {_MANIFEST}. Start one with `graphshoal run`.")
-        for name in (_MANIFEST, _SPARE):
-            with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-                values = json.loads((root / name).read_bytes())
-                if values["format"] > FORMAT:
-                    break
-                return cls(root.absolute(), Manifest.parse(values), durable)
-        else:
+        if not (manifest := _read(root / _MANIFEST) or _read(root / _SPARE)):
             raise InputError(f"{root / _MANIFEST} is damaged or not graphshoal's. Run again with another --out.")
-        raise InputError(f"{root} has format {values['format']}, newer than {FORMAT}. Upgrade graphshoal.")
+        return cls(root.absolute(), manifest, durable)
 
     @classmethod
     def exists(cls, root: Path) -> bool:
@@ -125,20 +119,31 @@ class RunFolder:
                 self._save()
             raise
 
-    def begin(self, stage: str) -> Store:
+    def begin(self, stage: str, version: int) -> Store:
+        """The stage's files so far. Those that another version of it wrote go, so that two methods never mix."""
+        folder = self.target.steps[stage][1]
         if record := self.record(stage):
             record.rebuilding = True
+            self._save()
+        if self.manifest.versions.get(folder, 1) != version:
+            for name in record.published if record else ():
+                delete(self.root / name)
+            if self.manifest.records.pop(folder, None):
+                self._save()
+            delete(self.root / _WORK / folder)
+            self.manifest.versions[folder] = version
             self._save()
         store = self.store(stage)
         store.tidy()
         return store
 
-    def commit(self, stage: str, facts: dict[str, Any], publishes: tuple[str, ...]) -> None:
+    def commit(self, stage: str, facts: dict[str, Any], publishes: tuple[str, ...], derived: tuple[str, ...]) -> None:
+        """If the stage was rebuilt as it was, but for `derived` artifacts, what was made from it still holds."""
         store, before = self.store(stage), self.record(stage)
         store.tidy()
         hashes = {name: store.hash(name) for name in store.names()}
-        if before and hashes == before.hashes:  # rebuilt as it was, so what was made from it still holds
-            before.freed, before.rebuilding = [], False
+        if before and all(name.split("/")[0] in derived for name, _ in hashes.items() ^ before.hashes.items()):
+            before.hashes, before.freed, before.rebuilding = hashes, [], False
             self._save()
             return
         order = list(self.target.steps)
@@ -174,12 +179,9 @@ class RunFolder:
 
     def damaged_summaries(self) -> list[Path]:
         """The manifest and the metrics, where they are not as they should be. Any run writes them again."""
-        expected = {self.root / _MANIFEST: self.manifest.text(), self.root / _METRICS: self._metrics()}
-        return [
-            path
-            for path, text in expected.items()
-            if text and not (path.exists() and path.read_bytes() == text.encode())
-        ]
+        damaged = [] if _read(self.root / _MANIFEST) else [self.root / _MANIFEST]
+        path, text = self.root / _METRICS, self._metrics()
+        return [*damaged, path] if text and not (path.exists() and path.read_bytes() == text.encode()) else damaged
 
     def _metrics(self) -> str | None:
         if not (self.record("evaluate") and self.target.data):
@@ -197,6 +199,7 @@ class RunFolder:
         records = self.manifest.records = {
             name: kept for name, kept in self.manifest.records.items() if name in folders
         }
+        self.manifest.versions = {name: kept for name, kept in self.manifest.versions.items() if name in folders}
         self._save()
         published = {name for record in records.values() for name in record.published}
         if any(job.steps["evaluate"][1] in records for job in jobs if job):
@@ -233,3 +236,14 @@ class RunFolder:
         draft.replace(self.root / name)
         if self.durable:
             sync(self.root)
+
+
+def _read(path: Path) -> Manifest | None:
+    """None if the file is missing or damaged."""
+    try:
+        values = json.loads(path.read_bytes())
+        if (found := values["format"]) <= FORMAT:
+            return Manifest.parse(values)
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+    raise InputError(f"{path.parent} has format {found}, newer than {FORMAT}. Upgrade graphshoal.")
