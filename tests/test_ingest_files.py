@@ -232,6 +232,66 @@ def test_a_first_row_with_a_gap_is_neither_header_nor_title(run, text):
     assert run("u1,u2\nu2,u3\n", text).by_id("feature_rows.zarr") == {"u1": 0, "u2": 1, "u3": 2}
 
 
+@pytest.mark.parametrize(
+    "edges",
+    [
+        PAIRS[(PAIRS > 1).all(axis=1)] + 1000,
+        [(f"u{a}", f"u{b}") for a, b in PAIRS] + [("ann", "bo")],
+        [(a, b, 0.5 + a) for a, b in [(0, 1), *PAIRS]],
+        [(a, b, 1) for a, b in np.unique([(0, 1), *PAIRS], axis=0)],
+        np.unique([pair for a, b in PAIRS if {a, b} != {0, 1} for pair in ((a, b), (b, a))], axis=0),
+    ],
+    ids=["far from 0", "names", "fractional weights", "0,1 again", "both directions"],
+)
+def test_the_header_that_pandas_makes_up_is_no_edge(run, edges):
+    header, clean = list(range(len(edges[0]))), run(rows(edges)).edges
+    assert run(rows([header, *edges])).edges == clean
+    assert run(rows([("", *header), *((at, *edge) for at, edge in enumerate(edges))])).edges == clean
+
+
+def test_a_list_may_start_with_the_edge_0_1(run):
+    others = [(a, b) for a, b in PAIRS if min(a, b) > 1]
+    for edges in (sorted([(0, 9), *others]), [(1, 2), *others], [(2, 3), *others], [(7, 5), (5, 9)]):
+        assert run(rows([(0, 1), *edges])).edges.keys() == {(0, 1), *run(rows(edges)).edges}
+    shuffled = rows([(0, 1), *others])
+    with pytest.raises(InputError, match="--source-column 0 if it is a header, or --source-column 1 if"):
+        run(shuffled)
+    assert run(shuffled, source_column="0").edges == run(rows(others)).edges
+    assert (0, 1) in run(shuffled, source_column="1").edges
+    assert (0, 1) in run(shuffled + "0,1\n", source_column="0").edges
+
+
+@pytest.mark.parametrize("header", ["0", "0,1", "0,1,2", "0,1,2,3", "sku,0,1", "0,1,y"])
+@pytest.mark.parametrize("values", [PAIRS[:, 0] + 0.5, PAIRS[:, 0] % 3], ids=["fractions", "counts"])
+def test_the_header_that_pandas_makes_up_is_no_node(run, header, values):
+    body = rows([f"s{at}" if name == "sku" else value for name in header.split(",")] for at, value in enumerate(values))
+    if values.dtype == float or header not in ("0", "0,1", "0,1,2"):
+        assert run(None, f"{header}\n{body}").facts["shape"]["nodes"] == len(values)
+    elif header != "0":
+        with pytest.raises(InputError, match="the header that pandas gives"):
+            run(None, f"{header}\n{body}")
+
+
+@pytest.mark.parametrize("ids", [(2, 0, 1), (2.0, 0.0, 1.0, 3.0), (2, 0, 1, 1), (2, 0, 1, 7, 4), (3, "", 0, 1, 2)])
+def test_a_tiny_table_with_ids_is_not_joined_by_position(run, ids):
+    with pytest.raises(InputError, match="--id-column who if it does"):
+        run(rows(itertools.pairwise(range(len(ids)))), "x,who\n" + rows((0.5, node) for node in ids))
+
+
+def test_features_and_labels_are_joined_by_the_column_that_they_share(run):
+    result = run(None, "x,who\n.5,2\n.2,0\n.1,1\n", "who,y\n0,a\n1,b\n2,a\n")
+    assert result.by_id("feature_rows.zarr") == {2: 0, 0: 1, 1: 2}
+
+
+def test_a_first_row_of_one_word_is_not_lost_as_a_title(run):
+    assert run(None, "ann,\nbo,40\ncy,50\n").ids == ["ann", "bo", "cy"]
+    assert run(None, "Users,\nbo,40\ncy,50\n").ids == run(None, "users\nname,age\nbo,40\ncy,50\n").ids == ["bo", "cy"]
+    assert len(run(list(EDGES), None, "tools\nred garden hose\nblue pan\nbig old tent pole\n").facts["classes"]) == 4
+    for text in ("ann\nbo,40\ncy,50\n", "Ann,,\nBo,40,1\nCy,50,2\n", "u1\nu2 40\nu3 50\n"):
+        with pytest.raises(InputError, match=r"line 1: is '\w+' a title, or a row"):
+            run(None, text)
+
+
 def test_a_label_that_the_feature_table_has_too_is_no_feature(run):
     labels = "id,y\n0,1\n1,0\n2,1\n"
     assert run(None, "id,x,Y\n0,.5,1\n1,.2,0\n2,.1,1\n", labels).facts["label_column"] == "Y"

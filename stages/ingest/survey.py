@@ -14,7 +14,7 @@ from graphshoal.storage.readers.cells import integers
 from graphshoal.storage.readers.edges import Edges, open_edges
 from graphshoal.storage.readers.labels import Labels, open_labels
 from graphshoal.storage.readers.matrices import open_matrix
-from graphshoal.storage.readers.roles import NodeTable, open_node_table, without_copy
+from graphshoal.storage.readers.roles import NodeTable, beside_labels, open_node_table
 from graphshoal.storage.sources import RowMatrix, files
 
 MOST_NODES = 2**31 - 1
@@ -52,7 +52,7 @@ class Survey:
             labels = Labels.of_table(features)
         elif inputs.labels:
             labels = open_labels(inputs.labels, flags, edge_ids)
-            features = without_copy(features, labels.table) if features and labels.table else features
+            features = beside_labels(features, labels.table, flags) if features and labels.table else features
         elif flags.label_column not in (None, "none") and not inputs.dataset:
             raise InputError("--label-column needs a table as --labels or --features, and there is none.")
         survey = cls(inputs, edges, matrix, features, labels)

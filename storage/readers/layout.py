@@ -15,6 +15,7 @@ import pyarrow as pa
 from graphshoal.errors import InputError
 from graphshoal.storage.readers import names
 from graphshoal.storage.readers.cells import MISSING
+from graphshoal.storage.readers.header import form, is_header, is_number
 
 LONGEST_LINE_BYTES = 2**22
 MARKS = ("#", "%")
@@ -26,11 +27,8 @@ TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _HEAD_BYTES = 2**17
 _HEAD_LINES = 500
 _TITLE_LINES = 20
-_REPEATS_OF_A_CATEGORY = 5
 _OPEN_BRACKET = re.compile(r"[(\[{][^)\]}]*")
 _RULE = re.compile(r"[\s|+,;:]*[-=]{3}[-=\s|+,;:]*")  # what a database or Markdown draws below the header
-_YEARS = range(1900, 2101)
-_NUMBER = re.compile(r"[-+−]?[$€£]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?%?")
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
     rows = _rows(lines, separator)
     unmarked = [row for row in rows if not row.cells[0].startswith(MARKS) or row.cells[0].lower() in MISSING]
     firsts = [row.cells[0] for row in unmarked[1:][-50:] or unmarked if not TOTAL.fullmatch(row.cells[0])]
-    numbered = len(firsts) > 0 and all(_is_number(cell) or cell.startswith(MARKS) for cell in firsts)
+    numbered = len(firsts) > 0 and all(is_number(cell) or cell.startswith(MARKS) for cell in firsts)
     if numbered or (separator is None and not any(cell.startswith(MARKS) for row in unmarked for cell in row.cells)):
         rows = unmarked
     if not rows:
@@ -107,12 +105,17 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
     cells = top.cells
     if len(cells) == width - 1:  # R leaves out the name of its row names; others end each row with a separator
         cells = ["", *cells] if any(row[-1] for row in body) else [*cells, ""]
-    found = _is_header(cells[:width], [row for row in body if row != cells], named)
+    found = is_header(cells[:width], [row for row in body if row != cells], named)
     has_header = bool(found) if header is None else header
     heading = cells[:width] if has_header and (found is not False or header) else None
     start = top.next_line + (top.next_line in rules) if heading else top.line
     if not found and header is not False and (above := _commented_header(lines[: top.line], separator, width, named)):
         heading, start = above, top.line
+    if first and not heading and _is_lone_id((lone := rows[first - 1]).cells, rows[first:]):
+        raise InputError(
+            f"{path}, line {lone.line + 1}: is {lone.cells[0][:40]!r} a title, or a row that lacks its other cells? "
+            "Start the line with # if it is a title. If it is a row, complete it, or put a header above it."
+        )
     return Layout(
         separator,
         width,
@@ -126,15 +129,22 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
     )
 
 
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
-
-
 def _is_data(cells: list[str], below: list[_Row]) -> bool:
     """Whether a line above the table is a row with cells missing, and no title."""
     seen = {cell for row in below for cell in row.cells[:2]}
-    alike = "9" in _form(cells[0]) and _form(cells[0]) in map(_form, seen)
-    return all(map(_is_number, cells)) or (len(cells) < 4 and (alike or not seen.isdisjoint(filter(None, cells[:2]))))
+    alike = "9" in form(cells[0]) and form(cells[0]) in map(form, seen)
+    return all(map(is_number, cells)) or (len(cells) < 4 and (alike or not seen.isdisjoint(filter(None, cells[:2]))))
+
+
+def _is_lone_id(cells: list[str], below: list[_Row]) -> bool:
+    """Whether a line holds one word, and that is written like the words that start the rows below."""
+    if any(cells[1:]) or len(cells[0].split()) != 1 or is_number(cells[0]):
+        return False
+    return _spelling(cells[0]) in {_spelling(row.cells[0]) for row in below if row.cells[0]}
+
+
+def _spelling(word: str) -> tuple[bool, ...]:
+    return word.islower(), word.isupper(), "9" in form(word), "@" in word, word.endswith(":"), is_number(word)
 
 
 def _rows(lines: list[str], separator: str | None) -> list[_Row]:
@@ -174,13 +184,14 @@ def _separator(lines: list[str]) -> str | None:
     # Tabs and spaces may be mixed, but a title of as many words as there are columns is no sign of that.
     above = list(takewhile(lambda line: "\t" not in line, lines))
     title, below = " ".join(above).split(), lines[len(above) :]
-    mixed = all(map(_is_number, title)) or (title[0] in " ".join(below).split())
+    mixed = all(map(is_number, title)) or (title[0] in " ".join(below).split())
     mixed = mixed or any(line.strip() and "\t" not in line for line in below)
     blanks_fit = fits[None] > 0.5 and (fits[best] <= 0.5 or (fits[None] > fits[best] and best == "\t" and mixed))
     counts = [len(line.split()) for line in lines if line.strip()]
-    if not fits[best] and 1 in counts[1:] and not any(map(_is_number, " ".join(lines).split())):
+    is_ragged = 1 in counts[1:] or (counts[:1] == [1] and fits[None] <= 0.5 and len(counts) > 2)
+    if not fits[best] and is_ragged and not any(map(is_number, " ".join(lines).split())):
         return "\t"  # one column of phrases
-    if blanks_fit or (decimal_commas and fits[None] >= fits[best] and _is_number(words[0]) and "," not in words[0]):
+    if blanks_fit or (decimal_commas and fits[None] >= fits[best] and is_number(words[0]) and "," not in words[0]):
         return None
     if fits[best]:
         return best
@@ -200,82 +211,20 @@ def _first(rows: list[_Row], width: int, named: Collection[str]) -> int:
         below = {cell for row in rows[at + 1 :] if row.cells != top[at] for cell in row.cells[:4]} - {""}
         above = [cell for cells in top[:at] for cell in cells[:2]]
         plain = sum(known) >= min(2, width) and (known[0] or not top[at][0]) and below.isdisjoint(top[at])
-        titled = below.isdisjoint(above) and not any(_is_number(cells[0]) for cells in top[:at])
+        titled = below.isdisjoint(above) and not any(is_number(cells[0]) for cells in top[:at])
         if plain and titled and top[at] not in top[:at]:
             return at
     first = fitting[0] if fitting else 0
     if first:
         above = top[first - 1]
-        is_coded = "9" in _form(above[0]) and _form(above[0]) == _form(top[first][0])
-        lone_id = len(above) == width and (first > 1 or is_coded or _is_number(above[0]) or not above[0])
-        if lone_id and not _is_header(top[first], [cells for cells in top[first + 1 :] if len(cells) == width], named):
+        is_coded = "9" in form(above[0]) and form(above[0]) == form(top[first][0])
+        is_coded = is_coded or (above[0].islower() and _is_lone_id(above, rows[first:]))  # titles have capitals
+        lone_id = len(above) == width and (first > 1 or is_coded or is_number(above[0]) or not above[0])
+        if lone_id and not is_header(top[first], [cells for cells in top[first + 1 :] if len(cells) == width], named):
             return next(at for at, cells in enumerate(top) if len(cells) == width)  # rows with empty cells
         if len(above) == width - 1 and (any(map(names.is_usual, above)) or not top[first][-1]):
             return first - 1 if not any(map(names.is_usual, top[first])) else first
     return first
-
-
-def _is_header(top: list[str], body: list[list[str]], named: Collection[str]) -> bool | None:
-    if any(names.plain(cell) in {names.plain(name) for name in named} - {""} for cell in top if not cell.isdigit()):
-        return True
-    if _has_numbers_for_names(top, body):
-        return True
-    words = [cell for cell in top if not _is_number(cell) and cell.casefold() not in MISSING]
-    if not words:  # pandas numbers the columns that have no names
-        counted = [str(number) for number in range(len(top))]
-        floats = all("." in row[0] for row in body) and len(top) > 1 and len(body) > 0
-        return top == ["", *counted[:-1]] or (top == counted and (len(top) > 3 or floats))
-    if len(words) < sum(map(_is_number, top)) and not any(map(names.is_usual, words)):
-        return False
-    columns = [[cell for cell in column if cell.casefold() not in MISSING] for column in zip(*body, strict=True)]
-    numeric = [cell for cell, column in zip(top, columns, strict=False) if column and all(map(_is_number, column))]
-    if numeric and all(cell in words or not cell for cell in numeric) and (any(numeric) or not top[0]):
-        return True
-    if any(cell in column for cell in words for column in columns):
-        return False
-    ends = bool(names.matching(names.SOURCE, top) and names.matching(names.TARGET, top))
-    stem = top[0][:-1]  # node1 above node3 is no name
-    ends = ends or (len(stem) > 2 and stem.isalpha() and top[:2] == [f"{stem}1", f"{stem}2"])
-    if any(map(names.is_usual, words)) or (
-        ends and not (stem and any(cell.startswith(stem) for row in body for cell in row[:2]))
-    ):
-        return True
-    forms = {_form(cell) for column in columns for cell in column}
-    coded = any("9" in (form := _form(cell)) and (form in forms or not body) for cell in top)  # u17 above u5
-    if numeric or coded or any(map(_is_number, top)):
-        return False
-    verdicts = {_stands_out(cell, column) for cell, column in zip(top, columns, strict=False) if column}
-    return False if False in verdicts else True if True in verdicts else None
-
-
-def _has_numbers_for_names(top: list[str], body: list[list[str]]) -> bool:
-    """Rising whole numbers at the end of a row, such as years, where no row below has their like."""
-    count = len(list(takewhile(re.compile(r"\d{1,9}").fullmatch, reversed(top))))
-    numbers = [int(cell) for cell in top[len(top) - count :]]
-    if count < 3 or len(body) < 5 or numbers != sorted(set(numbers)):
-        return False
-    years = all(number in _YEARS for number in numbers)
-
-    def is_alike(cell: str) -> bool:
-        return cell.removeprefix("-").isdecimal() and (not years or (len(cell) == 4 and int(cell) in _YEARS))
-
-    # An edge whose weight is whole by chance has ids, like the rows below it.
-    unlike = [not all(is_alike(row[-at]) for row in body) for at in range(1, count + 1)]
-    return all(unlike) and not any(all(map(is_alike, row[-count:])) for row in body)
-
-
-def _stands_out(cell: str, column: list[str]) -> bool | None:
-    """Whether a word differs in kind from those below it, where they are of a kind: u17, a hash, a category."""
-    forms = set(map(_form, column))
-    if "9" in _form(cell):
-        return False if set(map(len, column)) == {len(cell)} else None
-    if all("9" in form for form in forms) or ("@" not in cell and all("@" in form for form in forms)):
-        return True
-    return True if min(Counter(column).values()) >= _REPEATS_OF_A_CATEGORY and len(set(column)) > 1 else None
-
-
-def _form(cell: str) -> str:
-    return re.sub(r"\d+", "9", cell)
 
 
 def _commented_header(above: list[str], separator: str | None, width: int, named: Collection[str]) -> list[str] | None:
@@ -284,5 +233,5 @@ def _commented_header(above: list[str], separator: str | None, width: int, named
     rows = _rows([last.lstrip("#% ")], separator) if last.startswith(MARKS) else []
     cells = rows[0].cells if rows else []
     known = sum(cell in named or names.is_usual(cell) for cell in cells)
-    plain = len(cells) == width and not any(cell.endswith(":") or _is_number(cell) for cell in cells)
+    plain = len(cells) == width and not any(cell.endswith(":") or is_number(cell) for cell in cells)
     return cells if plain and known >= (2 if separator is None else 1) else None

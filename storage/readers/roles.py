@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
-from graphshoal.storage.readers import cells, names
+from graphshoal.storage.readers import cells, counted, names
 from graphshoal.storage.readers.tables import Table, open_table
 
 NONE = "none"
@@ -63,7 +63,7 @@ def open_edge_table(source: str, flags: Ingest) -> EdgeTable:
         _require_ends(table, first, second, free)
     if first == second:
         raise InputError(f"--source-column and --target-column both name column {first} of {source}.")
-    if flags.weight_column is None and not table.has_header and free:
+    if flags.weight_column is None and free and not table.has_names:
         if free[1:] and sample_ids(table.head(free[0])) == {"{'weight':"}:
             raise InputError(
                 f"{source} has its weights in NetworkX's dictionaries. Write it with write_weighted_edgelist, "
@@ -83,6 +83,8 @@ def open_node_table(source: str, flags: Ingest, edge_ids: set[str] | None, label
     elif flags.label_column:
         label = _flagged(table, flags.label_column, "--label-column")
     id_column = _id_column(table, flags, edge_ids, label)
+    if not (id_column or flags.id_column):
+        _require_positions(table, edge_ids, label)
     if label is None and (flags.label_column is None or labels_apart):
         label = _usual_label(table, [name for name in table.names if name != id_column])
     return NodeTable(table, id_column, label)
@@ -99,6 +101,8 @@ def open_label_table(source: str, flags: Ingest, edge_ids: set[str] | None) -> N
     id_column = _id_column(table, flags, edge_ids, label)
     if id_column is None and len(table.names) == 2:
         id_column = next(name for name in table.names if name != (label or _only(names.LABEL, list(table.names))))
+    if not (id_column or flags.id_column):
+        _require_positions(table, edge_ids, label)
     free = [name for name in table.names if name not in (id_column, table.index)]
     label = label or (free[0] if len(free) == 1 else _usual_label(table, free))
     if label is None:
@@ -106,8 +110,11 @@ def open_label_table(source: str, flags: Ingest, edge_ids: set[str] | None) -> N
     return NodeTable(table, id_column, label)
 
 
-def without_copy(features: NodeTable, labels: NodeTable) -> NodeTable:
-    """The label is no feature, even where the feature table has it too, under the same name and with its classes."""
+def beside_labels(features: NodeTable, labels: NodeTable, flags: Ingest) -> NodeTable:
+    """Where the feature table has the label file's columns too, they are its id and its label, and no features."""
+    shares_id = labels.table.has_names and labels.id in features.table.names and labels.id != labels.table.index
+    if shares_id and not (features.id or flags.id_column):
+        features = replace(features, id=labels.id)
     if features.label is None and features.table.has_header and labels.label:
         classes = sample_ids(labels.table.head(labels.label))
         for name in features.table.names:
@@ -224,6 +231,8 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
             if str(table.head(best)[0]) not in edge_ids:
                 _require_header(table, (), "--id-column")
             return best
+    if table.layout and table.layout.unsure:
+        _require_no_counting(table)
     _require_header(table, (flags.label_column,), "--id-column")
     unique = [name for name in candidates if len(table.head(name).unique()) == len(table.sample)]
     shares = {name: share for name in unique if (share := _share_held(table, name, edge_ids)) >= 0.9}
@@ -244,6 +253,35 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
         rivals = [name for name in rivals if not _counts_rows(table.head(name))]
     _require_no_rival(table, chosen, rivals)
     return chosen
+
+
+def _require_positions(table: Table, edge_ids: set[str] | None, label: str | None) -> None:
+    """Nothing later can check a join by position, so any sign against one stops the run."""
+    _require_no_counting(table)
+    free = [name for name in (*table.names[:64], *table.names[64:][-2:]) if name != label]
+    _require_no_rival(table, None, [name for name in free if _resembles_ids(table, name, edge_ids)])
+
+
+def _require_no_counting(table: Table) -> None:
+    row = [str(table.head(name)[0]) for name in table.names[:4]]
+    if not table.has_header and len(row) > 1 and counted.counts(row):
+        raise InputError(
+            f"{table.source}: is the first row ({', '.join(row)}) the header that pandas gives to columns without "
+            "names, or data? Put names in its place if it is a header, or above it if it is data."
+        )
+
+
+def _resembles_ids(table: Table, name: str, edge_ids: set[str] | None) -> bool:
+    """Whether a column has few repeats or gaps, and most of the edges' ids, though not in the order of the rows."""
+    column = table.head(name)
+    if not edge_ids or pa.types.is_nested(column.type) or len(column.unique()) < 0.75 * len(column):
+        return False
+    values = table.numbers(column)
+    if values is None or ((numbers := np.asarray(values.drop_null())) % 1).any():
+        return False
+    held = {f"{number:.0f}" for number in numbers} & edge_ids
+    is_moved = (numbers != np.flatnonzero(values.is_valid())).any()
+    return bool(is_moved) and len(held) > 2 / 3 * min(len(column), len(edge_ids))
 
 
 def _require_no_rival(table: Table, chosen: str | None, rivals: list[str]) -> None:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from graphshoal.errors import InputError
 from graphshoal.storage.earlier_run import EarlierRun
 from graphshoal.storage.export import embedding_batches
-from graphshoal.storage.readers import cells, names
+from graphshoal.storage.readers import cells, counted, names
 from graphshoal.storage.readers.layout import Layout, sniff
 from graphshoal.storage.readers.text import read_text
 from graphshoal.storage.sources import files
@@ -135,6 +135,11 @@ class Table:
     @property
     def has_header(self) -> bool:
         return self.layout is None or self.layout.header is not None
+
+    @property
+    def has_names(self) -> bool:
+        """False without a header, and with one that only numbers the columns."""
+        return not counted.counts([name for name in self.parts[0].names if not names.is_index(name)])
 
     @property
     def notes(self) -> tuple[str, ...]:

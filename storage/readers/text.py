@@ -138,10 +138,12 @@ def _dropped(first: pa.Array, cells: list[pa.Array], layout: Layout) -> pa.Array
         masks += [pc.and_(first.is_null(), cells[0].is_valid())] if first.null_count else []
     elif first.null_count:
         masks.append(reduce(pc.and_, (_trimmed(column, layout).is_null() for column in cells)))
-    if layout.header and layout.width > 1 and (name := layout.header[0]) and (initials == name.encode()[0]).any():
+    header = layout.header or ("",)
+    may_be_data = len(header) < 2 or header in (("0", "1"), ("0", "1", "2"))
+    if not may_be_data and (name := header[0]) and (initials == name.encode()[0]).any():
         same = pc.equal(first, name)
         if same.true_count:
-            rest = zip(cells[1:], layout.header[1:], strict=True)
+            rest = zip(cells[1:], header[1:], strict=True)
             masks.append(reduce(pc.and_, (pc.equal(_trimmed(c, layout).fill_null(""), n) for c, n in rest), same))
     return reduce(pc.or_, (mask.fill_null(False) for mask in masks)) if masks else None
 
