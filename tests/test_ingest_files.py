@@ -278,6 +278,11 @@ def test_a_tiny_table_with_ids_is_not_joined_by_position(run, ids):
         run(rows(itertools.pairwise(range(len(ids)))), "x,who\n" + rows((0.5, node) for node in ids))
 
 
+@pytest.mark.parametrize("odd", ["(0.25)", "0.25-", "about 0.25"])
+def test_measurements_with_an_odd_cell_are_no_ids(run, odd):
+    assert run(None, f"x,y\n1.5,2\n{odd},3\n2.5,4\n3.5,1\n").facts["id_column"] is None
+
+
 def test_features_and_labels_are_joined_by_the_column_that_they_share(run):
     result = run(None, "x,who\n.5,2\n.2,0\n.1,1\n", "who,y\n0,a\n1,b\n2,a\n")
     assert result.by_id("feature_rows.zarr") == {2: 0, 0: 1, 1: 2}
@@ -326,6 +331,7 @@ def test_labels_have_no_say_in_the_nodes(run):
         "label\n0\nNaN\n1.0\nNA\n",
         'label\n0\n""\n\n1\n""\n',
         "2 dog\n0 cat\n",
+        "id,label\n0,caf\u00e9\n0,cafe\u0301\n2,dog\n",
         {"node_id": [3, 2, 1, 0], "y": [None, 7, None, 5]},
     ],
 )
@@ -372,6 +378,7 @@ def test_the_id_and_the_label_are_no_features(run, features, flags, expected):
         (("target,weight\nann,1.5\nbo,2\n",), "not two columns of ids"),
         (("ann,bo\nbo,cy,4\ncy,di,5\n",), "line 1: 2 cells"),
         (("7,8\n8,1.23E+11\n",), "data row 2: the id '1.23E.11' was rounded"),
+        (("7,8\n8,#N/A\n9,#N/A\n",), "data row 2: the id '#N/A' is a spreadsheet's error"),
         (({"a": [2.0**60], "b": [1.0]},), "data row 1: .* is no exact id"),
         (("(0, 1)\n(1, 2)\n",), "in brackets"),
         (("0 1 {'weight': 4}\n1 2 {'weight': 1}\n",), "write_weighted_edgelist"),

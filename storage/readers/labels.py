@@ -1,5 +1,6 @@
 """Labels from any format, numbered in the order of their values."""
 
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -104,7 +105,7 @@ def _column(source: str, rows: NDArray[Any]) -> pa.Array:
 
 def _meaning(value: Any) -> float | str | None:
     """`1`, `1.0` and "1" are one class, however the file was saved."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())
     if value is None or text.casefold() in _UNKNOWN:
         return None
     whole, _, fraction = text.partition(".")

@@ -20,6 +20,7 @@ _FIRST_TIMESTAMP = 10**8
 _UNIQUE_BEYOND_CHANCE = 100
 _MOST_UNNAMED_COLUMNS = 32
 _WHOLE, _WORDS, _MEASURE = "whole", "words", "measure"
+_FRACTION = re.compile(r"[-+(]?\d*[.,]\d+[-)]?")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4})($|[ T]\d)")
 
 
@@ -201,7 +202,7 @@ def _kind(table: Table, name: str) -> str:
     """Fractions and dates are measures, which are seldom ids."""
     column = table.head(name).drop_null()
     if (values := table.numbers(column)) is not None and not values.null_count:
-        return _MEASURE if (np.asarray(values) % 1).any() else _WHOLE
+        return _MEASURE if np.modf(np.asarray(values))[0].any() else _WHOLE
     dated = all(_DATE.match(text) for text in sample_ids(column[:50]))
     return _MEASURE if dated else _WORDS
 
@@ -277,7 +278,7 @@ def _resembles_ids(table: Table, name: str, edge_ids: set[str] | None) -> bool:
     if not edge_ids or pa.types.is_nested(column.type) or len(column.unique()) < 0.75 * len(column):
         return False
     values = table.numbers(column)
-    if values is None or ((numbers := np.asarray(values.drop_null())) % 1).any():
+    if values is None or np.modf(numbers := np.asarray(values.drop_null()))[0].any():
         return False
     held = {f"{number:.0f}" for number in numbers} & edge_ids
     is_moved = (numbers != np.flatnonzero(values.is_valid())).any()
@@ -318,8 +319,10 @@ def _is_unnamed_id(table: Table, name: str, edge_ids: set[str] | None) -> bool:
     """Whether a first column without repeats is the id, and not a measurement or a text."""
     column = table.head(name)
     if not _is_whole(column):
-        short = np.mean([value.count(" ") for value in sample_ids(column)]) < 3
-        return bool(short) and table.numbers(column) is None
+        texts = sample_ids(column)
+        is_short = np.mean([text.count(" ") for text in texts]) < 3
+        is_measured = 2 * sum(bool(_FRACTION.fullmatch(text)) for text in texts) > len(texts)
+        return bool(is_short) and not is_measured and table.numbers(column) is None
     values: Any = cells.integers(column)
     counts = values is not None and len(values) > 3 and (np.diff(np.sort(values)) == 1).all() and values.min() <= 1
     if counts or (len(column) >= _UNIQUE_BEYOND_CHANCE and (edge_ids is not None or not table.has_header)):

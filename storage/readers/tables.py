@@ -41,6 +41,7 @@ _FOREIGN = {
 _SPOILED_IDS = {
     r"[\r\n]": "runs over several lines. Close its quote.",
     r"^\d([.,]\d+)?E\+\d\d$": "was rounded by a spreadsheet, which merges ids. Export the column as text.",
+    r"^#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?)$": "is a spreadsheet's error. Correct it, or remove the row.",
 }
 
 
