@@ -1,6 +1,7 @@
 """The entries of an adjacency matrix, streamed: SciPy's npz, Matrix Market, or a square array."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,10 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.storage.archive import Member, damaged
-from graphshoal.storage.npz_stream import Npz, PackedArray
+from graphshoal.storage.bundles import sparse_parts
+from graphshoal.storage.npz_stream import Npz
 from graphshoal.storage.readers.market import MarketFile
 from graphshoal.storage.sources import EdgeBatch, EdgeList
-
-_SCAN_VALUES = 2**20
 
 
 def open_sparse(path: Path) -> tuple[EdgeList, int] | None:
@@ -56,30 +56,13 @@ def _scipy(path: Path) -> tuple[EdgeList, int]:
             "Save one with scipy.sparse.save_npz, or save the edge list with numpy.save."
         )
     nodes, data = _square(path, npz["shape"].read().tolist()), npz["data"]
-    if data.dtype.kind not in "biuf":
-        raise InputError(f"{path} holds {data.dtype} values, but weights are real numbers.")
-    weighted = any((values != 1).any() for values in data.batches(_SCAN_VALUES))
-
-    def batches(count: int) -> Iterator[EdgeBatch]:
-        targets = npz["col" if kind == "coo" else "indices"]
-        sources = npz["row"].batches(count) if kind == "coo" else _rows(npz["indptr"], data.shape[0], count)
-        weights = data.batches(count)
-        if targets.shape != data.shape or (kind == "coo" and npz["row"].shape != data.shape):
-            raise damaged(str(path), "its arrays differ in length")
-        for ends in zip(sources, targets.batches(count), strict=True):
-            yield EdgeBatch(*ends, next(weights).astype(np.float64) if weighted else None)
-
-    return EdgeList(data.shape[0], weighted, batches), nodes
-
-
-def _rows(pointers: PackedArray, entries: int, count: int) -> Iterator[NDArray[np.int64]]:
-    offsets = pointers.read()
-    if offsets[0] != 0 or offsets[-1] != entries or (offsets[1:] < offsets[:-1]).any():
-        raise damaged(pointers.member.name, "its offsets do not fit its entries")
-    for start in range(0, entries, count):
-        stop = min(start + count, entries)
-        first, last = np.searchsorted(offsets, np.array([start, stop - 1], offsets.dtype), side="right") - 1
-        yield np.repeat(np.arange(first, last + 1), np.diff(offsets[first : last + 2].clip(start, stop)))
+    if kind != "coo":
+        return sparse_parts.edges(
+            partial(sparse_parts.owners, npz["indptr"], data.shape[0]), npz["indices"], data
+        ), nodes
+    if npz["row"].shape != data.shape:
+        raise damaged(str(path), "its arrays differ in length")
+    return sparse_parts.edges(npz["row"].batches, npz["col"], data), nodes
 
 
 def _market(file: MarketFile) -> tuple[EdgeList, int]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.storage.archive import damaged
+from graphshoal.storage.bundles.sparse_parts import csr_rows, inside, owners
 from graphshoal.storage.npz_stream import Npz
 from graphshoal.storage.readers.arrays import FlatFile, table_shape
 from graphshoal.storage.readers.market import MarketFile
@@ -30,30 +30,18 @@ def open_scipy_npz(npz: Npz, scratch: Path | None) -> RowMatrix:
         raise InputError(f"{name} is a sparse matrix in {layout} form. Save `matrix.tocsr()` instead.")
     shape = table_shape(name, tuple(npz["shape"].read().tolist()), data.dtype)
 
-    def by_rows(count: int) -> Iterator[Any]:
-        from scipy import sparse
-
-        with npz["indptr"].values(1) as ends, data.values() as values, npz["indices"].values() as columns:
-            done = 0
-            for start in range(0, shape[0], count):
-                cuts = np.append(0, ends.take(min(count, shape[0] - start)) - done)
-                if (np.diff(cuts) < 0).any() or done + cuts[-1] > data.shape[0]:
-                    raise damaged(name, "its indptr does not fit its data")
-                at = _inside(name, columns.take(cuts[-1]), shape[1])
-                yield sparse.csr_array((values.take(cuts[-1]), at, cuts), (len(cuts) - 1, shape[1]))
-                done += int(cuts[-1])
+    if layout == "csr":
+        return RowMatrix(shape, data.shape[0], True, partial(csr_rows, npz["indptr"], npz["indices"], data, shape))
 
     def by_columns() -> Entries:
-        offsets, done = npz["indptr"].read(), 0
-        for rows, values in zip(npz["indices"].batches(_RUN_ENTRIES), data.batches(_RUN_ENTRIES), strict=True):
-            yield rows, np.searchsorted(offsets, done + np.arange(len(rows)), side="right") - 1, values
-            done += len(rows)
+        columns = owners(npz["indptr"], data.shape[0], _RUN_ENTRIES)
+        return zip(npz["indices"].batches(_RUN_ENTRIES), columns, data.batches(_RUN_ENTRIES), strict=True)
 
     def in_any_order() -> Entries:
         return zip(*(npz[key].batches(_RUN_ENTRIES) for key in ("row", "col", "data")), strict=True)
 
     unsorted = partial(_sorted_rows, name, by_columns if layout == "csc" else in_any_order, shape, scratch)
-    return RowMatrix(shape, data.shape[0], True, by_rows if layout == "csr" else unsorted)
+    return RowMatrix(shape, data.shape[0], True, unsorted)
 
 
 def open_matrix_market(file: MarketFile, scratch: Path | None) -> RowMatrix:
@@ -77,12 +65,6 @@ def open_matrix_market(file: MarketFile, scratch: Path | None) -> RowMatrix:
     return RowMatrix(file.shape, values, True, partial(_sorted_rows, str(file.path), entries, file.shape, scratch))
 
 
-def _inside(name: str, places: NDArray[Any], size: int) -> NDArray[Any]:
-    if len(places) and (places.min() < 0 or places.max() >= size):
-        raise damaged(name, "an entry lies outside its stated shape")
-    return places
-
-
 def _sorted_rows(
     name: str, entries: Callable[[], Entries], shape: tuple[int, int], scratch: Path | None, count: int
 ) -> Iterator[Any]:
@@ -92,8 +74,8 @@ def _sorted_rows(
     with tempfile.TemporaryFile(dir=scratch) as spill:
         lengths = []
         for rows, columns, values in entries():
-            order = np.argsort(_inside(name, rows, shape[0]), kind="stable")
-            for part, dtype in (rows, np.int32), (_inside(name, columns, shape[1]), np.int32), (values, float):
+            order = np.argsort(inside(name, rows, shape[0]), kind="stable")
+            for part, dtype in (rows, np.int32), (inside(name, columns, shape[1]), np.int32), (values, float):
                 spill.write(part[order].astype(dtype).data)
             lengths.append(len(order))
         spill.write(bytes(16))  # an empty file cannot be mapped
