@@ -10,36 +10,42 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.jit import kernel
+from graphshoal.compute.jit import inline, kernel
 
 Entries = NDArray[np.uint32]
 NEIGHBOUR, ROW, WEIGHT = range(3)
 
 
-def partition(edges: Entries, block_rows: int, wanted: NDArray[np.bool_]) -> tuple[Entries, NDArray[np.int64]]:
+def partition(
+    edges: Entries, block_rows: int, wanted: NDArray[np.bool_], room: Entries
+) -> tuple[Entries, NDArray[np.int64]]:
     """Both directions of each edge, grouped by the block of their row: block b has `cuts[b]:cuts[b + 1]`.
 
     `edges` has a row each for sources, targets and perhaps weights. Loops, edges of weight 0 and the entries of
-    blocks that are not wanted are left out.
+    blocks that are not wanted are left out. The entries are the first rows of `room`.
     """
     sources, targets = edges[0], edges[1]
     weights = edges[WEIGHT] if len(edges) > WEIGHT else sources[:0]
     counts = np.zeros(len(wanted), np.int64)
-    _count(sources, targets, weights, np.uint32(block_rows), counts)
+    _count(sources, targets, weights, 1 / block_rows, counts)
     cuts = np.concatenate([[0], np.cumsum(counts * wanted)])
-    entries = np.empty((cuts[-1], len(edges)), np.uint32)
-    _place(sources, targets, weights, np.uint32(block_rows), wanted, cuts[:-1].copy(), entries)
+    entries = room[: cuts[-1]]
+    _place(sources, targets, weights, 1 / block_rows, wanted, cuts[:-1].copy(), entries)
     return entries, cuts
 
 
+@inline
+def _block(row: int, inverse: float) -> np.uint64:
+    """`row // block_rows` without a division. The half keeps rounding away from a block's ends."""
+    return np.uint64(np.int64((row + 0.5) * inverse))
+
+
 @kernel
-def _count(
-    sources: Entries, targets: Entries, weights: Entries, block_rows: np.uint32, counts: NDArray[np.int64]
-) -> None:
+def _count(sources: Entries, targets: Entries, weights: Entries, inverse: float, counts: NDArray[np.int64]) -> None:
     for edge in range(len(sources)):
         if sources[edge] != targets[edge] and (len(weights) == 0 or weights[edge] != 0):
-            counts[sources[edge] // block_rows] += 1
-            counts[targets[edge] // block_rows] += 1
+            counts[_block(sources[edge], inverse)] += 1
+            counts[_block(targets[edge], inverse)] += 1
 
 
 @kernel
@@ -47,7 +53,7 @@ def _place(
     sources: Entries,
     targets: Entries,
     weights: Entries,
-    block_rows: np.uint32,
+    inverse: float,
     wanted: NDArray[np.bool_],
     cursors: NDArray[np.int64],
     entries: Entries,
@@ -57,7 +63,7 @@ def _place(
         if row == neighbour or (len(weights) > 0 and weights[edge] == 0):
             continue
         for _ in range(2):
-            block = row // block_rows
+            block = _block(row, inverse)
             if wanted[block]:
                 at = np.uint64(cursors[block])
                 cursors[block] += 1
@@ -70,7 +76,7 @@ def _place(
 
 def sort_bytes(words: int) -> int:
     """Memory for each entry that is sorted and then written out."""
-    return 20 if words == 2 else 52
+    return 16 if words == 2 else 52
 
 
 def distinct(entries: Entries) -> Entries:
@@ -88,8 +94,8 @@ def _drop_repeats(entries: Entries) -> int:
     kept, weighted = min(len(entries), 1), entries.shape[1] > WEIGHT
     for at in range(1, len(entries)):
         neighbour, row = entries[at, NEIGHBOUR], entries[at, ROW]
-        if neighbour != entries[kept - 1, NEIGHBOUR] or row != entries[kept - 1, ROW]:
-            entries[kept, NEIGHBOUR], entries[kept, ROW] = neighbour, row
+        if neighbour != entries[at - 1, NEIGHBOUR] or row != entries[at - 1, ROW]:
+            entries[np.uint64(kept), NEIGHBOUR], entries[np.uint64(kept), ROW] = neighbour, row
             if weighted:
                 entries[kept, WEIGHT] = entries[at, WEIGHT]
             kept += 1
@@ -113,10 +119,16 @@ def _key(entry: Entries) -> tuple[int, int]:
 
 
 @kernel
-def end_rows(entries: Entries, first_row: int, before: int, offsets: NDArray[np.int64]) -> None:
-    """Note where each row of these sorted entries ends, when `before` entries precede them."""
+def end_rows(entries: Entries, first_row: int, before: int, offsets: NDArray[np.int64]) -> Entries:
+    """Note where each row of these sorted entries ends, when `before` entries precede them.
+
+    Returns the neighbours, which overwrite the front of the entries.
+    """
+    neighbours = entries.reshape(-1)[: len(entries)]
     for at in range(len(entries)):
-        offsets[entries[at, ROW] - first_row + 1] = before + at + 1
+        offsets[np.uint64(entries[at, ROW] - first_row + 1)] = before + at + 1
+        neighbours[at] = entries[at, NEIGHBOUR]
+    return neighbours
 
 
 @kernel

@@ -1,11 +1,12 @@
 """The entries of a graph on their way from the input to the CSR.
 
 The input is cut into segments, each of which is grouped by block in memory. A segment is saved as one file for
-each bucket, a range of blocks, so that the disk is given back bucket by bucket while the CSR grows.
+each bucket, a range of blocks, so that the disk is given back bucket by bucket while the CSR grows. The files
+are not synced: most are gone before the disk would get to them, and a resumed run hashes those that it finds.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ class Buckets:
     @classmethod
     def resume(cls, store: Store, words: int, bucket_blocks: int, blocks: list[int]) -> tuple["Buckets", list[Segment]]:
         """Buckets for these blocks, with the leading segments that an earlier process saved and that are whole."""
-        buckets = cls(store, words, bucket_blocks)
+        buckets = cls(store := replace(store, durable=False), words, bucket_blocks)
         segments: list[Segment] = []
         if store.intact(_PLAN) and (plan := store.load_json(_PLAN))["bucket_blocks"] == bucket_blocks:
             needed = {block // bucket_blocks for block in blocks}

@@ -66,6 +66,10 @@ class NodeIds:
         import pyarrow.compute as pc
 
         text = ids.cast(pa.string())
+        if not self.stored:
+            is_number = pc.match_substring_regex(text, r"^(0|[1-9][0-9]{0,9})$").fill_null(False)
+            numbers = np.asarray(pc.if_else(is_number, text, "-1").cast(pa.int64()))
+            return np.where(numbers < self.blocks.rows, numbers, -1)
         wanted = text.unique()
         rows = np.full(len(wanted), -1)
         for block in range(len(self.blocks)):

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from graphshoal.compute import csr
 from graphshoal.compute.interning import Interner
 from graphshoal.errors import DamageError, InputError
 from graphshoal.settings import Inputs, Settings
@@ -170,6 +171,21 @@ def test_ids_are_taken_and_found_across_blocks(tmp_path):
     assert ids.take(np.array([0, 17, 49])).to_pylist() == ["u00", "u17", "u49"]
     assert ids.find(pa.array(["u49", "nobody", "u03", "u49"])).tolist() == [49, -1, 3, 49]
     assert ids.find(pa.array([f"u{i:02}" for i in range(51)])).tolist() == [*range(50), -1]
+
+
+def test_row_numbers_are_found_only_as_they_are_written(tmp_path):
+    ids = NodeIds.open(ingested(tmp_path / "out", saved(tmp_path / "e.npy", skewed(50, 200))).store)
+    asked = ["49", "0", "50", "07", "-1", "+3", "3\n", "", "x", "9" * 30]
+    assert ids.find(pa.array(asked)).tolist() == [49, 0] + [-1] * 8
+
+
+@pytest.mark.parametrize("block_rows", [49, 9999, 2**16, 2**20 - 1])
+def test_rows_at_the_ends_of_blocks_go_to_their_own_block(block_rows):
+    blocks = min((2**31 - 1) // block_rows, 2**18)
+    starts = np.arange(1, blocks, dtype=np.uint32) * np.uint32(block_rows)
+    room = np.empty((2 * len(starts), 2), np.uint32)
+    entries, cuts = csr.partition(np.stack([starts - 1, starts]), block_rows, np.ones(blocks, bool), room)
+    np.testing.assert_array_equal(entries[:, csr.ROW] // block_rows, np.arange(blocks).repeat(np.diff(cuts)))
 
 
 def test_too_many_nodes_are_refused_from_the_header(tmp_path):

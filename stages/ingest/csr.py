@@ -1,12 +1,13 @@
 """Build the CSR: scatter the edges to buckets on disk, then sort each block's entries."""
 
+import math
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial, reduce
-from itertools import chain
+from itertools import chain, cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +24,9 @@ from graphshoal.storage.sources import EdgeBatch
 from graphshoal.storage.store import Store
 
 MOST_BUCKETS = 32
-MOST_WRITERS = 4
 SEGMENT_EDGES = 2**24
 SORT_ENTRIES = 2**24
+_SEGMENTS = 48
 _TALLY = "graph/tally.json"
 
 
@@ -50,7 +51,7 @@ def build(context: Context, blocks: Blocks, edges: Stream) -> Built:
     """Build the blocks that are missing. The input is read again only as far as their buckets are gone."""
     out = context.out
     missing = [block for block in range(len(blocks)) if not has_block(out, block)]
-    count = min(max(edges.estimate // 2**20, 1), MOST_BUCKETS)
+    count = min(math.isqrt(edges.estimate >> 20) + 1, MOST_BUCKETS)
     buckets, segments = Buckets.resume(out, 2 + edges.weighted, -(-len(blocks) // count), missing)
     tally = Tally(*out.load_json(_TALLY)) if out.has(_TALLY) else None
     if tally is None or (missing and _total(segments).edges < tally.edges):
@@ -73,6 +74,11 @@ def build(context: Context, blocks: Blocks, edges: Stream) -> Built:
     return Built(graph, tally, isolated)
 
 
+def segment_edges(edges: int) -> int:
+    """Each block's task opens a file of every segment, so a larger graph has larger ones."""
+    return min(max(edges // _SEGMENTS, 2**20), SEGMENT_EDGES)
+
+
 def _total(segments: list[Segment]) -> Tally:
     return reduce(Tally.plus, (segment.tally for segment in segments), Tally())
 
@@ -86,22 +92,26 @@ def _scatter(
     done = _total(segments).edges
     batches = edges.after(done)
     batches = chain([first] if (first := next(batches, None)) else [], batches)  # the reader takes its memory
-    writers = min(context.resources.threads, MOST_WRITERS)
-    fitting = context.resources.spare_bytes() // 2 // (4 * buckets.words * (3 * writers + 1))
-    size = max(min(fitting, SEGMENT_EDGES, max(edges.estimate // (4 * writers), 2**20)), 2**16)
+    threads, size = context.resources.threads, segment_edges(edges.estimate)
+    fitting = context.resources.spare_bytes() // 2 // (4 * buckets.words)
+    writers = max(min(threads, fitting // (3 * size)), min(threads, 2))  # small segments make many files
+    size = max(min(size, fitting // (3 * writers + 1)), 2**16)
+    # Fresh pages cost more than the grouping does, so buffers are used again.
+    buffers = [np.empty((buckets.words, size), np.uint32) for _ in range(writers + (threads > 1))]
+    rooms = [np.empty((2 * size, buckets.words), np.uint32) for _ in range(writers)]
     pending: deque[Future[Segment]] = deque()
     with Team(writers) as team, progress.bar("reading edges", edges.estimate, "edges", done) as advance:
-        for number, segment in enumerate(_cut(batches, buckets.words, size), len(segments)):
-            pending.append(team.submit(_save, buckets, blocks.block_rows, wanted, number, segment))
+        for number, segment in enumerate(_cut(batches, cycle(buffers)), len(segments)):
+            pending.append(team.submit(_save, buckets, blocks.block_rows, wanted, rooms, number, segment))
             advance(segment.shape[1])
-            del segment
-            if len(pending) > writers - (context.resources.threads == 1):
+            if len(pending) == len(buffers):
                 segments.append(pending.popleft().result())
         segments.extend(future.result() for future in pending)
 
 
-def _cut(batches: Iterator[EdgeBatch], words: int, size: int) -> Iterator[csr.Entries]:
-    segment, filled = np.empty((words, size), np.uint32), 0
+def _cut(batches: Iterator[EdgeBatch], buffers: Iterator[csr.Entries]) -> Iterator[csr.Entries]:
+    segment, filled = next(buffers), 0
+    size = segment.shape[1]
     for sources, targets, weights in batches:
         start = 0
         while start < len(sources):
@@ -113,12 +123,19 @@ def _cut(batches: Iterator[EdgeBatch], words: int, size: int) -> Iterator[csr.En
             start, filled = start + count, filled + count
             if filled == size:
                 yield segment
-                segment, filled = np.empty((words, size), np.uint32), 0
+                segment, filled = next(buffers), 0
     if filled:
         yield segment[:, :filled]
 
 
-def _save(buckets: Buckets, block_rows: int, wanted: NDArray[np.bool_], number: int, edges: csr.Entries) -> Segment:
+def _save(
+    buckets: Buckets,
+    block_rows: int,
+    wanted: NDArray[np.bool_],
+    rooms: list[csr.Entries],
+    number: int,
+    edges: csr.Entries,
+) -> Segment:
     links = edges[0] != edges[1]
     tally = Tally(len(links), len(links) - int(np.count_nonzero(links)))
     if len(edges) > csr.WEIGHT:
@@ -129,7 +146,11 @@ def _save(buckets: Buckets, block_rows: int, wanted: NDArray[np.bool_], number: 
             lightest=float(weights.min(where=links, initial=tally.lightest)),
             heaviest=float(weights.max(where=links, initial=0)),
         )
-    return buckets.write(number, tally, *csr.partition(edges, block_rows, wanted))
+    room = rooms.pop()
+    try:
+        return buckets.write(number, tally, *csr.partition(edges, block_rows, wanted, room))
+    finally:
+        rooms.append(room)
 
 
 def _sort(context: Context, blocks: Blocks, buckets: Buckets, shares: list[Share], weighted: bool) -> None:
@@ -137,15 +158,15 @@ def _sort(context: Context, blocks: Blocks, buckets: Buckets, shares: list[Share
     fitting = int(0.8 * context.resources.spare_bytes()) // context.resources.threads // entry_bytes
     largest = max(int(share.counts.sum()) for share in shares)
     capacity = max(min(fitting, SORT_ENTRIES, largest), 2**16)
-    task = partial(_write_block, buckets, blocks, weighted, capacity)
+    task = partial(_write_block, context.out, buckets, blocks, weighted, capacity)
     last = {share.block // buckets.bucket_blocks: share.block for share in shares}
     for block in context.map(task, shares, "sorting edges", capacity * entry_bytes):
         if last[bucket := block // buckets.bucket_blocks] == block:
             buckets.spend(bucket)
 
 
-def _write_block(buckets: Buckets, blocks: Blocks, weighted: bool, capacity: int, share: Share) -> int:
-    out, (start, stop) = buckets.store, blocks.span(share.block)
+def _write_block(out: Store, buckets: Buckets, blocks: Blocks, weighted: bool, capacity: int, share: Share) -> int:
+    start, stop = blocks.span(share.block)
     offsets, written = np.zeros(stop - start + 1, np.int64), 0
     with (
         out.writing(part_name(share.block, "neighbours")) as neighbours_path,
@@ -155,11 +176,10 @@ def _write_block(buckets: Buckets, blocks: Blocks, weighted: bool, capacity: int
     ):
         pieces = map(csr.distinct, buckets.read(share, capacity))
         for entries in pieces if share.counts.sum() <= capacity else _merged(out, pieces, capacity):
-            csr.end_rows(entries, start, written, offsets)
-            written += len(entries)
-            neighbours.write(entries[:, csr.NEIGHBOUR].copy().data)
             if weighted:
                 weights.write(entries[:, csr.WEIGHT].copy().data)
+            neighbours.write(csr.end_rows(entries, start, written, offsets).data)
+            written += len(entries)
     out.put(part_name(share.block, "offsets"), np.maximum.accumulate(offsets))
     return share.block
 

@@ -92,8 +92,9 @@ def _require_one_spelling(ids: NodeIds, rows: NDArray[np.int32], features: NodeT
 
 
 def _loosely(ids: pa.Array) -> pa.Array:
-    """Without what a spreadsheet or another system changes: letter case, grouped digits, and zeros at either end."""
-    plain = pc.utf8_ltrim(pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(ids)), ",", ""), "0")
+    """Without what a spreadsheet or another system changes: Unicode form, case, grouped digits, outer zeros."""
+    bare = pc.utf8_trim_whitespace(pc.utf8_normalize(ids, "NFKC"))
+    plain = pc.utf8_ltrim(pc.replace_substring(pc.utf8_lower(bare), ",", ""), "0")
     return pc.if_else(pc.ends_with(plain, ".0"), pc.utf8_slice_codeunits(plain, 0, -2), plain)
 
 
@@ -156,8 +157,11 @@ def _take(pieces: list[NDArray[np.int32]], count: int) -> NDArray[np.int32]:
 
 def _save(context: Context, name: str, values: NDArray[np.int32]) -> None:
     matrix = Matrix.create(context.out, name, blocks_of(context, len(values)), 1, np.int32)
-    for block in matrix.missing():
+
+    def write(block: int) -> None:
         matrix.write(block, values[slice(*matrix.blocks.span(block)), None])
+
+    context.local().each(write, matrix.missing(), name, 0)
 
 
 def _id_of(out: Store, row: int) -> str:
