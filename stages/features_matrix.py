@@ -9,6 +9,7 @@ from graphshoal import progress
 from graphshoal.compute.features.kernels import Rows
 from graphshoal.compute.features.sampling import Group, Sample, chosen_rows
 from graphshoal.compute.features.scaling import as_csr
+from graphshoal.compute.halves import to_single
 from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
 from graphshoal.storage.prepared_spool import MatrixBlocks
@@ -22,7 +23,7 @@ class MatrixReader:
     def groups(self, block: int) -> Iterator[tuple[slice, list[Rows]]]:
         """Pieces of a block, each with its place in it."""
         at = 0
-        for rows in self.blocks.pieces(block):
+        for rows in self.blocks.pieces(block, to_single):
             yield slice(at, at := at + rows.shape[0]), [rows]
 
 

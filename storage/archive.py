@@ -7,8 +7,10 @@ it, 60 GB for papers100M, so an inner archive is walked from its start instead.
 import io
 import struct
 import zipfile
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,7 +19,8 @@ from isal import isal_zlib
 
 from graphshoal.errors import InputError
 
-_PIECE_BYTES = 2**18  # small enough to be summed while it is still in the cache
+_PIECE_BYTES = 2**19  # small enough to be summed while it is still in the cache
+_PIECES_AHEAD = 6
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _SIZES_FOLLOW_DATA = 0x8
 _ZIP64_TAG, _SEE_ZIP64 = 1, 0xFFFFFFFF
@@ -27,9 +30,11 @@ _ZIP64_TAG, _SEE_ZIP64 = 1, 0xFFFFFFFF
 class Member:
     name: str
     """The path for messages, which goes on through any archives."""
-    open: Callable[[], BinaryIO]
+    open: Callable[[], BinaryIO] = field(compare=False)
     path: Path | None = None
     """Set where it is a file of its own."""
+    stamp: tuple[int, ...] = ()
+    """Inside an archive: its place, size and CRC, which tell it from an earlier member of the same name."""
 
     @classmethod
     def of(cls, path: Path) -> "Member":
@@ -44,7 +49,8 @@ def members(archive: Member) -> Iterator[tuple[str, Member]]:
     """The files of a zip or npz by name. Stop early: reaching a later one can take long."""
     for info in _listed(archive.path) if archive.path else _walked(archive):
         name = f"{archive.name}/{info.filename}"
-        yield info.filename, Member(name, partial(_open, name, archive, info))
+        stamp = (*archive.stamp, info.header_offset, info.compress_size, info.CRC)
+        yield info.filename, Member(name, partial(_open, name, archive, info), stamp=stamp)
 
 
 def skip(stream: BinaryIO, count: int) -> None:
@@ -106,43 +112,49 @@ def _open(name: str, archive: Member, info: zipfile.ZipInfo) -> BinaryIO:
 
 
 class _Unpacked(io.RawIOBase):
-    """A member's contents. Its CRC is checked before the last of them are handed out."""
+    """A member's contents. A deflate stream cannot be split, so a thread of its own unpacks it ahead of the reader."""
 
     def __init__(self, name: str, packed: BinaryIO, info: zipfile.ZipInfo) -> None:
-        self._name, self._packed, self._expected_crc = name, packed, info.CRC
-        self._packed_left, self._left, self._crc = info.compress_size, info.file_size, 0
-        self._inflater = isal_zlib.decompressobj(-15) if info.compress_type else None
+        self._packed, self._thread, self._held = packed, ThreadPoolExecutor(1), memoryview(b"")
+        self._ask = partial(self._thread.submit, next, _pieces(name, packed, info), b"")
+        self._coming = deque([self._ask()])
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        wanted = min(len(buffer), self._left, _PIECE_BYTES)
-        if not wanted:
-            return 0
-        try:
-            piece = self._next(wanted)
-        except isal_zlib.error as error:
-            raise damaged(self._name, error) from None
-        self._crc = isal_zlib.crc32(piece, self._crc)
-        self._left -= len(piece)
-        if not piece or (not self._left and self._crc != self._expected_crc):
-            raise damaged(self._name, "its CRC does not match")
-        buffer[: len(piece)] = piece
-        return len(piece)
+        if not self._held:
+            self._held = memoryview(self._coming[0].result())
+            self._coming.popleft()
+            for _ in range(min(_PIECES_AHEAD - len(self._coming), 2)):  # who reads only a header wastes little
+                self._coming.append(self._ask())
+        count = min(len(buffer), len(self._held))
+        buffer[:count], self._held = self._held[:count], self._held[count:]
+        return count
 
     def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
         self._packed.close()
         super().close()
 
-    def _next(self, wanted: int) -> bytes:
-        if self._inflater is None:
-            return self._packed.read(wanted)
-        while True:
-            packed = self._inflater.unconsumed_tail
-            if not packed:
-                packed = self._packed.read(min(self._packed_left, _PIECE_BYTES // 4))
-                self._packed_left -= len(packed)
-            piece: bytes = self._inflater.decompress(packed, wanted)
-            if piece or not packed:
-                return piece
+
+def _pieces(name: str, packed: BinaryIO, info: zipfile.ZipInfo) -> Iterator[bytes]:
+    """The CRC is checked before the last is handed out."""
+    inflater, packed_left, left, crc = isal_zlib.decompressobj(-15), info.compress_size, info.file_size, 0
+    while left:
+        if not info.compress_type:
+            piece = packed.read(min(left, _PIECE_BYTES))
+        else:
+            if not (source := inflater.unconsumed_tail):
+                source = packed.read(min(packed_left, _PIECE_BYTES // 2))
+                packed_left -= len(source)
+            try:
+                piece = inflater.decompress(source, min(left, _PIECE_BYTES))
+            except isal_zlib.error as error:
+                raise damaged(name, error) from None
+            if source and not piece:
+                continue
+        crc, left = isal_zlib.crc32(piece, crc), left - len(piece)
+        if not piece or (not left and crc != info.CRC):
+            raise damaged(name, "its CRC does not match")
+        yield piece

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
@@ -94,10 +95,17 @@ class Npz:
         self.archive = archive
 
     def get(self, key: str) -> PackedArray | None:
-        found = next((member for name, member in members(self.archive) if name == f"{key}.npy"), None)
-        return PackedArray.open(found) if found else None
+        return (_found if self.archive.path else _remembered)(self.archive, key)
 
     def __getitem__(self, key: str) -> PackedArray:
         if (array := self.get(key)) is None:
             raise InputError(f"{self.archive.name} has no array `{key}`, which its format requires.")
         return array
+
+
+def _found(archive: Member, key: str) -> PackedArray | None:
+    member = next((member for name, member in members(archive) if name == f"{key}.npy"), None)
+    return PackedArray.open(member) if member else None
+
+
+_remembered = lru_cache(16)(_found)  # the way to an array of an inner archive leads through all before it

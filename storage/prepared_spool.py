@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -43,11 +43,12 @@ class MatrixBlocks:
         if not wanted:
             return
         batches, held = matrix.batches(self.piece_rows), None
+        unsynced = replace(self.store, durable=False)  # a resumed run hashes these files before it uses them
         for block in range(max(wanted) + 1):
             at, stop = self.blocks.span(block)
             with ExitStack() as stack:
                 names = self._names(block) if block in wanted else []
-                paths = [stack.enter_context(self.store.writing(name)) for name in names]
+                paths = [stack.enter_context(unsynced.writing(name)) for name in names]
                 files = [stack.enter_context(path.open("wb")) for path in paths]
                 while at < stop:
                     if held is None and (held := next(batches, None)) is None:
@@ -59,11 +60,13 @@ class MatrixBlocks:
                     at += rows.shape[0]
             advance(1)
 
-    def pieces(self, block: int) -> Iterator[Any]:
+    def pieces(self, block: int, widen: Callable[[NDArray[Any]], NDArray[Any]]) -> Iterator[Any]:
+        """`widen` turns float16 into float32."""
         start, stop = self.blocks.span(block)
         if self.file is not None:
             for number, rows in enumerate(self.file.pieces(start, stop, self.piece_rows)):
-                yield checked(self.source, rows, range(start + number * self.piece_rows, stop))
+                numbers = range(start + number * self.piece_rows, stop)
+                yield checked(self.source, widen(rows) if rows.dtype == np.float16 else rows, numbers)
             return
         held = self._mapped(block)
         for first, last in pairwise([*range(0, stop - start, self.piece_rows), stop - start]):

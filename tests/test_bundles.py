@@ -82,7 +82,7 @@ def test_arrays_that_numpy_wrote_stream_out_of_a_zip(tmp_path, outer, save):
 
 
 def test_streaming_holds_a_batch_and_not_the_array(tmp_path):
-    edges = np.arange(4_000_000, dtype=np.int32).reshape(-1, 2) % 300
+    edges = np.arange(16_000_000, dtype=np.int32).reshape(-1, 2) % 300
     twin.papers100m(tmp_path / "p.zip", edges, FEATURES, LABELS, labelled=1)
     tracemalloc.start()
     count = sum(len(batch.sources) for batch in open_bundle(str(tmp_path / "p.zip")).edges().batches(10_000))

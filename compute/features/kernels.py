@@ -63,6 +63,20 @@ def _sparse_product(
 
 
 @kernel
+def add_powers(
+    columns: NDArray[Any], values: NDArray[Any], centre: NDArray[np.float64], sums: NDArray[np.float64]
+) -> None:
+    """Add the powers 0 to 3 of each value's distance from its column's centre to the column's row of `sums`."""
+    for entry in range(len(values)):
+        column = np.uint64(columns[entry])
+        off = values[entry] - centre[column]
+        sums[column, 0] += 1
+        sums[column, 1] += off
+        sums[column, 2] += off * off
+        sums[column, 3] += off * off * off
+
+
+@kernel
 def affine(rows: NDArray[Any], shift: NDArray[Any], scale: NDArray[Any], out: NDArray[np.float32]) -> None:
     """`(rows - shift) * scale`, rounded to float32 only afterwards."""
     for row in range(rows.shape[0]):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.features.kernels import Rows, affine
+from graphshoal.compute.features.kernels import Rows, add_powers, affine
 
 MOST_COLUMNS = 32_768
 """Of a wider group, only the columns that the sample uses most are kept."""
@@ -46,12 +46,11 @@ class Scaling:
             scale = np.log((1 + count) / (1 + _sums(sample))) + 1
             return cls(kind, columns, kept, dense, knee, shift, scale)
 
-        mean = _sums(sample, lambda x, _: x) / count
-        variance = _moment(sample, mean, 2)
+        mean, variance, third = _moments(sample)
         if kind == "auto":
             kind = _kind_of_measurements(sample, variance) if columns > _NARROW else "standard"
         if kind == "standard":
-            skewed = np.abs(_moment(sample, mean, 3)) > _SKEWED * variance**1.5
+            skewed = np.abs(third) > _SKEWED * variance**1.5
             if skewed.any():
                 typical = np.exp(_sums(sample, lambda x, _: np.log(np.abs(x))) / _sums(sample))
                 # A column with one non-zero value, such as a rare flag, has no tail.
@@ -59,8 +58,7 @@ class Scaling:
                 knee = np.where(skewed & varied, typical, 0.0)
             if knee.any():
                 sample = _with_values(sample, _bent(sample.data, knee[sample.indices]))
-                mean = _sums(sample, lambda x, _: x) / count
-                variance = _moment(sample, mean, 2)
+                mean, variance, _ = _moments(sample)
             varies = variance > np.maximum(1e-24 * mean**2, 1e-60)
             scale = np.where(varies, 1 / np.sqrt(np.where(varies, variance, 1)), 0.0)
         else:  # one factor for all columns, which keeps float32 far from its limits
@@ -113,10 +111,9 @@ def as_csr(rows: Rows) -> Rows:
         rows.eliminate_zeros()
         return rows
     used = rows != 0
-    at = np.flatnonzero(used)
+    columns = np.broadcast_to(np.arange(rows.shape[1], dtype=np.int32), rows.shape)[used]
     offsets = np.concatenate([[0], np.cumsum(np.count_nonzero(used, axis=1))]).astype(np.int32)
-    values = rows.ravel()[at].astype(dtype, copy=False)
-    return sparse.csr_array((values, (at % max(rows.shape[1], 1)).astype(np.int32), offsets), rows.shape)
+    return sparse.csr_array((rows[used].astype(dtype, copy=False), columns, offsets), rows.shape)
 
 
 def _used_columns(sample: Rows) -> NDArray[np.int64]:
@@ -125,7 +122,7 @@ def _used_columns(sample: Rows) -> NDArray[np.int64]:
     used, counts = np.unique(sample.indices, return_counts=True)
     if len(used) > MOST_COLUMNS:
         sample = narrowed(sample, used)
-        variance = _moment(sample, _sums(sample, lambda x, _: x) / sample.shape[0], 2)
+        variance = _moments(sample)[1]
         used = np.sort(used[np.lexsort((-variance, -counts))[:MOST_COLUMNS]])
     return np.asarray(used, np.int64)
 
@@ -182,13 +179,14 @@ def _sums(sample: Rows, term: Callable[[Any, Any], Any] | None = None) -> NDArra
     return sums
 
 
-def _moment(sample: Rows, mean: NDArray[np.float64], power: int) -> NDArray[np.float64]:
-    def term(values: NDArray[np.float64], at: NDArray[np.intp]) -> NDArray[np.float64]:
-        off = values - mean[at]
-        return off * off if power == 2 else off * off * off
-
-    count: int = sample.shape[0]
-    return (_sums(sample, term) + (count - _sums(sample)) * (-mean) ** power) / count
+def _moments(sample: Rows) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """Each column's mean, variance and third central moment, with the zeros that are not stored."""
+    count, columns = sample.shape
+    raw, central = np.zeros((2, columns, 4))
+    add_powers(sample.indices, sample.data, np.zeros(columns), raw)
+    mean, zeros = raw[:, 1] / count, count - raw[:, 0]
+    add_powers(sample.indices, sample.data, mean, central)
+    return mean, (central[:, 2] + zeros * mean**2) / count, (central[:, 3] - zeros * mean**3) / count
 
 
 def _damped(values: NDArray[Any]) -> NDArray[np.float32]:
