@@ -12,6 +12,7 @@ from graphshoal import progress
 from graphshoal.compute.newcomers import Links
 from graphshoal.errors import InputError
 from graphshoal.pipeline.placer import Placer
+from graphshoal.resources import Resources
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.ids import NodeIds
 from graphshoal.storage.readers.cells import integers
@@ -57,7 +58,7 @@ def assign_files(folder: RunFolder, edges: str | None, features: str | None, fla
         raise InputError(f"{features} has no new nodes: the run already has all of its ids.")
     rows = np.where(rows >= 0, rows, placer.nodes + _places(mentioned, ids))
     sources, targets = rows[_places(ends, mentioned)].reshape(2, -1)
-    placed = placer.place(len(ids), prepared, Links(sources, targets, weights))
+    placed = placer.place(len(ids), prepared, Links(sources, targets, weights), Resources.resolve().threads)
     return pa.record_batch({"node_id": _typed(ids, known), "cluster": placed.clusters, "confidence": placed.confidence})
 
 

@@ -76,7 +76,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             self._placer, self._nodes, self._frame, self._flags = Placer.open(folder).held(), nodes, frame, flags
             self.labels_: Labels = clusters.read_all().ravel()
             self.confidence_ = to_single(confidence.read_all().ravel())
-            self.embedding_ = to_single(embeddings.read_all())
+            self.embedding_ = to_single((self._placer.embeddings or embeddings).read_all())
             self.cluster_centers_ = self._placer.centres
             self.n_clusters_: int = folder.facts("cluster")["k"]
             self.inertia_: float = folder.facts("cluster")["inertia"]
@@ -160,7 +160,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             assert rows
             if not rows.count:
                 raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")
-            return placer.place(rows.count, prepared, links)
+            return placer.place(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads)
 
     def _new_rows(self, X: Any) -> tuple[Any, Nodes]:
         table, frame = as_table(X, "X"), self._frame

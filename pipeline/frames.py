@@ -15,6 +15,7 @@ from graphshoal.settings import Settings
 from graphshoal.storage.readers.roles import open_node_table
 from graphshoal.storage.spill import Spill
 
+_ROWS_AT_ONCE = 4096  # so that they are turned within the cache
 _INDEX = "__index_level_0__", "node_identifier"
 """What a pandas index is called while it competes with the columns. One with a name was made the id on purpose."""
 
@@ -115,6 +116,8 @@ class Frame:
 def index_ids(frame: Any) -> pa.Array | None:
     if not comes_from(frame, "pandas") or np.array_equal(frame.index, np.arange(len(frame))):
         return None
+    if isinstance(frame.index.dtype, np.dtype) and frame.index.dtype.kind == "i":
+        return pa.array(frame.index.to_numpy(np.int64))
     return as_ids(frame.index.tolist())
 
 
@@ -126,4 +129,8 @@ def as_ids(nodes: list[Any]) -> pa.Array:
 
 
 def as_matrix(table: pa.Table) -> Any:
-    return np.column_stack([column.to_numpy() for column in table.columns])
+    columns = [column.to_numpy() for column in table.columns]
+    rows = np.empty((len(table), len(columns)), np.result_type(*{column.dtype for column in columns}))
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        rows[start : start + _ROWS_AT_ONCE] = np.array([column[start : start + _ROWS_AT_ONCE] for column in columns]).T
+    return rows

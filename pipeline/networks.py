@@ -81,6 +81,9 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
                 )
             elif values.dtype == object:
                 values = values.astype(str)
+            elif values.dtype.kind == "i" and values.ndim == 2 and 2 in values.shape:
+                ends = values.astype(np.result_type(values.dtype, np.int32), copy=False)
+                return Network(Links(*(ends.T if ends.shape[1] == 2 else ends)))
             return _edge_list(spill.write("graph", values), flags)
         network = _adjacency(values, known, count)
     sources, targets, weights = network.links
@@ -153,8 +156,18 @@ def _edge_list(source: str, flags: Ingest) -> Network:
 
 
 def _named(ends: pa.Array, weights: NDArray[Any] | None) -> Network:
-    names = ends.unique().sort()
-    sources, targets = np.asarray(pc.index_in(ends, names)).reshape(2, -1)
+    """`ends` has all sources and then all targets."""
+    low, high = (end.as_py() for end in pc.min_max(ends).values()) if ends.type == pa.int64() else (None, None)
+    if low is not None and high is not None and high - low < 2 * len(ends):  # a table is quicker than hashing
+        codes, used = np.asarray(ends) - low, np.zeros(high - low + 1, np.bool_)
+        used[codes] = True
+        names, ranks = pa.array(np.flatnonzero(used) + low), np.cumsum(used, dtype=np.int32) - 1
+    else:
+        coded = ends.dictionary_encode()
+        order, ranks = pc.sort_indices(coded.dictionary), np.empty(len(coded.dictionary), np.int32)
+        ranks[np.asarray(order)] = np.arange(len(ranks))
+        names, codes = coded.dictionary.take(order), np.asarray(coded.indices)
+    sources, targets = ranks[codes].reshape(2, -1)
     return Network(Links(sources, targets, weights), names)
 
 
@@ -187,11 +200,9 @@ def line_up(network: Network, known: Nodes, rows: Nodes | None) -> tuple[Nodes, 
         rows = rows or Nodes(network.nodes - known.count)
         return rows, _within(links, known.count + rows.count)
     if names is None:
-        ends = np.concatenate(links[:2])
-        if not is_named and (rows or _uses_most(ends[ends >= known.count] - known.count, ends)):
-            rows = rows or Nodes(max(int(ends.max(initial=-1)) + 1 - known.count, 0))
+        if not is_named and (rows := rows or _numbered(links, known.count)):
             return rows, _within(links, known.count + rows.count)
-        return line_up(_named(pa.array(ends), links.weights), known, rows)
+        return line_up(_named(pa.array(np.concatenate(links[:2], dtype=np.int64)), links.weights), known, rows)
     others = names.filter(_find(names, known.names()) < 0)
     if rows is None or rows.ids is None:
         count = rows.count if rows else len(others)
@@ -207,7 +218,7 @@ def line_up(network: Network, known: Nodes, rows: Nodes | None) -> tuple[Nodes, 
                 "Give X as a data frame whose index holds their ids."
             )
         rows = Nodes(count, None if is_numbered else others)
-    everyone = pa.concat_arrays([part.cast(pa.large_string()) for part in (known.names(), rows.names(known.count))])
+    everyone = pa.concat_arrays(_alike(known.names(), rows.names(known.count)))
     if len(everyone.unique()) < len(everyone):
         repeats = pc.value_counts(everyone)
         twice = repeats.field("values").filter(pc.greater(repeats.field("counts"), 1))[0]
@@ -228,21 +239,29 @@ def _is_shuffled(ids: pa.Array | None, first: int) -> bool:
     return np.array_equal(np.sort(ids), in_order) and not np.array_equal(ids, in_order)
 
 
-def _uses_most(new: NDArray[Any], ends: NDArray[Any]) -> bool:
-    """As in a file, edges number their nodes up to the largest id if they use at least half of those."""
-    largest = int(new.max(initial=-1))
-    if ends.min(initial=0) < 0 or largest >= 2 * len(new):
-        return False
-    return 2 * int(np.count_nonzero(np.bincount(new))) > largest
+def _numbered(links: Links, known: int) -> Nodes | None:
+    """As in a file, edges number their new nodes up to the largest id if they use at least half of those."""
+    count = max(known, *(int(ends.max(initial=-1)) + 1 for ends in links[:2])) - known
+    if min(ends.min(initial=0) for ends in links[:2]) < 0 or count > 4 * len(links.sources):
+        return None
+    used = np.zeros(known + count, np.bool_)
+    used[links.sources] = used[links.targets] = True
+    return Nodes(count) if 2 * np.count_nonzero(used[known:]) >= count else None
 
 
-def _find(ids: pa.Array, among: pa.Array) -> NDArray[np.int64]:
-    places = pc.index_in(ids.cast(pa.large_string()), among.cast(pa.large_string()))
-    return np.asarray(places.fill_null(-1), np.int64)
+def _alike(*parts: pa.Array) -> list[pa.Array]:
+    """Ids are compared as text, which for whole numbers is the same as comparing those."""
+    kind = pa.int64() if all(pa.types.is_signed_integer(part.type) for part in parts) else pa.large_string()
+    return [part.cast(kind) for part in parts]
+
+
+def _find(ids: pa.Array, among: pa.Array) -> NDArray[np.int32]:
+    return np.asarray(pc.index_in(*_alike(ids, among)).fill_null(-1))
 
 
 def _within(links: Links, nodes: int) -> Links:
     for ends in links[:2]:
-        if len(bad := np.flatnonzero((ends < 0) | (ends >= nodes))):
-            raise InputError(f"graph, edge {bad[0]}: there is no node {ends[bad[0]]}, only 0 to {nodes - 1}.")
+        if len(ends) and not 0 <= ends.min() <= ends.max() < nodes:
+            bad = np.argmax((ends < 0) | (ends >= nodes))
+            raise InputError(f"graph, edge {bad}: there is no node {ends[bad]}, only 0 to {nodes - 1}.")
     return links

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from graphshoal.compute import blockmodel
 from graphshoal.compute.assignment import assign, blended
@@ -15,6 +16,7 @@ from graphshoal.compute.halves import to_half, to_single
 from graphshoal.compute.newcomers import Links, Neighbourhood, Rows
 from graphshoal.compute.segsc import model as segsc
 from graphshoal.compute.segsc.landmarks import unit
+from graphshoal.compute.threads import Team
 from graphshoal.errors import InputError
 from graphshoal.stages.features_apply import Preparer
 from graphshoal.storage.clusters import ASSIGNMENTS, BLOCK_MODEL, Centres
@@ -23,6 +25,7 @@ from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.run_folder import RunFolder
 
 _SWEEPS = 5
+_PIECE_ROWS = 8 * segsc.PIECE_ROWS
 
 
 class NodeRows(Protocol):
@@ -112,13 +115,14 @@ class Placer:
             self, embeddings=HeldRows(self.embeddings.read_all()), clusters=HeldRows(self.clusters.read_all())
         )
 
-    def place(self, count: int, prepared: NDArray[Any] | None, links: Links) -> Placed:
+    def place(self, count: int, prepared: NDArray[Any] | None, links: Links, threads: int) -> Placed:
         """`links` number the new nodes from `self.nodes`. A zero row of `prepared` stands for no features."""
         if self.encoder:
             if prepared is None:
                 raise InputError("The run clustered features alone, so new nodes need their features.")
-            embeddings = to_single(to_half(self.encoder.embed(prepared)))  # rounded as the run's own were
-            return Placed(*assign(embeddings, self.centres), embeddings)
+            pieces = np.split(prepared, range(_PIECE_ROWS, count, _PIECE_ROWS))
+            with threadpool_limits(1), Team(min(threads, len(pieces))) as team:
+                return Placed(*map(np.concatenate, zip(*team.each(self._encode, pieces), strict=True)))
         if links.weights is not None:
             links = links._replace(weights=links.weights / self.mean_weight if self.mean_weight else links.weights > 0)
         around = Neighbourhood.of(links, self.nodes, count)
@@ -136,6 +140,12 @@ class Placer:
         unknown = ~reached & ~own.any(axis=1)
         clusters[unknown], confidence[unknown] = 0, 0  # the largest cluster
         return Placed(clusters, confidence, embeddings)
+
+    def _encode(self, prepared: NDArray[Any]) -> Placed:
+        assert self.encoder
+        with threadpool_limits(1, "openmp"):  # this limit belongs to the calling thread
+            embeddings = to_single(to_half(self.encoder.embed(prepared)))  # rounded as the run's own were
+        return Placed(*assign(embeddings, self.centres), embeddings)
 
     def _embed(self, rows: Rows, reached: NDArray[np.bool_], own: Rows) -> Rows:
         """From the mean of each node's neighbours, which also stands in for the row of I that it lacks."""
