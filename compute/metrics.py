@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from graphshoal.compute.jit import kernel
 from graphshoal.compute.simd import prefetch
@@ -64,6 +63,8 @@ def _pairs(sizes: Any) -> float:
 
 def _matched(rows: NDArray[Any], columns: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.bool_]:
     """The cells of the one-to-one matching that covers most nodes (the Hungarian problem, kept sparse)."""
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
     if rows.max() > columns.max():
         rows, columns = columns, rows
     # The solver matches every row and takes no zeros: each row gets a spare column, and each weight one more.

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from graphshoal.compute.jit import kernel
+
 _LEAST_Z = 3.5  # standard errors; a smaller difference turns up by chance among a table's columns
 
 
@@ -13,6 +15,21 @@ class Contrast(NamedTuple):
     column: int
     inside: float
     outside: float
+
+
+@kernel
+def square_gaps(
+    rows: NDArray[np.float32], clusters: NDArray[np.int32], points: NDArray[np.float32], out: NDArray[np.float32]
+) -> None:
+    """Each row's squared distance to its cluster's point. Rows of clusters without a point are passed over."""
+    for row in range(len(rows)):
+        cluster = clusters[row]
+        if cluster < len(points):
+            square = np.float32(0)
+            for column in range(rows.shape[1]):
+                gap = rows[row, column] - points[cluster, column]
+                square += gap * gap
+            out[row] = square
 
 
 def most_central(clusters: NDArray[Any], squares: NDArray[Any], count: int) -> NDArray[np.intp]:

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` and `status` answer at once."""
 
+import gc
 import shlex
 import signal
 import sys
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from graphshoal.settings import Job
 
 _INTERRUPTED = 128 + signal.SIGINT
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
     help="Cluster graphs with node features, from a thousand edges to billions, on one machine.",
@@ -273,9 +275,13 @@ def _resume_command(folder: Path) -> str:
 
 
 def main() -> None:
+    # The libraries are a million lasting objects, which the collector would walk again and again as they load.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         with progress.shown():
             app(prog_name="graphshoal")
     except (GraphshoalError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, GraphshoalError) else 1)
+    finally:
+        gc.freeze()  # and several times more at exit

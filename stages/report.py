@@ -79,11 +79,11 @@ def _survey_block(
 ) -> _Survey:
     stored, numbers, (first, stop) = embeddings.read(block), clusters.read(block).ravel(), embeddings.blocks.span(block)
     shown = np.flatnonzero(numbers < len(points))
-    squares = np.empty(len(shown), np.float32)
-    for start in range(0, len(shown), _PIECE_ROWS):
-        piece = shown[start : start + _PIECE_ROWS]
-        gaps = to_single(stored[piece]) - points[numbers[piece]]
-        squares[start : start + _PIECE_ROWS] = np.einsum("ij,ij->i", gaps, gaps)
+    squares = np.empty(len(stored), np.float32)
+    for start in range(0, len(stored), _PIECE_ROWS):
+        piece = slice(start, start + _PIECE_ROWS)
+        portraits.square_gaps(to_single(stored[piece]), numbers[piece], points, squares[piece])
+    squares = squares[shown]
     best = portraits.most_central(numbers[shown], squares, _MEMBERS)
     mapped = map_nodes[slice(*np.searchsorted(map_nodes, [first, stop]))] - first
     return _Survey(
