@@ -68,7 +68,7 @@ def _tree_bytes(process):
     return total
 
 
-def _evict(files):
+def evict(files):
     """Drop the files from the page cache, so that the run reads them from the disk."""
     for path in files:
         with path.open("rb") as file:
@@ -78,7 +78,7 @@ def _evict(files):
 
 def observe(command, run, inputs, budget, options):
     """Run a command that fills the folder `run`, and return its figures."""
-    _evict(inputs)
+    evict(inputs)
     input_bytes = sum(path.stat().st_size for path in inputs)
     other_bytes = shutil.disk_usage(options.work).used - input_bytes
     spare_bytes = psutil.virtual_memory().available - parse_bytes(budget) - CODE_BYTES

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,25 +16,39 @@ from scipy import sparse
 
 from graphshoal.pipeline.synth import synthesize
 from markdown_rows import header, row
+from scale import evict
 
-SIZES = {"1k": 1000, "100k": 100_000, "10M": 10_000_000}
+SIZES = {"1k": 1000, "100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
+ROLES = ("edges", "features", "labels")
 NODES, DEGREE, K = 200_000, 16, 20
 STAGES = ("ingest", "features", "propagate", "train", "embed", "cluster", "evaluate", "report")
 
-_ESTIMATOR = """
+_ESTIMATORS = """
 import json, sys, time
-import numpy as np
-from graphshoal import S3GC, SEGSC
-x, edges = np.load(sys.argv[1]), np.load(sys.argv[2])
-seconds = {}
-for name, fit in {"S3GC.fit": lambda: S3GC(20).fit(x, graph=edges), "SEGSC.fit": lambda: SEGSC(20).fit(x)}.items():
-    for again in ("", ", again"):
-        started = time.perf_counter()
-        model = fit()
-        seconds[name + again] = time.perf_counter() - started
-started = time.perf_counter()
-model.predict(x)
-print(json.dumps(seconds | {"SEGSC.predict": time.perf_counter() - started}))
+import numpy as np, pandas as pd
+from scipy import sparse
+import graphshoal
+
+def twice(name, call):
+    for _ in range(2):
+        result, started = None, time.perf_counter()
+        result = call()
+        seconds.setdefault(name, []).append(time.perf_counter() - started)
+    return result
+
+seconds, (method, kind, *paths) = {}, sys.argv[1:]
+x, edges, new_x, new_edges = map(np.load, paths)
+if kind == "SciPy matrices":
+    x, edges = sparse.csr_array(x), sparse.csr_array((np.ones(len(edges)), tuple(edges.T)), (len(x), len(x)))
+elif kind == "data frames":
+    ids = pd.Index([f"u{number}" for number in range(len(x))], name="user")
+    x, edges = pd.DataFrame(x, ids), pd.DataFrame({"source": ids[edges[:, 0]], "target": ids[edges[:, 1]]})
+graph, new_graph = (edges, new_edges) if method == "S3GC" else (None, None)
+model = twice(f"{method}.fit on {kind}", lambda: getattr(graphshoal, method)(20).fit(x, graph=graph))
+for name in ("predict", "transform"):
+    if kind == "arrays" and hasattr(model, name):
+        twice(f"{method}.{name}", lambda: getattr(model, name)(new_x, graph=new_graph))
+print(json.dumps(seconds))
 """
 
 
@@ -94,25 +109,59 @@ SHAPES = {
 }
 
 
+def newcomers(folder, flags):
+    """One new node for each hundred, with the features of a known node and edges to some others."""
+    features, random = np.load(flags[3], mmap_mode="r"), np.random.default_rng(0)
+    nodes, count = len(features), len(features) // 100
+    ends = [np.arange(nodes, nodes + count).repeat(DEGREE), random.integers(nodes, size=count * DEGREE)]
+    np.save(folder / "new_features", features[:count])
+    np.save(folder / "new_edges", np.stack(ends, 1))
+    return folder / "new_features.npy", folder / "new_edges.npy"
+
+
 def commands(size, folder):
-    flags, run = generated(folder / "input", SIZES[size]), folder / "run"
-    seconds = {"plan": timed("plan", *flags)}
-    if SIZES[size] <= 10**5:
-        seconds["run, compiling"] = timed(
-            "run", *flags, "--out", folder / "cold", NUMBA_CACHE_DIR=str(folder / "cache")
-        )
-    seconds |= {
-        "run": timed("run", *flags, "--out", run),
-        "run, nothing to do": timed("run", *flags, "--out", run),
-        "run, another k": timed("run", *flags[:-1], K + 1, "--out", run),
-        "--help": timed("--help"),
-        **{name: timed(name, run) for name in ("status", "verify", "report")},
-        "export": timed("export", run, "--out", folder / "clusters.csv"),
-    }
-    if SIZES[size] <= 10**5:
-        seconds |= json.loads(subprocess.check_output([sys.executable, "-c", _ESTIMATOR, flags[3], flags[1]]))
-    for name, taken in seconds.items():
-        row(size, name, taken)
+    """Cold is with nothing compiled and the files out of the page cache. Warm is the same call again."""
+    nodes, run, ks = SIZES[size], folder / "run", iter(range(K + 1, 2 * K))
+
+    def cold():
+        evict(path for path in folder.rglob("*") if path.is_file())
+        return {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
+
+    def twice(name, *arguments, before=lambda: None):
+        seconds, compiled = [], {}
+        for _ in range(2):
+            before()
+            compiled = compiled or cold()
+            seconds.append(timed(*arguments, **compiled))
+        row(size, name, *seconds)
+
+    def another_k():
+        timed("run", *flags[:-1], next(ks), "--out", run, "--until", "embed")
+
+    synth = ["--nodes", nodes, "--edges", nodes * DEGREE // 2, "--features", 32, "-k", K, "--within", 0.7]
+    twice("synth", "synth", *synth, "--out", folder / "input", before=partial(shutil.rmtree, folder / "input", True))
+    flags = [*(part for role in ROLES for part in (f"--{role}", folder / "input" / f"{role}.npy")), "-k", K]
+    new_features, new_edges = newcomers(folder, flags)
+    twice("--help", "--help")
+    twice("plan", "plan", *flags)
+    twice("run", "run", *flags, "--out", run, before=partial(shutil.rmtree, run, True))
+    twice("run, nothing to do", "run", *flags, "--out", run)
+    twice("stage cluster, for another k", "stage", "cluster", run, before=another_k)
+    twice("resume, from cluster", "resume", run, before=another_k)
+    twice("status", "status", run)
+    twice("verify", "verify", run)
+    twice("report", "report", run, before=(run / "report.html").unlink)
+    twice("export", "export", run, "--out", folder / "clusters.csv")
+    twice("export embeddings", "export", run, "--what", "embeddings", "--out", folder / "rows.parquet")
+    twice("assign", "assign", run, "--features", new_features, "--edges", new_edges, "--out", folder / "new.csv")
+    twice("clean", "clean", run)
+    shutil.rmtree(run)
+    (folder / "rows.parquet").unlink()
+    calls = [("S3GC", "arrays"), ("SEGSC", "arrays")]
+    for call in calls + [("S3GC", "SciPy matrices"), ("S3GC", "data frames")] * (nodes <= 10**6):
+        command = [sys.executable, "-c", _ESTIMATORS, *call, flags[3], flags[1], new_features, new_edges]
+        for name, seconds in json.loads(subprocess.check_output(command, env=os.environ | cold())).items():
+            row(size, name, *seconds)
 
 
 def shape(name, folder):
@@ -123,12 +172,12 @@ def shape(name, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="*", choices=SIZES, default=SIZES)
+    parser.add_argument("--sizes", nargs="*", choices=SIZES, default=["1k", "100k", "10M"])
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=SHAPES)
     options = parser.parse_args()
     for measure, names, columns in (
         (shape, options.shapes, ("shape", "seconds", *STAGES, "NMI")),
-        (commands, options.sizes, ("nodes", "call", "seconds")),
+        (commands, options.sizes, ("nodes", "call", "cold seconds", "warm seconds")),
     ):
         print()
         header(*columns)
