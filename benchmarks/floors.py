@@ -25,6 +25,8 @@ import shapes
 from graphshoal.compute.s3gc.agreement import Agreement
 from graphshoal.compute.s3gc.schedule import schedule, smoothing_hops
 from graphshoal.pipeline.flags import parse_count
+from graphshoal.pipeline.plan import needs
+from graphshoal.resources import Resources
 from graphshoal.shape import Shape
 from graphshoal.storage.graph import Graph
 from graphshoal.storage.run_folder import RunFolder
@@ -188,14 +190,16 @@ def table(name, folder, threads):
         f"\n{name}, on {threads} threads: write {machine.write_rate / 1e9:.1f} GB/s, read {machine.read_rate / 1e9:.1f}"
         f" GB/s, sort {machine.sort_rate / 1e6:.0f}M keys/s, sgemm {machine.product_rate / 1e9:.0f}G products/s\n"
     )
-    header("stage", "seconds", "floor", "ratio", "the floor's terms, with their seconds")
+    planned = needs(run.job, Shape(**run.facts("ingest")["shape"]), Resources.resolve(threads=threads, device="cpu"))
+    header("stage", "planned", "seconds", "floor", "ratio", "the floor's terms, with their seconds")
     for stage, work in terms(run, machine).items():
         record = run.record(stage)
         seconds, written = (record.facts["seconds"], record.size_bytes) if record else (run.target.data.seconds, 0)
         write = written / machine.write_rate, f"write {written / 1e6:,.0f} MB"
         floor = max(write[0], sum(taken for taken, _ in work))
         words = "; ".join(f"{text} ({taken:.2f})" for taken, text in (*work, write) if taken >= floor / 100 > 0)
-        row(stage, seconds, floor, f"{seconds / floor:.1f}" if floor >= 0.001 else "", words)
+        expected = float(planned[stage].seconds) if record else ""
+        row(stage, expected, seconds, floor, f"{seconds / floor:.1f}" if floor >= 0.001 else "", words)
 
 
 def main():

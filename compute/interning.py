@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.jit import inline, kernel
 from graphshoal.compute.simd import prefetch
+from graphshoal.compute.threads import Team
 
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.int64]
 
 _GROUP = 64
+_LEAST_SHARE = 2048
 _LOAD = 0.7
 _ORDER_BYTES = 44
 _CODE = np.uint64(2**32 - 1)
@@ -38,7 +40,8 @@ class Interner:
         working = max((3 if grows else 1) * self.slots.nbytes + self.data.nbytes, _ORDER_BYTES * self.count)
         return working + self.offsets.nbytes + int(self.offsets[self.count])
 
-    def codes(self, offsets: Offsets, data: Bytes) -> NDArray[np.int32]:
+    def codes(self, offsets: Offsets, data: Bytes, team: Team) -> NDArray[np.int32]:
+        """The team looks the strings up. Only the new ones are then added by one thread, in their order."""
         most, used = self.count + len(offsets), self.offsets[self.count]
         while most > _LOAD * len(self.slots):
             self.slots = _doubled(self.slots, np.zeros(2 * len(self.slots), np.uint64))
@@ -47,7 +50,10 @@ class Interner:
         codes = np.empty(len(offsets) - 1, np.int32)
         data = data.view()
         data.flags.writeable = False  # one compiled version serves every caller
-        self.count = _intern(offsets, data, self.slots, self.offsets, self.data, self.count, codes)
+        shared = offsets, data, self.slots, self.offsets, self.data, self.count, codes
+        team.split(_intern, len(codes), np.arange(len(codes)), False, *shared, least=_LEAST_SHARE)
+        new = np.flatnonzero(codes < 0)
+        self.count = _intern(0, len(new), new, True, *shared)
         return codes
 
     def order(self) -> NDArray[np.int32]:
@@ -138,6 +144,10 @@ def _seek(slots: NDArray[np.uint64], hashed: np.uint64, slot: Any) -> int:
 
 @kernel
 def _intern(
+    begin: int,
+    end: int,
+    strings: NDArray[np.int64],
+    adds: bool,
     offsets: Offsets,
     data: Bytes,
     slots: NDArray[np.uint64],
@@ -146,12 +156,14 @@ def _intern(
     count: int,
     codes: NDArray[np.int32],
 ) -> int:
+    """Fill in the codes of `strings[begin:end]`. One that is new is added, or else gets -1."""
     hashes, guesses = np.empty(_GROUP, np.uint64), np.empty(_GROUP, np.int64)
-    for first in range(0, len(codes), _GROUP):
-        size = min(_GROUP, len(codes) - first)
+    for first in range(begin, end, _GROUP):
+        group = strings[first : min(first + _GROUP, end)]
+        size = len(group)
         # A look-up is three dependent cache misses. Taking each step for a whole group lets them overlap.
         for i in range(size):
-            hashes[i] = _hash(data, offsets[first + i], offsets[first + i + 1])
+            hashes[i] = _hash(data, offsets[group[i]], offsets[group[i] + 1])
             prefetch(slots, np.int64(hashes[i]) & (len(slots) - 1))
         for i in range(size):
             guesses[i] = max(int(np.int64(slots[_seek(slots, hashes[i], np.int64(hashes[i]))] & _CODE)) - 1, 0)
@@ -160,7 +172,7 @@ def _intern(
             prefetch(kept, kept_offsets[guesses[i]])
             prefetch(kept, kept_offsets[guesses[i] + 1] - 1)
         for i in range(size):
-            start, length = offsets[first + i], offsets[first + i + 1] - offsets[first + i]
+            start, length = offsets[group[i]], offsets[group[i] + 1] - offsets[group[i]]
             slot = _seek(slots, hashes[i], np.int64(hashes[i]))
             while slots[slot] != 0:
                 code = np.int64(slots[slot] & _CODE) - 1
@@ -168,13 +180,13 @@ def _intern(
                 if kept_offsets[code + 1] - at == length and _same(data, start, kept, at, length):
                     break
                 slot = _seek(slots, hashes[i], slot + 1)
-            if slots[slot] == 0:
+            if adds and slots[slot] == 0:
                 for byte in range(length):
                     kept[kept_offsets[count] + byte] = data[start + byte]
                 kept_offsets[count + 1] = kept_offsets[count] + length
                 count += 1
                 slots[slot] = (hashes[i] << np.uint64(32)) | np.uint64(count)
-            codes[first + i] = np.int64(slots[slot] & _CODE) - 1
+            codes[group[i]] = np.int64(slots[slot] & _CODE) - 1
     return count
 
 

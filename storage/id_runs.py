@@ -6,7 +6,7 @@ their codes, and its rows as parts. Merging the ids of all runs then numbers the
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +39,7 @@ class Ledger:
 
 class IdRuns:
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.store = replace(store, durable=False)  # short-lived, and hashed by a resumed run before it uses them
         self.ledger = Ledger(**store.load_json(_LEDGER)) if store.has(_LEDGER) else Ledger()
         saved = [*map(_run, range(len(self.ledger.runs))), *map(_part, range(len(self.ledger.parts)))]
         if not all(map(store.has, saved)):

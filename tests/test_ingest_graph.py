@@ -1,5 +1,6 @@
 """The CSR build and the numbering of ids, against exact references, under any memory and after faults."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pyarrow import parquet
 
 from graphshoal.compute import csr
 from graphshoal.compute.interning import Interner
+from graphshoal.compute.threads import Team
 from graphshoal.errors import DamageError, InputError
 from graphshoal.settings import Inputs, Settings
 from graphshoal.stages import ingest
@@ -139,9 +141,10 @@ def test_the_interner_numbers_and_orders_any_bytes():
     stems = ["", "a", "a\0", "é", "https://example.org/people/", "x" * 300]
     words = [stems[random.integers(6)] + "".join(random.choice(list("ab\0"), random.integers(7))) for _ in range(9000)]
     interner, codes = Interner(), []
-    for start in range(0, len(words), 1000):
-        offsets, data = text_buffers(pa.array(words)[start : start + 1000])
-        codes += interner.codes(offsets.astype(np.int64), data).tolist()
+    with Team(3) as team:
+        for start, stop in itertools.pairwise([0, 100, 1000, 2000, len(words)]):
+            offsets, data = text_buffers(pa.array(words)[start:stop])
+            codes += interner.codes(offsets.astype(np.int64), data, team).tolist()
     distinct = list(dict.fromkeys(words))
     assert [distinct[code] for code in codes] == words
     assert [distinct[code] for code in interner.order()] == sorted(distinct)

@@ -11,8 +11,8 @@ from graphshoal.stages.context import Context, Facts
 _BACKEND = "Arrow, Numba"
 _LEAST_BYTES = 96 * 2**20
 _ID_BYTES = 64
-_SECONDS_AN_ENTRY = 25e-9
-_SECONDS_AN_INPUT_BYTE = 2e-9
+_SECONDS_AN_ENTRY = 20e-9
+_SECONDS_AN_INPUT_BYTE = 1.5e-9
 
 
 def probe(inputs: Inputs, settings: Settings) -> Shape:
@@ -24,15 +24,17 @@ def probe(inputs: Inputs, settings: Settings) -> Shape:
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     """A shape does not tell whether ids need mapping or an input is text, so there is room for both."""
+    from graphshoal.stages.ingest.csr import segment_edges
+
     words, edges = 2 + shape.weighted, shape.entries // 2
     least = _LEAST_BYTES + (8 if shape.labelled else 4) * shape.nodes
-    grouping = 16 * words * min(edges, 2**24 * resources.threads)
-    sorting = (52 if shape.weighted else 20) * min(shape.entries, 2**24 * resources.threads)
+    grouping = 16 * words * min(edges, segment_edges(edges) * resources.threads)
+    sorting = (52 if shape.weighted else 16) * min(shape.entries, 2**24 * resources.threads)
     # Buckets shrink as the CSR grows, and codes, which are half their size, go before it starts.
     scratch = max(6 * words * shape.entries - shape.graph_bytes, 0)
-    seconds = (_SECONDS_AN_ENTRY * shape.entries + _SECONDS_AN_INPUT_BYTE * shape.input_bytes) / min(
-        resources.threads, 4
-    )
+    # One thread reads. Of the input, it passes over what dense features take.
+    reading = _SECONDS_AN_INPUT_BYTE * max(shape.input_bytes - 4 * shape.values, 4 * shape.entries)
+    seconds = reading + _SECONDS_AN_ENTRY * shape.entries / resources.threads
     ample = least + max(grouping, sorting, 4 * _ID_BYTES * shape.nodes)
     return Need(least, ample, shape.graph_bytes + 8 * shape.nodes, scratch, 0.5 + seconds, _BACKEND)
 

@@ -1,6 +1,9 @@
 """Replace the ids of all inputs by codes, in runs that fit in memory."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +19,8 @@ from graphshoal.storage.id_runs import IdRuns, Ledger
 from graphshoal.storage.readers.cells import integers, text_buffers
 
 T = TypeVar("T")
+R = TypeVar("R")
+Batch = tuple[list[pa.Array], NDArray[Any] | None]
 
 LABELS, FEATURES, EDGES = 1, 2, 4
 """The roles that an id can have, as bits."""
@@ -24,6 +29,8 @@ RUN_ROWS = 2**27
 PART_ROWS = 2**21
 LEAST_RUN_BYTES = 2**24
 _READER_BYTES = 2**26
+_MOST_AHEAD = 4
+_NOT_DIRECT = 2**63
 _SAVED_AT_ONCE_BYTES = 2**22
 _NO_NODE = str(-(2**63))
 
@@ -35,7 +42,7 @@ class Column(NamedTuple):
     estimate: int
     typed: bool
     """Whether the file declares the type of its ids."""
-    batches: Callable[[], Iterator[tuple[list[pa.Array], NDArray[Any] | None]]]
+    batches: Callable[[], Iterator[Batch]]
 
 
 class _Run:
@@ -47,7 +54,7 @@ class _Run:
         self.roles = np.zeros(0, np.uint8)
         self.count = self.rows = 0
 
-    def codes(self, ids: Any, role: int) -> NDArray[np.int32]:
+    def codes(self, ids: Any, role: int, team: Team) -> NDArray[np.int32]:
         codes: NDArray[np.int32]
         if self.interner is None:
             codes, count = ids.astype(np.int32), max(self.count, int(ids.max()) + 1)
@@ -57,7 +64,7 @@ class _Run:
                 offsets, data = text_buffers(ids)
             else:
                 offsets, data = np.arange(0, 8 * len(ids) + 1, 8), ids.astype(np.int64).view(np.uint8)
-            codes, count = self.interner.codes(offsets.astype(np.int64), data), self.interner.count
+            codes, count = self.interner.codes(offsets.astype(np.int64), data, team), self.interner.count
         self.roles, self.count = with_room(self.roles, self.count, count), count
         flag(codes, role, self.roles)
         return codes
@@ -111,20 +118,20 @@ def _encode(runs: IdRuns, columns: list[Column], resources: Resources) -> bool:
 
     for column in columns:
         done = runs.rows(column.role)
-        with progress.bar("reading ids", column.estimate, "rows", done) as advance:
-            for arrays, weights in ahead(_after(column.batches(), done), resources.threads):
+        parse = partial(_parsed, role=column.role, textual=ledger.textual)
+        with progress.bar("reading ids", column.estimate, "rows", done) as advance, Team(resources.threads) as team:
+            for (arrays, weights), ids, largest in ahead(_after(column.batches(), done), parse, team.size):
                 if column.typed and column.role != LABELS:
                     ledger.types = sorted({*ledger.types, *(str(array.type) for array in arrays)})
-                ids = [a.cast(pa.string()) for a in arrays] if ledger.textual else _as_integers(arrays, column.role)
                 if ids is None:
                     return False
-                direct = not ledger.textual and all(a.min() >= 0 and a.max() < direct_below for a in ids)
+                direct = largest < direct_below
                 if run and run.is_full(len(arrays[0]), direct, budget):
                     flush(column.role)
                     run.save(runs)
                     direct, run = direct and run.interner is None, None
                 run = run or _Run(ledger.textual, direct)
-                codes = [run.codes(array, column.role) for array in ids]
+                codes = [run.codes(array, column.role, team) for array in ids]
                 held.append(np.stack(codes if weights is None else [*codes, weights.astype("f4").view(np.int32)]))
                 run.rows += len(arrays[0])
                 advance(len(arrays[0]))
@@ -136,21 +143,33 @@ def _encode(runs: IdRuns, columns: list[Column], resources: Resources) -> bool:
     return True
 
 
-def ahead(items: Iterator[T], threads: int) -> Iterator[T]:
-    """The same items, each read by another thread while the one before it is in use."""
+def ahead(items: Iterator[T], work: Callable[[T], R], threads: int) -> Iterator[R]:
+    """`map(work, items)`, with one thread reading the next few items and others working on them."""
     if threads == 1:
-        yield from items
+        yield from map(work, items)
         return
-    with Team(1) as team:
-        coming = team.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = team.submit(next, items, None)
-            yield item
+    with Team(depth := min(threads, _MOST_AHEAD)) as team, Team(1) as reader:
+
+        def begin() -> Future[R] | None:
+            return None if (item := next(items, None)) is None else team.submit(work, item)
+
+        coming = deque(reader.submit(begin) for _ in range(depth))
+        while begun := coming.popleft().result():
+            coming.append(reader.submit(begin))
+            yield begun.result()
 
 
-def _after(
-    batches: Iterator[tuple[list[pa.Array], NDArray[Any] | None]], skipped: int
-) -> Iterator[tuple[list[pa.Array], NDArray[Any] | None]]:
+def _parsed(batch: Batch, role: int, textual: bool) -> tuple[Batch, list[Any] | None, int]:
+    """The batch, its ids unless they should be integers and are not, and the largest if none is negative."""
+    if textual:
+        return batch, [array.cast(pa.string()) for array in batch[0]], _NOT_DIRECT
+    ids = _as_integers(batch[0], role)
+    if ids is None or any(values.min() < 0 for values in ids):
+        return batch, ids, _NOT_DIRECT
+    return batch, ids, max(int(values.max()) for values in ids)
+
+
+def _after(batches: Iterator[Batch], skipped: int) -> Iterator[Batch]:
     for arrays, weights in batches:
         if skipped < len(arrays[0]):
             yield [array[skipped:] for array in arrays], None if weights is None else weights[skipped:]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
-from graphshoal.stages.ingest.coding import EDGES, FEATURES, LABELS, Column, encode
+from graphshoal.stages.ingest.coding import EDGES, FEATURES, LABELS, Column, ahead, encode
 from graphshoal.stages.ingest.survey import MOST_NODES, Size, Survey, require_limits
 from graphshoal.storage.id_runs import IdRuns
 from graphshoal.storage.ids import NodeIds, write_ids
@@ -86,11 +86,12 @@ class Names:
 
     def edges(self, skipped: int) -> Iterator[EdgeBatch]:
         self.save_ids()
-        for part, nodes in self.runs.parts(EDGES, skipped):
-            for start in range(0, part.shape[1], _EDGES_AT_ONCE):
-                codes = part[:, start : start + _EDGES_AT_ONCE]
-                weights = codes[2].view(np.float32) if len(codes) > 2 else None
-                yield EdgeBatch(nodes.take(codes[0]), nodes.take(codes[1]), weights)
+        pieces = (
+            (part[:, start : start + _EDGES_AT_ONCE], nodes)
+            for part, nodes in self.runs.parts(EDGES, skipped)
+            for start in range(0, part.shape[1], _EDGES_AT_ONCE)
+        )
+        return ahead(pieces, _renumbered, self.context.resources.threads)
 
     @cached_property
     def _numbered(self) -> tuple[int, int]:
@@ -142,6 +143,11 @@ class Names:
         if set(ledger.types) == {"uint64"} and not any(table and table.text for table in tables):
             return pa.uint64()
         return pa.string() if ledger.textual or "string" in ledger.types else pa.int64()
+
+
+def _renumbered(piece: tuple[NDArray[np.int32], NDArray[np.int32]]) -> EdgeBatch:
+    codes, nodes = piece
+    return EdgeBatch(nodes.take(codes[0]), nodes.take(codes[1]), codes[2].view(np.float32) if len(codes) > 2 else None)
 
 
 def _id_column(role: int, nodes: NodeTable) -> Column:
