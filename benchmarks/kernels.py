@@ -49,10 +49,9 @@ def measure(folder, resources, team, clock):
     rows[:] = features.read_all()
 
     def product(block):
-        out, no_terms = np.empty((len(block.offsets) - 1, WIDTH), np.uint16), np.empty((0, 0, 0), np.uint16)
-        neighbour_sums(
-            *block, 1.0, bits(rows), 0, 0.0, np.ones(len(out), np.float32), no_terms, np.empty(0, np.float32), out
-        )
+        out = np.empty((len(block.offsets) - 1, WIDTH), np.uint16)
+        no_terms = np.zeros(1, np.float32), (out,), np.zeros(1, np.int64)
+        neighbour_sums(*block, 1.0, bits(rows), 0, 0.0, np.ones(len(out), np.float32), *no_terms, out)
 
     def gathers(block):
         out = bits(aligned(2048, WIDTH, np.float16))

@@ -6,12 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.jit import kernel
-from graphshoal.compute.simd import LANES, load, store
+from graphshoal.compute.simd import LANES, load, splat, store, total
 
 
 def bits(array: NDArray[Any]) -> NDArray[Any]:
     """The array as kernels take it."""
     return array.view(np.uint16) if array.dtype == np.float16 else array
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """`bits`, read-only. Numba would compile a kernel again for a mapped file if it had only seen writable arrays."""
+    view = bits(array).view()
+    view.flags.writeable = False
+    return view
 
 
 @kernel
@@ -25,7 +32,7 @@ def _converted(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
         return np.ascontiguousarray(array, dtype)
     out = np.empty(array.shape, dtype)
     source, target = array.ravel(), out.reshape(-1)
-    _convert(bits(source), bits(target))
+    _convert(frozen(source), bits(target))
     tail = len(source) // LANES * LANES
     target[tail:] = source[tail:]
     return out
@@ -37,3 +44,19 @@ def to_single(array: NDArray[Any]) -> NDArray[np.float32]:
 
 def to_half(array: NDArray[Any]) -> NDArray[np.float16]:
     return _converted(array, np.float16)
+
+
+@kernel
+def _squares(values: NDArray[Any]) -> float:
+    whole, end = 0.0, len(values) // LANES * LANES
+    for start in range(0, end, 64 * LANES):
+        part = splat(0.0)
+        for position in range(start, min(start + 64 * LANES, end), LANES):
+            part = part + load(values, position) * load(values, position)
+        whole += total(part)
+    return whole
+
+
+def sum_of_squares(array: NDArray[np.float16]) -> float:
+    values = array.ravel()
+    return _squares(frozen(values)) + float(np.square(values[len(values) // LANES * LANES :], dtype=np.float64).sum())

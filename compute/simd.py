@@ -109,16 +109,37 @@ def splat(_: Any, value: Any) -> Any:
     return _lanes(types.float32), emit
 
 
+def _fold(builder: Any, value: Any, join: Callable[[Any, Any], Any]) -> Any:
+    for step in (8, 4, 2, 1):
+        swapped = ir.Constant(_INTS, [lane ^ step for lane in range(LANES)])
+        value = join(value, builder.shuffle_vector(value, value, swapped))
+    return builder.extract_element(value, _INT(0))
+
+
 @_builtin
 def total(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sums = args[0]
-        for step in (8, 4, 2, 1):
-            swapped = ir.Constant(_INTS, [lane ^ step for lane in range(LANES)])
-            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, swapped))
-        return builder.extract_element(sums, _INT(0))
+        return _fold(builder, args[0], builder.fadd)
 
     return types.float32(_lanes), emit
+
+
+@_builtin
+def lowest(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _fold(builder, args[0], lambda one, two: builder.select(builder.fcmp_ordered("<", one, two), one, two))
+
+    return types.float32(_lanes), emit
+
+
+@_builtin
+def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, `then if left < right else otherwise`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
+
+    return _lanes(_lanes, _lanes, _lanes, _lanes), emit
 
 
 @_builtin

@@ -1,7 +1,8 @@
 """Run GIL-free kernels side by side, without touching any library's global thread pool."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -17,6 +18,19 @@ class Team(ThreadPoolExecutor):
 
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(map(function, items) if self.size == 1 else self.map(function, items))
+
+    def stream(self, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+        """The results in order, while later items are worked on. No more than `ahead` a thread wait for their turn."""
+        if self.size == 1:
+            yield from map(function, items)
+            return
+        waiting = deque[Future[R]]()
+        for item in items:
+            waiting.append(self.submit(function, item))
+            if len(waiting) == ahead * self.size:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
     def split(self, function: Callable[..., R], count: int, *args: Any, least: int = 1) -> list[R]:
         """Call `function(start, stop, *args)` on even shares of range(count), none shorter than `least`."""

@@ -56,29 +56,33 @@ class Context:
         return replace(self, client=None)
 
     def map(self, task: Callable[[T], R], items: Sequence[T], label: str, task_bytes: int) -> Iterator[R]:
-        """Run `task` on each item with Dask, and yield the results in order.
+        """Run `task` on each item, on this machine's threads or on Dask's workers, and yield the results in order.
 
         A task is a `partial` of a module-level function, runs on one thread, may be repeated, and returns
         little. No more run at once than the budget has room for, at `task_bytes` each.
         """
-        import dask.threaded
-
         with ExitStack() as stack:
             advance = stack.enter_context(progress.bar(label, len(items), "blocks"))
             if self.client is None:
-                workers = max(min(self.resources.threads, self.resources.spare_bytes() // max(task_bytes, 1)), 1)
-                get = partial(dask.threaded.get, pool=stack.enter_context(Team(workers)))
+                workers = max(min(self.workers(task_bytes), len(items)), 1)
+                stack.enter_context(threadpool_limits(self.resources.threads // workers))
+                results = stack.enter_context(Team(workers)).stream(task, items, TASKS_A_THREAD)
             else:
-                workers, get = max(sum(self.client.nthreads().values()), 1), self.client.get
-            # Waves bound the results that wait for their turn.
-            wave = workers * TASKS_A_THREAD
-            name = f"{label}-{uuid.uuid4().hex}"
-            for start in range(0, len(items), wave):
-                graph = {(name, i): (partial(task, item),) for i, item in enumerate(items[start : start + wave], start)}
-                with threadpool_limits(max(self.resources.threads // min(workers, len(graph)), 1)):
-                    results = get(graph, list(graph))
-                advance(len(graph))
-                yield from results
+                results = self._on_cluster(task, items, label)
+            for result in results:
+                advance(1)
+                yield result
+
+    def workers(self, task_bytes: int) -> int:
+        """How many tasks this machine has the threads and the memory for."""
+        return max(min(self.resources.threads, self.resources.spare_bytes() // max(task_bytes, 1)), 1)
+
+    def _on_cluster(self, task: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:
+        # Waves bound the results that wait for their turn.
+        wave, name = max(sum(self.client.nthreads().values()), 1) * TASKS_A_THREAD, f"{label}-{uuid.uuid4().hex}"
+        for start in range(0, len(items), wave):
+            graph = {(name, i): (partial(task, item),) for i, item in enumerate(items[start : start + wave], start)}
+            yield from self.client.get(graph, list(graph))
 
     def each(self, task: Callable[[T], object], items: Sequence[T], label: str, task_bytes: int) -> None:
         """`map`, for tasks that only write their blocks."""

@@ -1,38 +1,58 @@
 """Sums of powers of Â applied to a stored matrix, within the memory budget.
 
-Â is never stored. A hop holds all rows of as many columns as fit, and sweeps the CSR once for each such slab.
-Columns do not mix, so the result is the same under any budget.
+Â is never stored. A hop holds all rows of as many columns as fit, and sweeps the CSR once for each such slab. Where
+all columns fit twice, hops pass their rows on in memory. Columns do not mix, and every hop is rounded to float16, so
+the result is the same under any budget.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.halves import bits, to_half, to_single
+from graphshoal import progress
+from graphshoal.compute.halves import bits, frozen, sum_of_squares
 from graphshoal.compute.simd import LANES, aligned, padded
-from graphshoal.compute.spmm import neighbour_sums
+from graphshoal.compute.spmm import degree_scales, neighbour_sums, scale_rows
+from graphshoal.compute.threads import Team
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Shape
-from graphshoal.stages.context import Context
-from graphshoal.storage.graph import Graph
-from graphshoal.storage.matrix import Matrix
+from graphshoal.stages.context import TASKS_A_THREAD, Context
+from graphshoal.storage.graph import Adjacency, Graph
+from graphshoal.storage.matrix import Blocks, Matrix
 from graphshoal.storage.store import Store
 
+T = TypeVar("T")
+R = TypeVar("R")
+Halves = NDArray[np.float16]
 Term = tuple[float, Matrix]
+Join = Callable[[float, int, Halves, Halves], None]
+"""`join(gain, block, rows, out)` fills a block of the target, given that block of the sum and the sum's `unit_gain`."""
+
+SECONDS_AT_RISK = 90.0
+"""A hop is stored if a crash at its end would otherwise lose more work than this."""
 
 _TASK_BYTES_A_VALUE = 10
 _SAMPLED_BLOCKS = 8
-_ENTRIES_A_SECOND = 9e7  # on one thread, at 64 columns
+_PIECES_A_THREAD = 4
+_LEAST_PIECE = 2**17  # entries and rows
+_SLOW_WRITE_BYTES = 2**20
+_ENTRIES_A_SECOND = 1.4e8  # on one thread, at 64 columns
+_NO_TERM = frozen(np.empty((0, 0), np.float16))
 
 
 @dataclass(frozen=True)
 class Hop:
-    """target = gain Â source + the sum of the terms."""
+    """target = gain Â source + the sum of the terms, passed through `join` if there is one."""
 
     graph: Graph
     symmetric: bool
@@ -41,114 +61,273 @@ class Hop:
     source: Matrix
     terms: tuple[Term, ...]
     target: Matrix
+    join: Join | None = None
 
-    def scales(self, block: int) -> NDArray[np.float32]:
-        degrees = self.graph.degrees(block) + np.float32(self.own_weight)
-        scales: NDArray[np.float32] = np.divide(1, degrees, out=np.zeros_like(degrees), where=degrees > 0)
-        return np.sqrt(np.minimum(scales, 1e6)) if self.symmetric else scales
+    def scales(self, rows: Adjacency) -> NDArray[np.float32]:
+        return degree_scales(rows.offsets, rows.weights, self.graph.mean_weight, self.own_weight, self.symmetric)
 
 
 def diffuse(
     context: Context, source: Matrix, weights: Sequence[float], name: str, terms: Sequence[Term] = ()
 ) -> Matrix:
-    """Write Σ_i weights[i] Â^i source + terms as `name`, by Horner's rule, with one sweep for each hop."""
+    """Write Σ_i weights[i] Â^i source + terms as `name`."""
+    target = Matrix.create(context.out, name, source.blocks, source.width, np.float16)
+    diffuse_into(context, source, weights, target, terms)
+    return target
+
+
+def diffuse_into(
+    context: Context,
+    source: Matrix,
+    weights: Sequence[float],
+    target: Matrix,
+    terms: Sequence[Term] = (),
+    join: Join | None = None,
+) -> None:
+    """Write the blocks that `target` lacks. With `join`, the sum itself is never stored."""
+    hops, out = _horner(context, source, weights, target, terms, join), context.out
+    whole = [number for number, hop in enumerate(hops) if out.names(hop.target.name) and not hop.target.missing()]
+    if left := hops[max(whole, default=-1) + 1 :]:
+        sweeper = None if context.client else _Sweeper(context, left)
+        for hop in left:
+            if sweeper is None:
+                context.spread(partial(_store_share, hop), hop.target.missing())
+            elif not sweeper.advance(hop):
+                continue
+            for spent in hops[: hops.index(hop)]:
+                out.remove(spent.target.name)
+    for spent in hops[:-1]:
+        out.remove(spent.target.name)
+
+
+def _horner(
+    context: Context, source: Matrix, weights: Sequence[float], target: Matrix, terms: Sequence[Term], join: Join | None
+) -> list[Hop]:
+    """The sum by Horner's rule, with one sweep for each power."""
     graph, settings = Graph.open(context.stores["ingest"]), context.settings.propagate
-    hops = max(len(weights) - 1, 1)
-    weights = [*weights, 0.0][: hops + 1]
-    names = [*(f"{name}.hop{hop}" for hop in range(1, hops)), name]
-
-    def matrix(hop: int) -> Matrix:
-        return Matrix.create(context.out, names[hop], source.blocks, source.width, np.float16)
-
-    whole = [hop for hop in range(hops) if context.out.names(names[hop]) and not matrix(hop).missing()]
-    for hop in range(max(whole, default=-1) + 1, hops):
-        added = [(weights[hops - 1 - hop], source), *(terms if hop == hops - 1 else ())]
-        gain, before = (1.0, matrix(hop - 1)) if hop else (weights[hops], source)
-        step = Hop(
+    count = max(len(weights) - 1, 1)
+    weights, hops = [*weights, 0.0][: count + 1], list[Hop]()
+    for number in range(1, count + 1):
+        is_last = number == count
+        added = [(weights[count - number], source), *(terms if is_last else ())]
+        gain, before = (1.0, hops[-1].target) if hops else (weights[count], source)
+        after = target if is_last else replace(target, name=f"{target.name}.hop{number}", width=source.width)
+        hop = Hop(
             graph, settings.normalise == "symmetric", float(settings.self_loops), gain, before,
-            tuple(term for term in added if term[0]), matrix(hop),
+            tuple(term for term in added if term[0]), after, join if is_last else None,
         )  # fmt: skip
-        context.spread(partial(_sweep, step), step.target.missing())
-        if hop:
-            context.out.remove(names[hop - 1])
-    for spent in names[:-1]:
-        context.out.remove(spent)
-    return matrix(hops - 1)
+        hops.append(hop)
+    return hops
 
 
 def unit_gain(matrix: Matrix) -> float:
     """The factor that makes the rows' mean squared length 1, judged from a few blocks."""
-    blocks = np.unique(np.linspace(0, len(matrix.blocks) - 1, _SAMPLED_BLOCKS).round().astype(int)).tolist()
-    squares = np.concatenate([np.einsum("ij,ij->i", *[to_single(matrix.read(block))] * 2) for block in blocks])
-    return float(squares.mean(dtype=np.float64) ** -0.5) if squares.any() else 1.0
+    return _gain(matrix.blocks, (sum_of_squares(matrix.view(block)) for block in _sampled(matrix.blocks)))
 
 
-def hop_memory_bytes(shape: Shape, settings: Settings, resources: Resources, width: int) -> tuple[int, int]:
-    """The least that a hop needs, and the most that it takes."""
-    task = _task_bytes(min(settings.ingest.block_rows, shape.nodes), width)
-    return 2 * LANES * shape.nodes + task, 2 * padded(width) * shape.nodes + resources.threads * task
+def _sampled(blocks: Blocks) -> list[int]:
+    return sorted({round(place) for place in np.linspace(0, len(blocks) - 1, _SAMPLED_BLOCKS).tolist()})
+
+
+def _gain(blocks: Blocks, squares: Iterable[float]) -> float:
+    total, rows = sum(squares), sum(stop - start for start, stop in map(blocks.span, _sampled(blocks)))
+    return math.sqrt(rows / total) if total else 1.0
+
+
+def hop_memory_bytes(
+    shape: Shape, settings: Settings, resources: Resources, width: int, beside: int = 0
+) -> tuple[int, int]:
+    """The least that hops need, and the most that they take. A join adds columns `beside` the sum's."""
+    task = _task_bytes(min(settings.ingest.block_rows, shape.nodes), width, beside)
+    return 2 * LANES * shape.nodes + task, 4 * padded(width) * shape.nodes + resources.threads * task
 
 
 def hop_seconds(shape: Shape, resources: Resources, width: int) -> float:
-    entries = (shape.entries + 30 * shape.nodes) * max(width, 32) / 64
-    return entries / (_ENTRIES_A_SECOND * math.pow(resources.threads, 0.8))
+    return _seconds(shape.entries, shape.nodes, resources.threads, width)
 
 
-def _task_bytes(block_rows: int, width: int) -> int:
-    return _TASK_BYTES_A_VALUE * block_rows * padded(width)
+def _seconds(entries: int, nodes: int, threads: int, width: int) -> float:
+    return (entries + 30 * nodes) * max(width, 32) / 64 / (_ENTRIES_A_SECOND * math.pow(threads, 0.8))
 
 
-def _sweep(hop: Hop, context: Context, blocks: Sequence[int]) -> None:
-    nodes, width = hop.source.blocks.rows, padded(hop.source.width)
-    task_bytes = _task_bytes(hop.source.blocks.block_rows, width)
-    room = context.resources.spare_bytes()
-    room -= min(context.resources.threads * task_bytes, max(room // 4, task_bytes))
-    slabs = -(-width // max(room // (2 * nodes) // LANES * LANES, LANES))
-    slab_width = padded(-(-width // slabs))
-    slab = aligned(nodes, slab_width, np.float16)
-    for first in range(0, width, slab_width):
-        load = partial(_load, hop, slab, first)
-        slab.reshape(-1)[::2048] = 0  # touched, so that the budget sees it when the tasks are counted
-        context.each(load, range(len(hop.source.blocks)), "load rows", task_bytes)
-        context.each(partial(_multiply, hop, slab, first), blocks, f"Â into {hop.target.name}", task_bytes)
+def _task_bytes(block_rows: int, width: int, beside: int) -> int:
+    return block_rows * (_TASK_BYTES_A_VALUE * padded(width) + 6 * beside)
 
 
-def _read_columns(matrix: Matrix, block: int, first: int, into: NDArray[np.float16]) -> None:
+def _store_share(hop: Hop, context: Context, blocks: Sequence[int]) -> None:
+    _Sweeper(context, [hop]).store(hop, blocks)
+
+
+class _Sweeper:
+    """One machine's slabs, threads and buffers, which serve hop after hop."""
+
+    def __init__(self, context: Context, hops: Sequence[Hop]) -> None:
+        self.last, self.blocks, self.width = hops[-1], hops[0].source.blocks, hops[0].source.width
+        nodes, width, resources = self.blocks.rows, padded(self.width), context.resources
+        task_bytes = _task_bytes(self.blocks.block_rows, width, self.last.target.width - self.width)
+        spare = resources.spare_bytes()
+        room = spare - min(resources.threads * task_bytes, max(spare // 4, task_bytes))
+        slabs = -(-width // max(room // (2 * nodes) // LANES * LANES, LANES))
+        self.slab = aligned(nodes, padded(-(-width // slabs)), np.float16)
+        # Too few blocks to share out are multiplied in pieces, which takes a second slab as well.
+        self.is_small = len(self.blocks) < max(_PIECES_A_THREAD * resources.threads, 2 * _SAMPLED_BLOCKS)
+        is_held = (len(hops) > 1 or self.is_small) and room >= 4 * nodes * width
+        self.result = aligned(nodes, width, np.float16) if is_held else None
+        self.workers = max(min(resources.threads, (spare - self.slab.nbytes * (1 + is_held)) // task_bytes), 1)
+        self.cores, self.buffers = threading.Semaphore(self.workers), list[Halves]()
+        self.is_loaded, self.stored_at = False, time.monotonic()
+        self.hop_seconds = _seconds(self.last.graph.entries, nodes, self.workers, width)
+
+    def advance(self, hop: Hop) -> bool:
+        """Do the next hop, and say whether it was stored."""
+        started = time.monotonic()
+        is_due = started - self.stored_at + self.hop_seconds > SECONDS_AT_RISK
+        if self.result is None or is_due or (hop is self.last and not self.is_small):
+            self.store(hop, hop.target.missing())
+            self.is_loaded, self.stored_at = False, time.monotonic()
+            self.hop_seconds = self.stored_at - started
+            return True
+        result = self.result
+        self._load(hop, self.slab, 0)
+        work = (hop.graph.entries + self.blocks.rows) // _LEAST_PIECE
+        parts = max(-(-min(work, _PIECES_A_THREAD * self.workers) // len(self.blocks)), 1)
+        pieces = list(product(range(len(self.blocks)), range(parts)))
+        self._each(partial(self._hold, hop, result, parts), pieces, "Â in memory")
+        if hop is self.last:
+            self._write(hop, hop.target.missing(), lambda block, _: result[slice(*self.blocks.span(block))])
+            return True
+        self.slab, self.result, self.is_loaded = result, self.slab, True
+        self.hop_seconds = time.monotonic() - started
+        return False
+
+    def store(self, hop: Hop, blocks: Sequence[int]) -> None:
+        """The columns of earlier slabs wait in scratch files until the last slab completes the block."""
+        step, nodes, width = self.slab.shape[1], self.blocks.rows, padded(self.width)
+        *earlier, final = range(0, width, step)
+        waiting = Store(hop.target.store.scratch() / uuid.uuid4().hex, durable=False)
+        sampled = _sampled(self.blocks) if hop.join else []
+
+        def set_aside(first: int, block: int) -> None:
+            rows = self._take_buffer()
+            waiting.put(f"{block}/{first}", self._multiply(hop, self.slab, first, block, rows))
+            self.buffers.append(rows)
+
+        def complete(block: int, buffer: Halves) -> Halves:
+            rows = self._multiply(hop, slab, final, block, buffer)
+            if not earlier:
+                return rows
+            parts = [waiting.mapped(f"{block}/{first}", np.float16).reshape(-1, step) for first in earlier]
+            if block not in sampled:
+                waiting.remove(str(block))
+            return np.hstack([*parts, rows])
+
+        for first in earlier:
+            self._load(hop, self.slab, first)
+            self._each(partial(set_aside, first), sorted({*blocks, *sampled}), f"Â into {hop.target.name}")
+        slab = _shaped(self.slab, nodes, width - final)
+        self._load(hop, slab, final)
+        self._write(hop, blocks, complete)
+        waiting.remove("")
+
+    def _write(self, hop: Hop, blocks: Sequence[int], rows_of: Callable[[int, Halves], Halves]) -> None:
+        """`rows_of(block, buffer)` gives the finished rows, with their padding."""
+
+        def measure(block: int) -> float:
+            squares = sum_of_squares(rows_of(block, buffer := self._take_buffer()))
+            self.buffers.append(buffer)
+            return squares
+
+        def write(block: int) -> None:
+            with self.cores:
+                rows = rows_of(block, buffer := self._take_buffer())[:, : self.width]
+                if hop.join:
+                    spent, buffer = buffer, self._take_buffer()
+                    sums, rows = rows, _shaped(buffer, len(rows), hop.target.width)
+                    hop.join(gain, block, sums, rows)
+                    self.buffers.append(spent)
+            hop.target.write(block, rows)
+            self.buffers.append(buffer)
+
+        gain = _gain(self.blocks, self._each(measure, _sampled(self.blocks), "measure rows")) if hop.join else 1.0
+        # While one thread waits for the disk to sync its block, another takes its core.
+        waits = hop.target.store.durable and 2 * self.blocks.block_rows * hop.target.width >= _SLOW_WRITE_BYTES
+        self._each(write, blocks, f"Â into {hop.target.name}", self.workers * (1 + waits))
+
+    def _each(self, task: Callable[[T], R], items: Sequence[T], label: str, threads: int = 0) -> list[R]:
+        results = []
+        size = max(min(threads or self.workers, len(items)), 1)
+        with Team(size) as team, progress.bar(label, len(items), "blocks") as advance:
+            for result in team.stream(task, items, TASKS_A_THREAD):
+                results.append(result)
+                advance(1)
+        return results
+
+    def _take_buffer(self) -> Halves:
+        """Buffers are used again, because a fresh one costs page faults, which threads take in turn."""
+        try:
+            return self.buffers.pop()
+        except IndexError:
+            return aligned(self.blocks.block_rows, max(padded(self.width), self.last.target.width), np.float16)
+
+    def _load(self, hop: Hop, slab: Halves, first: int) -> None:
+        def load(block: int) -> None:
+            into = slab[slice(*self.blocks.span(block))]
+            _read_columns(hop.source, block, first, into)
+            if hop.symmetric:
+                scale_rows(frozen(into), hop.scales(hop.graph.block(block)), bits(into), 0)
+
+        if not self.is_loaded:
+            self._each(load, range(len(self.blocks)), "load rows")
+
+    def _multiply(self, hop: Hop, slab: Halves, first: int, block: int, buffer: Halves) -> Halves:
+        start, stop = self.blocks.span(block)
+        out = _shaped(buffer, stop - start, slab.shape[1])
+        _product(hop, slab, first, block, hop.graph.block(block), 0, out)
+        return out
+
+    def _hold(self, hop: Hop, result: Halves, parts: int, piece: tuple[int, int]) -> None:
+        """Multiply one of a block's `parts` into `result`, and leave it as `_load` would if a hop follows."""
+        block, part = piece
+        rows, start = hop.graph.block(block), self.blocks.span(block)[0]
+        count = len(rows.offsets) - 1
+        low, high = count * part // parts, count * (part + 1) // parts
+        out = result[start + low : start + high]
+        scales = _product(hop, self.slab, 0, block, rows._replace(offsets=rows.offsets[low : high + 1]), low, out)
+        if hop.symmetric and hop is not self.last:
+            scale_rows(frozen(out), scales, bits(out), 0)
+
+
+def _product(
+    hop: Hop, slab: Halves, first: int, block: int, rows: Adjacency, skipped: int, out: Halves
+) -> NDArray[np.float32]:
+    """Fill `out` for the block's rows from `skipped` on, and the columns from `first` on. Return the rows' scales."""
+    count = max(len(hop.terms), 2)  # each count is compiled on its own
+    weights, terms, columns = np.zeros(count, np.float32), [_NO_TERM] * count, np.zeros(count, np.int64)
+    for number, (weight, matrix) in enumerate(hop.terms):
+        term, weights[number], columns[number] = matrix.view(block)[skipped : skipped + len(out)], weight, first
+        if matrix.width % LANES:
+            term, columns[number] = _copy_columns(term, first, np.empty_like(out)), 0
+        terms[number] = frozen(term)
+    scales = hop.scales(rows)
+    neighbour_sums(
+        *rows, hop.graph.mean_weight, bits(slab), hop.source.blocks.span(block)[0] + skipped, hop.own_weight,
+        np.float32(hop.gain) * scales, weights, tuple(terms), columns, bits(out),
+    )  # fmt: skip
+    return scales
+
+
+def _shaped(buffer: Halves, rows: int, width: int) -> Halves:
+    return buffer.reshape(-1)[: rows * width].reshape(rows, width)
+
+
+def _read_columns(matrix: Matrix, block: int, first: int, into: Halves) -> None:
     if into.shape[1] == matrix.width:
         matrix.read(block, into)
-        return
-    rows = matrix.read(block)[:, first : first + into.shape[1]]
+    else:
+        _copy_columns(matrix.view(block), first, into)
+
+
+def _copy_columns(source: Halves, first: int, into: Halves) -> Halves:
+    rows = source[:, first : first + into.shape[1]]
     into[:, : rows.shape[1]], into[:, rows.shape[1] :] = rows, 0
-
-
-def _load(hop: Hop, slab: NDArray[np.float16], first: int, block: int) -> None:
-    into = slab[slice(*hop.source.blocks.span(block))]
-    _read_columns(hop.source, block, first, into)
-    if hop.symmetric:
-        into[:] = to_half(to_single(into) * hop.scales(block)[:, None])
-
-
-def _multiply(hop: Hop, slab: NDArray[np.float16], first: int, block: int) -> None:
-    start, stop = hop.source.blocks.span(block)
-    columns = slice(first, min(first + slab.shape[1], hop.source.width))
-    rows = np.empty((stop - start, slab.shape[1]), np.float16)
-    terms = np.empty((len(hop.terms), *rows.shape), np.float16)
-    term_weights = np.array([weight for weight, _ in hop.terms], np.float32)
-    for (_, matrix), into in zip(hop.terms, terms, strict=True):
-        _read_columns(matrix, block, first, into)
-    neighbour_sums(
-        *hop.graph.block(block), hop.graph.mean_weight, bits(slab), start, hop.own_weight,
-        np.float32(hop.gain) * hop.scales(block), bits(terms), term_weights, bits(rows),
-    )  # fmt: skip
-    rows = rows[:, : columns.stop - first]
-
-    # The columns of earlier slabs wait in scratch files until the last slab completes the block.
-    waiting, name = Store(hop.target.store.scratch(), durable=False), f"{hop.target.name}/{slab.shape[1]}/{block}"
-    if columns.stop < hop.source.width:
-        waiting.put(f"{name}/{first}", rows)
-        return
-    if first:
-        earlier = [waiting.mapped(f"{name}/{at}", np.float16) for at in range(0, first, slab.shape[1])]
-        rows = np.hstack([*(part.reshape(len(rows), -1) for part in earlier), rows])
-        waiting.remove(name)
-    hop.target.write(block, rows)
+    return into

@@ -1,49 +1,56 @@
 """S3GC's embedding of every node: Eq. 2, smoothed over the graph, beside the smoothed features S_kX."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from graphshoal.compute.halves import to_half, to_single
+from graphshoal.compute.halves import bits, frozen
 from graphshoal.compute.s3gc.schedule import smoothing_hops
+from graphshoal.compute.spmm import scale_rows
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import TASKS_A_THREAD, Context, Facts
-from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.diffusion import Halves, Join, Term, diffuse_into, hop_memory_bytes, hop_seconds, unit_gain
 from graphshoal.stages.embedding_width import embedding_width
 from graphshoal.storage.matrix import Matrix
 
-_SMOOTHED, _GAIN = "smoothed.zarr", "gain.json"
 _LEARNED_WEIGHT = 0.7
-_TASK_BYTES_A_VALUE = 8
-_BACKEND = "Numba SpMM under Dask"
+_TASK_BYTES_A_VALUE = 4
+_BACKEND = "Numba SpMM"
 
 
 def run(context: Context) -> Facts:
-    out, features = context.out, context.facts["propagate"]["width"] * context.settings.embed.keep_features
-    learned = smoothed = Matrix.open(context.stores["train"], "learned.zarr")
-    width, hops = learned.width, smoothing_hops(context.settings, context.shape)
-    task_bytes = _TASK_BYTES_A_VALUE * context.blocks.block_rows * (width + features)
-    embeddings = Matrix.create(out, "embeddings.zarr", context.blocks, width + features, np.float16)
-    if missing := embeddings.missing():
-        if hops:
-            smoothed = Matrix.create(out, _SMOOTHED, context.blocks, width, np.float16)
-        if not out.has(_GAIN) or set(missing).intersection(smoothed.missing()):
-            if hops:
-                diffuse(context, learned, [1 / (hops + 1)] * (hops + 1), _SMOOTHED)
-            out.save_json(_GAIN, unit_gain(smoothed) * (_LEARNED_WEIGHT if features else 1))
-        parts = [(out.load_json(_GAIN), smoothed)]
-        if features:
-            far = Matrix.open(context.stores["propagate"], "far.zarr")
-            parts.append((context.facts["propagate"]["gains"][1], far))
-        for block in context.map(partial(_join, parts, embeddings), missing, "embed", task_bytes):
-            if hops:  # the smoothed rows go as the embedding comes, so that the disk never holds both whole
-                smoothed.remove(block)
-    for spent in (_SMOOTHED, _GAIN):
-        out.remove(spent)
-    return {"learned_width": width, "backend": _BACKEND}
+    features = context.facts["propagate"]["width"] * context.settings.embed.keep_features
+    learned, far = Matrix.open(context.stores["train"], "learned.zarr"), None
+    embeddings = Matrix.create(context.out, "embeddings.zarr", context.blocks, learned.width + features, np.float16)
+    if features:
+        far = context.facts["propagate"]["gains"][1], Matrix.open(context.stores["propagate"], "far.zarr")
+    join = partial(_join, far)
+    if hops := smoothing_hops(context.settings, context.shape):
+        diffuse_into(context, learned, [1 / (hops + 1)] * (hops + 1), embeddings, join=join)
+    else:
+        task = partial(_join_unsmoothed, join, unit_gain(learned), learned, embeddings)
+        task_bytes = _TASK_BYTES_A_VALUE * context.blocks.block_rows * embeddings.width
+        context.each(task, embeddings.missing(), "embed", task_bytes)
+    return {"learned_width": learned.width, "backend": _BACKEND}
+
+
+def _join(far: Term | None, gain: float, block: int, learned: Halves, out: Halves) -> None:
+    """Each part is scaled to a mean squared length of 1, and then the learned one is weighed."""
+    _put(learned, gain * (_LEARNED_WEIGHT if far else 1), out, 0)
+    if far:
+        _put(far[1].view(block), far[0], out, learned.shape[1])
+
+
+def _put(rows: Halves, gain: float, out: Halves, first_column: int) -> None:
+    scale_rows(frozen(np.ascontiguousarray(rows)), np.full(len(rows), gain, np.float32), bits(out), first_column)
+
+
+def _join_unsmoothed(join: Join, gain: float, learned: Matrix, embeddings: Matrix, block: int) -> None:
+    rows = learned.view(block)
+    join(gain, block, rows, out := np.empty((len(rows), embeddings.width), np.float16))
+    embeddings.write(block, out)
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
@@ -51,19 +58,12 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     features = embedding_width(shape, settings) - width
     hops = smoothing_hops(settings, shape)
     task_bytes = _TASK_BYTES_A_VALUE * min(settings.ingest.block_rows, shape.nodes) * (width + features)
-    least, ample = hop_memory_bytes(shape, settings, resources, width) if hops else (0, 0)
-    waiting = min(TASKS_A_THREAD * resources.threads * settings.ingest.block_rows, shape.nodes)  # to be removed
+    least, ample = hop_memory_bytes(shape, settings, resources, width, features) if hops else (0, 0)
     return Need(
         max(least, task_bytes),
         max(ample, resources.threads * task_bytes),
         2 * shape.nodes * (width + features),
-        2 * shape.nodes * max(width * (min(hops, 2) - 1) - features, 0) + 2 * width * waiting * bool(hops),
-        hops * hop_seconds(shape, resources, width) + shape.nodes * (width + features) / (1e8 * resources.threads),
+        2 * shape.nodes * width * (hops > 1),
+        hops * hop_seconds(shape, resources, width) + shape.nodes * (width + features) / (3e8 * resources.threads),
         _BACKEND,
     )
-
-
-def _join(parts: Sequence[tuple[float, Matrix]], embeddings: Matrix, block: int) -> int:
-    scaled = [to_half(to_single(matrix.read(block)) * np.float32(gain)) for gain, matrix in parts]
-    embeddings.write(block, np.hstack(scaled))
-    return block

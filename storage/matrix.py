@@ -5,6 +5,7 @@ would return zeros for a missing chunk.
 """
 
 import json
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,17 +47,10 @@ class Matrix:
     @classmethod
     def create(cls, store: Store, name: str, blocks: Blocks, width: int, dtype: DTypeLike) -> "Matrix":
         """Describe the array. Blocks that an earlier process finished are kept."""
-        from zarr import create_array
-
-        chunk_rows = min(blocks.block_rows, blocks.rows)
-        described: dict[str, Any] = {}
-        create_array(
-            described, shape=(blocks.rows, width), chunks=(chunk_rows, width), dtype=np.dtype(dtype),
-            compressors=None, chunk_key_encoding={"name": "default", "separator": "."},
-        )  # fmt: skip
+        matrix = cls(store, name, Blocks(blocks.rows, min(blocks.block_rows, blocks.rows)), width, np.dtype(dtype))
         if not store.has(f"{name}/zarr.json"):
-            store.put(f"{name}/zarr.json", described["zarr.json"].to_bytes())
-        return cls(store, name, Blocks(blocks.rows, chunk_rows), width, np.dtype(dtype))
+            store.put(f"{name}/zarr.json", json.dumps(matrix._description(), indent=2).encode())
+        return matrix
 
     @classmethod
     def open(cls, store: Store, name: str) -> "Matrix":
@@ -92,6 +86,12 @@ class Matrix:
         self.store.read_into(self._chunk(block), out)
         return out
 
+    def view(self, block: int) -> NDArray[Any]:
+        """Like `read`, but mapped and read-only: no copy is made, and no anonymous memory taken."""
+        start, stop = self.blocks.span(block)
+        values = self.store.mapped(self._chunk(block), self.dtype, in_order=True)
+        return values.reshape(self.blocks.block_rows, self.width)[: stop - start]
+
     def read_all(self) -> NDArray[Any]:
         out = np.empty((self.blocks.rows, self.width), self.dtype)
         for block in range(len(self.blocks)):
@@ -105,8 +105,26 @@ class Matrix:
         for block in np.flatnonzero(np.diff(cuts)).tolist():
             part = slice(cuts[block], cuts[block + 1])
             wanted = ascending_rows[part] - self.blocks.span(block)[0]
-            np.take(self.read(block), wanted, axis=0, out=out[part], mode="clip")
+            np.take(self.view(block), wanted, axis=0, out=out[part], mode="clip")
         return out
+
+    def _description(self) -> dict[str, Any]:
+        """What Zarr itself would write, which takes longer to import than most stages of a small run take."""
+        return {
+            "shape": [int(self.blocks.rows), int(self.width)],
+            "data_type": self.dtype.name,
+            "chunk_grid": {
+                "name": "regular",
+                "configuration": {"chunk_shape": [int(self.blocks.block_rows), int(self.width)]},
+            },
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": self.dtype.type(0).item(),
+            "codecs": [{"name": "bytes", "configuration": {"endian": sys.byteorder}}],
+            "attributes": {},
+            "zarr_format": 3,
+            "node_type": "array",
+            "storage_transformers": [],
+        }
 
     def _chunk(self, block: int) -> str:
         return f"{self.name}/c.{block}.0"

@@ -2,14 +2,18 @@
 
 A file counts once it has a receipt: its size and hash, written after the file is in place. Receipts are
 separate small files so that workers on several machines can finish blocks without talking to each other.
+
+What a task does for each block works on plain strings: pathlib takes several times as long, all of it under the GIL.
 """
+# ruff: noqa: PTH103, PTH105, PTH106, PTH108, PTH112, PTH116, PTH123, PTH208
 
 import json
+import mmap
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,20 +27,32 @@ from graphshoal.errors import DamageError
 _RECEIPTS = ".receipts"
 _SCRATCH = ".scratch"
 _PIECE_BYTES = 2**20  # small enough to be hashed while it is still in the cache
+_MOST_TRUSTED = 2**16
 
-# Files that this process has hashed, so that a sweep does not hash them again while they are unchanged.
-_trusted: set[tuple[Path, int, int, str]] = set()
+# Files that this process has written or hashed, so that it does not hash them again while they are unchanged.
+_trusted: dict[str, tuple[int, int, int]] = {}
 
 
-def digest(path: Path) -> str:
+def _identity(path: str) -> tuple[int, int, int]:
+    stat = os.stat(path)
+    return stat.st_ino, stat.st_ctime_ns, stat.st_size
+
+
+def _trust(path: str, identity: tuple[int, int, int]) -> None:
+    if len(_trusted) >= _MOST_TRUSTED:
+        _trusted.clear()
+    _trusted[path] = identity
+
+
+def digest(path: Path | str) -> str:
     hasher, piece = xxhash.xxh3_64(), memoryview(bytearray(_PIECE_BYTES))
-    with path.open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:
         while count := file.readinto(piece):
             hasher.update(piece[:count])
     return hasher.hexdigest()
 
 
-def sync(path: Path) -> None:
+def sync(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -63,7 +79,7 @@ class Store:
 
     def path(self, name: str) -> Path:
         """Where a file lies, unchecked."""
-        return (self.folder.parent.parent if name.split("/")[0] in self.published else self.folder) / name
+        return Path(self._place(name))
 
     def scratch(self) -> Path:
         """A folder for files without receipts. It is emptied when the stage starts and when it ends."""
@@ -77,86 +93,82 @@ class Store:
     def tidy(self) -> None:
         """Remove what a killed process left: its scratch, files without receipts, and empty folders."""
         self.clear_scratch()
-        finished = {self.folder / part / name for name in self.names() for part in ("", _RECEIPTS)}
+        finished = {f"{folder}/{name}" for name in self.names() for folder in (self.folder, self._receipts)}
         for parent, _, files in os.walk(self.folder, topdown=False):
-            for path in {Path(parent, file) for file in files} - finished:
-                path.unlink()
-            if not any(Path(parent).iterdir()):
-                Path(parent).rmdir()
+            for path in {f"{parent}/{file}" for file in files} - finished:
+                os.unlink(path)
+            if not os.listdir(parent):
+                os.rmdir(parent)
 
     def size_bytes(self, under: str = "") -> int:
         """Of the finished files."""
-        return sum(self.path(name).stat().st_size for name in self.names(under) if self.has(name))
+        return sum(os.stat(self._place(name)).st_size for name in self.names(under) if self.has(name))
 
     def has(self, name: str, hashed: str | None = None) -> bool:
         """Whether the file was finished, with this hash if one is given, and still has its size."""
         try:
             size, written = self._receipt(name)
-            return self.path(name).stat().st_size == size and hashed in (None, written)
+            return os.stat(self._place(name)).st_size == size and hashed in (None, written)
         except (DamageError, FileNotFoundError):
             return False
 
     def intact(self, name: str, hashed: str | None = None) -> bool:
-        return self.has(name, hashed) and digest(self.path(name)) == self._receipt(name)[1]
+        return self.has(name, hashed) and digest(self._place(name)) == self._receipt(name)[1]
 
     def hash(self, name: str) -> str:
         return self._receipt(name)[1]
 
     def names(self, under: str = "") -> list[str]:
         """Every finished file."""
-        receipts = self.folder / _RECEIPTS
-        return sorted(
-            (Path(parent) / file).relative_to(receipts).as_posix()
-            for parent, _, files in os.walk(receipts / under)
-            for file in files
-        )
+        start, walk = len(self._receipts) + 1, os.walk(Path(self._receipts, under))
+        return sorted(f"{parent}/{file}"[start:] for parent, _, files in walk for file in files)
 
     def remove(self, name: str) -> None:
         """Remove a file, or a folder of them."""
-        delete(self.folder / _RECEIPTS / name)
+        delete(Path(self._receipts, name))
         delete(self.path(name))
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Yield a temporary path. What is written there becomes `name` if the block ends well."""
         with self._draft() as draft:
-            yield draft
+            yield Path(draft)
             self._commit(draft, name, digest(draft))
 
     def put(self, name: str, data: bytes | NDArray[Any]) -> None:
         """Write raw bytes, or an array's bytes in C order."""
         view = data if isinstance(data, bytes) else np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
         with self._draft() as draft:
-            draft.write_bytes(view)
+            with open(draft, "wb") as file:
+                file.write(view)
             self._commit(draft, name, xxhash.xxh3_64(view).hexdigest())
 
     def checked(self, name: str) -> Path:
         """The file's path, once its contents are known to match its receipt."""
-        path = self.path(name)
-        if not self.has(name):
-            raise DamageError(str(path))
-        stat, expected = path.stat(), self._receipt(name)[1]
-        identity = (path, stat.st_ino, stat.st_ctime_ns, expected)
-        if identity not in _trusted:
-            if digest(path) != expected:
-                raise DamageError(str(path))
-            if self.durable:
-                _trusted.add(identity)
-        return path
+        return Path(self._checked(name))
 
     def read_into(self, name: str, out: NDArray[Any]) -> None:
         """Fill a contiguous array from a file of raw bytes."""
         view = out.reshape(-1, copy=False).view(np.uint8).data
-        with self.checked(name).open("rb") as file:
+        with open(self._checked(name), "rb") as file:
             if file.readinto(view) != len(view):
                 raise DamageError(file.name)
 
-    def mapped(self, name: str, dtype: Any) -> NDArray[Any]:
-        """A file of raw bytes as a flat, read-only array that takes no anonymous memory."""
-        path = self.checked(name)
-        if path.stat().st_size == 0:
-            return np.frombuffer(b"", dtype)
-        return np.asarray(np.memmap(path, dtype, mode="r"))
+    def mapped(self, name: str, dtype: Any, in_order: bool = False) -> NDArray[Any]:
+        """A file of raw bytes as a flat, read-only array that takes no anonymous memory.
+
+        If it will be read `in_order`, the disk reads far ahead.
+        """
+        descriptor = os.open(self._checked(name), os.O_RDONLY)
+        try:
+            if not (size := os.fstat(descriptor).st_size):
+                return np.frombuffer(b"", dtype)
+            mapping = mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
+        finally:
+            os.close(descriptor)
+        if in_order:
+            mapping.madvise(mmap.MADV_SEQUENTIAL)
+        return np.ndarray(size, np.uint8, mapping).view(dtype)
 
     def save_json(self, name: str, value: Any) -> None:
         self.put(name, json.dumps(value, indent=1, allow_nan=False).encode())
@@ -172,31 +184,60 @@ class Store:
         with np.load(self.checked(name)) as arrays:
             return dict(arrays)
 
+    @property
+    def _receipts(self) -> str:
+        return f"{self.folder}/{_RECEIPTS}"
+
+    def _place(self, name: str) -> str:
+        return f"{self.folder.parent.parent if name.partition('/')[0] in self.published else self.folder}/{name}"
+
+    def _checked(self, name: str) -> str:
+        path = self._place(name)
+        try:
+            identity = _identity(path)
+        except FileNotFoundError:
+            raise DamageError(path) from None
+        if _trusted.get(path) != identity:
+            if not self.intact(name):
+                raise DamageError(path)
+            _trust(path, identity)
+        return path
+
     @contextmanager
-    def _draft(self) -> Iterator[Path]:
-        draft = self.scratch() / uuid.uuid4().hex
+    def _draft(self) -> Iterator[str]:
+        draft = _with_folder(f"{self.folder}/{_SCRATCH}/{uuid.uuid4().hex}")
         try:
             yield draft
-        finally:
-            draft.unlink(missing_ok=True)
+        except BaseException:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+            raise
 
-    def _commit(self, draft: Path, name: str, hashed: str) -> None:
-        path, receipt = self.path(name), self.folder / _RECEIPTS / name
-        size = draft.stat().st_size
-        path.parent.mkdir(parents=True, exist_ok=True)
-        receipt.parent.mkdir(parents=True, exist_ok=True)
+    def _commit(self, draft: str, name: str, hashed: str) -> None:
+        path, receipt = _with_folder(self._place(name)), _with_folder(f"{self._receipts}/{name}")
         if self.durable:
             sync(draft)
-        receipt.unlink(missing_ok=True)
-        draft.replace(path)
-        draft.write_text(f"{size} {hashed}")
+        with suppress(FileNotFoundError):
+            os.unlink(receipt)
+        os.replace(draft, path)
+        identity = _identity(path)
+        with open(draft, "wb") as file:
+            file.write(f"{identity[2]} {hashed}".encode())
         if self.durable:
             sync(draft)
-        draft.replace(receipt)
+        os.replace(draft, receipt)
+        _trust(path, identity)
 
     def _receipt(self, name: str) -> tuple[int, str]:
         try:
-            size, hashed = (self.folder / _RECEIPTS / name).read_text().split()
+            with open(f"{self._receipts}/{name}", "rb", buffering=0) as file:
+                size, hashed = file.readall().decode().split()
             return int(size), hashed
         except (FileNotFoundError, ValueError):
-            raise DamageError(str(self.path(name))) from None
+            raise DamageError(self._place(name)) from None
+
+
+def _with_folder(path: str) -> str:
+    if not os.path.isdir(folder := path.rpartition("/")[0]):
+        os.makedirs(folder, exist_ok=True)
+    return path
