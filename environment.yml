@@ -10,21 +10,21 @@ dependencies:
   - pip
   - dask-core>=2025.1
   - distributed>=2025.1
-  - filelock>=3.13
+  - filelock>=3.15.4
   - jinja2>=3.1
-  - numba>=0.61
+  - numba>=0.62
   - numpy>=2.2
   - psutil>=5.9
-  - pyarrow>=17
+  - pyarrow>=18
   - pydantic>=2.7
   - python-isal>=1.7
   - python-xxhash>=3.4
   - requests>=2.31
   - rich>=13
   - scikit-learn>=1.6
-  - scipy>=1.13
+  - scipy>=1.15
   - threadpoolctl>=3.5
-  - typer>=0.15
+  - typer>=0.19
   - zarr>=3.1
   # The makers' own wheels; those of torch and FAISS bring their CUDA libraries.
   - pip:
