@@ -20,6 +20,7 @@ from graphshoal.storage.ids import NodeIds
 from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.prepared import FeatureSample
 from graphshoal.storage.readers import dates
+from graphshoal.storage.readers.node_table import Cells, Column, encode
 
 N = 120
 _numbers = itertools.count()
@@ -227,3 +228,9 @@ def test_a_lost_block_is_rebuilt(tmp_path):
     runner.run(store.folder.parent.parent, None, Resources(2**34, 2), until="features")
     np.testing.assert_array_equal(Matrix.open(store, "features.zarr").read_all(), rows)
     assert not store.names("spool")
+
+
+@pytest.mark.parametrize("stored", ["k\u00f6ln", "ko\u0308ln"])
+def test_a_stored_category_is_found_in_either_unicode_form(stored):
+    cells = Cells(None, pa.record_batch({"city": ["K\u00f6ln", "Oslo", "Ko\u0308ln"]}), np.arange(3))
+    assert encode(cells, [Column("city", "category", values=[stored])]).toarray().ravel().tolist() == [1, 0, 1]

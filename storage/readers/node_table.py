@@ -41,7 +41,8 @@ class Column:
 
     @cached_property
     def value_set(self) -> pa.Array:
-        return pa.array(self.values, pa.string())
+        """Normalised again, since Arrow's releases differ in whether they compose letters and their accents."""
+        return pc.utf8_normalize(pa.array(self.values, pa.string()), "NFKC")
 
     def feature_names(self) -> list[str]:
         if self.kind in SCALARS:
