@@ -128,8 +128,6 @@ class RunFolder:
         if self.manifest.versions.get(folder, 1) != version:
             for name in record.published if record else ():
                 delete(self.root / name)
-            if self.manifest.records.pop(folder, None):
-                self._save()
             delete(self.root / _WORK / folder)
             self.manifest.versions[folder] = version
             self._save()

@@ -110,6 +110,17 @@ def test_blocks_of_two_versions_of_a_stage_never_mix(name):
     assert facts(name)["train"] == trained and upkeep.verify(Path(name)) == []
 
 
+def test_a_stage_of_another_version_that_comes_out_the_same_outdates_nothing():
+    with RunFolder.locked(Path("graph")) as state:
+        store = state.store("features")
+        state.record("features").rebuilding = True
+        state.manifest.versions[store.folder.name] = 0
+        state.sweep()
+    before = facts("graph")
+    resume("graph")
+    assert facts("graph") == before and upkeep.status(Path("graph")).endswith("Finished.")
+
+
 def test_features_that_are_rebuilt_with_other_rounding_outdate_nothing():
     with RunFolder.locked(Path("s3gc")) as state:
         state.record("features").hashes["features.zarr/c.0.0"] = "0" * 16
