@@ -18,7 +18,7 @@ from graphshoal.pipeline import runner, upkeep
 from graphshoal.resources import Resources
 from graphshoal.storage.run_folder import RunFolder
 
-FINISHED = ["s3gc", "graph", "blocks", "segsc", "segsc_graph"]
+FINISHED = ["s3gc", "graph", "matrices", "blocks", "segsc", "segsc_graph"]
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +70,7 @@ def test_a_finished_folder_gives_its_answers_and_stays_as_it_is(name):
 
 
 @pytest.mark.parametrize("is_cleaned", [False, True])
-@pytest.mark.parametrize("name", ["s3gc", "graph"])
+@pytest.mark.parametrize("name", ["s3gc", "graph", "matrices"])
 def test_a_new_k_keeps_the_embedding(name, is_cleaned):
     trained, embeddings = facts(name)["train"], open_run(name).embeddings()
     if is_cleaned:
