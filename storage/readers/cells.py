@@ -1,5 +1,6 @@
 """What the cells of a column mean: whole numbers as they are typed, and numbers as people write them."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
@@ -98,6 +99,11 @@ def numbers(column: pa.Array, point: str) -> pa.Array | None:
     column = pc.if_else(grouped, pc.replace_substring_regex(column, group, ""), column)
     values = _floats(pc.replace_substring(column, point, "."))
     return None if values is None else pc.if_else(percent, pc.divide(values, 100.0), values)
+
+
+def first_refused(column: pa.Array, read: Callable[[pa.Array], pa.Array | None]) -> int:
+    """The place of the first cell for which `read` gives None, in a column that has one."""
+    return bisect_left(range(len(column)), True, key=lambda last: read(column[: last + 1]) is None)
 
 
 def _floats(column: pa.Array) -> pa.Array | None:

@@ -13,7 +13,7 @@ from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.bundles import open_bundle
 from graphshoal.storage.readers import adjacency
-from graphshoal.storage.readers.cells import exact_ids, integers
+from graphshoal.storage.readers.cells import exact_ids, first_refused, integers
 from graphshoal.storage.readers.npy import load_array
 from graphshoal.storage.readers.roles import NONE, EdgeTable, open_edge_table, sample_ids
 from graphshoal.storage.readers.tables import Table, data_files
@@ -152,13 +152,10 @@ def _of_table(columns: EdgeTable) -> Edges:
     def weights(column: pa.Array, first_row: int) -> NDArray[Any]:
         if (values := table.numbers(column)) is not None:
             return np.asarray(values.fill_null(np.nan))
-        while len(column) > 1:
-            half = len(column) // 2
-            skipped = 0 if table.numbers(column[:half]) is None else half
-            column, first_row = column[skipped:] if skipped else column[:half], first_row + skipped
+        at = first_refused(column, table.numbers)
         raise InputError(
-            f"{table.place(first_row)}: the weight {str(column[0])[:40]!r} in column {weight} is not a number. "
-            f"Correct it, or give --weight-column {NONE} to ignore the weights."
+            f"{table.place(first_row + at)}: the weight {str(column[at])[:40]!r} in column {weight} is not a "
+            f"number. Correct it, or give --weight-column {NONE} to ignore the weights."
         )
 
     def read() -> Iterator[NamedEdges]:

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from graphshoal.errors import InputError
 from graphshoal.storage.readers import dates
-from graphshoal.storage.readers.cells import MISSING
+from graphshoal.storage.readers.cells import MISSING, first_refused
 from graphshoal.storage.readers.matrices import LARGEST
 from graphshoal.storage.readers.tables import Table
 
@@ -160,11 +160,7 @@ class Cells:
         if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
             column = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
         if (found := self.as_numbers(column)) is None:
-            low, high = 0, len(column)
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (low, middle) if self.as_numbers(column[low:middle]) is None else (middle, high)
-            self.refuse(name, low, "a number")
+            self.refuse(name, first_refused(column, self.as_numbers), "a number")
         values = _floats(found)
         spoiled = np.abs(values) > LARGEST
         if found.null_count > column.null_count:  # NA means "not known", but NaN is a computation that failed
