@@ -133,7 +133,7 @@ class _Unpacked(io.RawIOBase):
         return count
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.shutdown(wait=False, cancel_futures=True)  # the collector may call this under threading's lock
         self._packed.close()
         super().close()
 

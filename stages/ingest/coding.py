@@ -148,15 +148,19 @@ def ahead(items: Iterator[T], work: Callable[[T], R], threads: int) -> Iterator[
     if threads == 1:
         yield from map(work, items)
         return
-    with Team(depth := min(threads, _MOST_AHEAD)) as team, Team(1) as reader:
+    team, reader = Team(min(threads, _MOST_AHEAD)), Team(1)
 
-        def begin() -> Future[R] | None:
-            return None if (item := next(items, None)) is None else team.submit(work, item)
+    def begin() -> Future[R] | None:
+        return None if (item := next(items, None)) is None else team.submit(work, item)
 
-        coming = deque(reader.submit(begin) for _ in range(depth))
+    try:
+        coming = deque(reader.submit(begin) for _ in range(team.size))
         while begun := coming.popleft().result():
             coming.append(reader.submit(begin))
             yield begun.result()
+    finally:
+        for pool in (reader, team):  # after an error the collector may get here, under threading's own lock
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _parsed(batch: Batch, role: int, textual: bool) -> tuple[Batch, list[Any] | None, int]:
