@@ -79,14 +79,14 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     is_sparse = shape.values < shape.nodes * shape.columns
     # A file smaller than its values is packed, and is unpacked onto disk once. So are sparse files and tables.
     in_place = not (is_sparse or shape.table_bytes) and shape.input_bytes >= 4 * shape.values
-    seconds = shape.values * ((3e-9 if in_place else 1e-8) + reduced * width * 4e-11) / tasks
+    seconds = shape.values * ((2.5e-9 + reduced * width * 2e-11) / tasks + (0 if in_place else 1e-8))
     seconds = 3e-8 * shape.table_bytes or seconds
     return Need(
         max(fit, task),
-        max(fit, tasks * task),
+        max(fit + 4 * min(shape.table_bytes, 2**26), tasks * task),  # with room for a table's longer runs
         2 * width * (shape.nodes + settings.ingest.block_rows) + 4 * width * columns + 8 * min(values, 2**21),
         0 if in_place else shape.table_bytes or (8 if is_sparse else 4) * shape.values,
-        0.1 + 5e-8 * values + seconds,
+        0.1 + (1e-8 + 4e-8 * reduced) * values + seconds,
         _BACKEND,
     )
 

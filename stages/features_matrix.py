@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from scipy import sparse
 
@@ -10,10 +11,13 @@ from graphshoal.compute.features.kernels import Rows
 from graphshoal.compute.features.sampling import Group, Sample, chosen_rows
 from graphshoal.compute.features.scaling import as_csr
 from graphshoal.compute.halves import to_single
+from graphshoal.compute.threads import Team
 from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
 from graphshoal.storage.prepared_spool import MatrixBlocks
 from graphshoal.storage.sources import RowMatrix
+
+_MOST_CHECKERS = 4  # as many as the one thread that reads and writes can keep busy
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,9 @@ class MatrixFeatures:
         self._blocks = MatrixBlocks.of(source, matrix, context.out, context.blocks)
 
     def gather(self, blocks: list[int]) -> None:
-        with progress.bar("unpack features", max(blocks) + 1, "blocks") as advance:
-            self._blocks.spool(self._matrix, blocks, advance)
+        threads = min(self._context.resources.threads, _MOST_CHECKERS)
+        with progress.bar("unpack features", max(blocks) + 1, "blocks") as advance, Team(threads) as team:
+            self._blocks.spool(self._matrix, blocks, partial(team.stream, ahead=1), advance)
 
     def sample(self) -> Sample:
         settings, (nodes, columns), names = self._context.settings, self._matrix.shape, self._matrix.names

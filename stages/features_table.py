@@ -65,7 +65,7 @@ class TableFeatures:
     def gather(self, blocks: list[int]) -> None:
         if self._runs.columns:
             with progress.bar("join features", self._context.shape.nodes, "rows") as advance:
-                self._runs.write(self._nodes_of_rows, advance)
+                self._runs.write(self._nodes_of_rows, self._context.resources.spare_bytes(), advance)
             pa.default_memory_pool().release_unused()
 
     def sample(self) -> Sample:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,15 @@ from graphshoal.storage.readers.arrays import FlatFile, ZarrFile
 from graphshoal.storage.readers.matrices import SeekableMatrix, checked, piece_rows
 from graphshoal.storage.sources import RowMatrix
 from graphshoal.storage.store import Store
+
+Spread = Callable[[Callable[[Any], Any], Iterator[Any]], Iterator[Any]]
+"""Like `map`, on several threads."""
+
+
+class _Piece(NamedTuple):
+    block: int
+    first: int
+    rows: Any
 
 
 @dataclass(frozen=True)
@@ -37,28 +47,20 @@ class MatrixBlocks:
         rows = piece_rows(matrix.shape, matrix.values)
         return cls(source, store, blocks, matrix.shape[1], matrix.sparse, rows, file)
 
-    def spool(self, matrix: RowMatrix, needed: list[int], advance: Callable[[float], None]) -> None:
+    def spool(self, matrix: RowMatrix, needed: list[int], spread: Spread, advance: Callable[[float], None]) -> None:
         """Unpack those of the blocks that are not at hand, in one pass over the file."""
         wanted = {block for block in needed if self.file is None and not self._has(block)}
         if not wanted:
             return
-        batches, held = matrix.batches(self.piece_rows), None
         unsynced = replace(self.store, durable=False)  # a resumed run hashes these files before it uses them
-        for block in range(max(wanted) + 1):
-            at, stop = self.blocks.span(block)
+        pieces = (piece for piece in self._cut(matrix, max(wanted), advance) if piece.block in wanted)
+        for block, parts in groupby(spread(self._parts, pieces), itemgetter(0)):
             with ExitStack() as stack:
-                names = self._names(block) if block in wanted else []
-                paths = [stack.enter_context(unsynced.writing(name)) for name in names]
+                paths = [stack.enter_context(unsynced.writing(name)) for name in self._names(block)]
                 files = [stack.enter_context(path.open("wb")) for path in paths]
-                while at < stop:
-                    if held is None and (held := next(batches, None)) is None:
-                        raise InputError(f"{self.source} ends after {at:,} of its {self.blocks.rows:,} rows.")
-                    rows, held = (held, None) if held.shape[0] <= stop - at else (held[: stop - at], held[stop - at :])
-                    if files:
-                        for file, part in zip(files, self._parts(rows, at), strict=True):
-                            file.write(np.ascontiguousarray(part).data)
-                    at += rows.shape[0]
-            advance(1)
+                for _, arrays in parts:
+                    for file, array in zip(files, arrays, strict=True):
+                        file.write(np.ascontiguousarray(array).data)
 
     def pieces(self, block: int, widen: Callable[[NDArray[Any]], NDArray[Any]]) -> Iterator[Any]:
         """`widen` turns float16 into float32."""
@@ -91,11 +93,23 @@ class MatrixBlocks:
     def _has(self, block: int) -> bool:
         return all(map(self.store.has, self._names(block)))
 
-    def _parts(self, rows: Any, first: int) -> list[NDArray[Any]]:
-        rows = checked(self.source, rows, range(first, first + rows.shape[0]))
+    def _cut(self, matrix: RowMatrix, last_block: int, advance: Callable[[float], None]) -> Iterator[_Piece]:
+        batches, held = matrix.batches(self.piece_rows), None
+        for block in range(last_block + 1):
+            at, stop = self.blocks.span(block)
+            while at < stop:
+                if held is None and (held := next(batches, None)) is None:
+                    raise InputError(f"{self.source} ends after {at:,} of its {self.blocks.rows:,} rows.")
+                rows, held = (held, None) if held.shape[0] <= stop - at else (held[: stop - at], held[stop - at :])
+                yield _Piece(block, at, rows)
+                at += rows.shape[0]
+            advance(1)
+
+    def _parts(self, piece: _Piece) -> tuple[int, list[NDArray[Any]]]:
+        rows = checked(self.source, piece.rows, range(piece.first, piece.first + piece.rows.shape[0]))
         if not self.sparse:
-            return [rows]
-        return [rows.data, rows.indices.astype(np.int32), np.diff(rows.indptr).astype(np.int32)]
+            return piece.block, [rows]
+        return piece.block, [rows.data, rows.indices.astype(np.int32), np.diff(rows.indptr).astype(np.int32)]
 
     def _mapped(self, block: int) -> Any:
         start, stop = self.blocks.span(block)

@@ -89,7 +89,7 @@ def test_each_column_is_treated_as_what_it_is(tmp_path):
 def test_the_same_table_saved_in_other_ways(tmp_path, monkeypatch):
     table = people()
     clean, _ = prepared(write_csv(tmp_path, table))
-    monkeypatch.setattr(prepared_runs, "_RUN_BYTES", 1)
+    monkeypatch.setattr(prepared_runs, "_RUN_BYTES", (1, 1))
     (tmp_path / "parts").mkdir()
     for part in range(3):
         parquet.write_table(pa.table(table).take(np.arange(part, N, 3)), tmp_path / "parts" / f"{part}.parquet")
