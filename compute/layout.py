@@ -4,33 +4,41 @@ From the two principal axes, rows are pulled towards their nearest neighbours an
 under the Cauchy kernel that UMAP and LargeVis use.
 """
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.assignment import Rows, faiss_threads
 from graphshoal.compute.jit import kernel
 from graphshoal.compute.randomness import draw, generator
+from graphshoal.compute.threads import Team
 
 _NEIGHBOURS, _PUSHES, _ROUNDS = 12, 3, 60
+_PIECE_ROWS = 128
 
 
-def layout(rows: Rows, stream: int) -> NDArray[np.float64]:
+def layout(rows: NDArray[np.float32], stream: int, team: Team) -> NDArray[np.float64]:
     """Positions in the unit square."""
     centred = rows - rows.mean(axis=0)
     axes = np.linalg.eigh(centred.T @ centred)[1][:, [-1, max(rows.shape[1] - 2, 0)]]
     places = np.ascontiguousarray(centred @ axes, np.float64)
     places *= 4 / max(places.std(), 1e-9)
     places += generator(stream).normal(scale=0.05, size=places.shape)
-    with faiss_threads(1):
-        neighbours = faiss.knn(rows, rows, min(_NEIGHBOURS + 1, len(rows)))[1]
-    _relax(places, neighbours, stream)
+    _relax(places, _neighbours(centred, min(_NEIGHBOURS + 1, len(rows)), team), stream)
     # A few far islands should not shrink the rest to a dot, so they are drawn in to the border.
     low, high = np.quantile(places, [0.003, 0.997], axis=0)
     places -= (low + high) / 2
     places *= 0.94 / np.maximum(high - low, 1e-9)
     np.clip(places + 0.5, 0, 1, out=places)
     return places
+
+
+def _neighbours(rows: NDArray[np.float32], count: int, team: Team) -> NDArray[np.int64]:
+    """Each row's nearest rows, itself among them, in ascending order."""
+    half_squares = np.einsum("ij,ij->i", rows, rows) / 2
+
+    def nearest(piece: NDArray[np.float32]) -> NDArray[np.int64]:
+        return np.sort(np.argpartition(half_squares - piece @ rows.T, count - 1)[:, :count])
+
+    return np.concatenate(team.each(nearest, np.split(rows, range(_PIECE_ROWS, len(rows), _PIECE_ROWS))))
 
 
 @kernel

@@ -86,19 +86,19 @@ def add_edge_weights(
     volumes: NDArray[np.float64],
 ) -> None:
     """Add each row's weight to its cluster's volume, and to `inside` the part that stays in the cluster."""
-    last = len(neighbours) - 1
+    last = len(neighbours) - 1  # unsigned places spare Numba's test for a negative one
     for row in range(len(offsets) - 1):
         own, start, stop = clusters[first_node + row], offsets[row], offsets[row + 1]
         if len(weights):
             for entry in range(start, stop):
-                prefetch(clusters, neighbours[min(entry + _ENTRIES_AHEAD, last)])
-                inside[own] += weights[entry] * (clusters[neighbours[entry]] == own)
+                prefetch(clusters, neighbours[np.uint64(min(entry + _ENTRIES_AHEAD, last))])
+                inside[own] += weights[entry] * (clusters[np.uint32(neighbours[np.uint64(entry)])] == own)
                 volumes[own] += weights[entry]
         else:
             staying = 0
             for entry in range(start, stop):
-                prefetch(clusters, neighbours[min(entry + _ENTRIES_AHEAD, last)])
-                staying += clusters[neighbours[entry]] == own
+                prefetch(clusters, neighbours[np.uint64(min(entry + _ENTRIES_AHEAD, last))])
+                staying += clusters[np.uint32(neighbours[np.uint64(entry)])] == own
             inside[own] += staying
             volumes[own] += stop - start
 

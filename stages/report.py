@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from graphshoal.compute import portraits
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.layout import layout
 from graphshoal.compute.randomness import key, sample_rows
+from graphshoal.compute.threads import Team
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
@@ -25,6 +27,7 @@ from graphshoal.storage.report import PAGE, Card, Patch, Report, Trait
 # These bound the page's size, whatever the graph and k.
 _CARDS, _MAP_NODES, _MEMBERS, _TRAITS, _NEAREST = 200, 3000, 5, 5, 3
 _PIECE_ROWS = 1024
+_MOST_THREADS = 4  # for the map, whose size is fixed
 _BACKEND = "jinja2"
 
 
@@ -43,13 +46,16 @@ def run(context: Context) -> Facts:
     centres, inputs = Centres.open(context.stores["cluster"]), context.inputs
     stream = key(context.settings.seed, "map")
     survey = _survey(context, centres.points[:_CARDS], sample_rows(context.shape.nodes, _MAP_NODES, stream))
+    with threadpool_limits(1), Team(min(context.resources.threads, _MOST_THREADS)) as team:
+        written = team.submit(_cards, context, centres, survey)
+        places, cards = layout(survey.map_rows, stream, team), written.result()
     report = Report(
         title=inputs.dataset or PurePath(inputs.edges or inputs.features or "").name,
         method={"s3gc": "S3GC", "segsc": "SEG_SC"}[context.settings.method],
         shape=context.shape,
         facts=context.facts,
-        cards=_cards(context, centres, survey),
-        patches=_patches(layout(survey.map_rows, stream), survey.map_clusters),
+        cards=cards,
+        patches=_patches(places, survey.map_clusters),
     )
     context.out.put(PAGE, report.html())
     return {"backend": _BACKEND}
@@ -77,7 +83,7 @@ def _survey_block(
     map_nodes: NDArray[np.int64],
     block: int,
 ) -> _Survey:
-    stored, numbers, (first, stop) = embeddings.read(block), clusters.read(block).ravel(), embeddings.blocks.span(block)
+    stored, numbers, (first, stop) = embeddings.view(block), clusters.read(block).ravel(), embeddings.blocks.span(block)
     shown = np.flatnonzero(numbers < len(points))
     squares = np.empty(len(stored), np.float32)
     for start in range(0, len(stored), _PIECE_ROWS):
@@ -143,12 +149,12 @@ def _traits(context: Context, shown: int) -> list[list[Trait]]:
 
 
 def _task_bytes(block_rows: int, width: int) -> int:
-    return block_rows * (2 * width + 80) + 16 * _PIECE_ROWS * width
+    return block_rows * 80 + 16 * _PIECE_ROWS * width
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     k, width = min(settings.cluster.k_range[1], shape.nodes), embedding_width(shape, settings)
     task = _task_bytes(min(settings.ingest.block_rows, shape.nodes), width)
-    held = 32 * 2**20 + 48 * min(shape.values, 2**21) + 16 * width * (k + _MAP_NODES)
-    seconds = 0.3 + shape.nodes * width / 5e8 / resources.threads
+    held = 56 * 2**20 + 48 * min(shape.values, 2**21) + 16 * width * (k + _MAP_NODES)
+    seconds = 0.2 + shape.nodes * width / 2e9 / resources.threads
     return Need(held + task, held + resources.threads * task, 2**20, 0, seconds, _BACKEND)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from embedded import Embedded, blobs, planted_graph
 from graphshoal.compute.layout import layout
+from graphshoal.compute.threads import Team
 from graphshoal.storage.clusters import Centres
 from graphshoal.storage.prepared import PREPARATION_JSON, FeatureSample
 from graphshoal.storage.summary import summary_lines
@@ -124,7 +125,8 @@ def test_typical_members_are_the_nearest_to_the_centre(run):
 
 def test_map_keeps_more_clusters_apart_than_two_axes_could():
     rows, labels = blobs([40] * 25, width=64, noise=0.7)
-    places = layout(rows, 0)
+    with Team(2) as team:
+        places = layout(rows, 0, team)
     squares = np.square(places[:, None] - places).sum(axis=2) + np.eye(len(rows))
     assert (labels[squares.argmin(axis=1)] == labels).mean() > 0.95
     assert 0 <= places.min() < places.max() <= 1
