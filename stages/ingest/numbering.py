@@ -17,6 +17,7 @@ from graphshoal.storage.id_runs import IdRuns
 from graphshoal.storage.ids import NodeIds, write_ids
 from graphshoal.storage.matrix import Blocks
 from graphshoal.storage.readers.cells import integers
+from graphshoal.storage.readers.edges import NamedEdges
 from graphshoal.storage.readers.roles import NodeTable
 from graphshoal.storage.sources import EdgeBatch
 
@@ -49,13 +50,23 @@ class Positions:
             row += len(ids)
 
     def edges(self, skipped: int) -> Iterator[EdgeBatch]:
-        edges, row = self.survey.edges, 0
+        edges = self.survey.edges
         assert edges
-        for batch in edges.batches():
-            if (start := max(skipped - row, 0)) < len(batch.sources):
-                sources, targets = (self._checked(ids, row, edges.place)[start:] for ids in batch[:2])
-                yield EdgeBatch(sources, targets, None if batch.weights is None else batch.weights[start:])
-            row += len(batch.sources)
+
+        def placed() -> Iterator[tuple[int, NamedEdges]]:
+            row = 0
+            for batch in edges.batches():
+                if row + len(batch.sources) > max(skipped, row):
+                    yield row, batch
+                row += len(batch.sources)
+
+        def checked(piece: tuple[int, NamedEdges]) -> EdgeBatch:
+            row, batch = piece
+            start = max(skipped - row, 0)
+            sources, targets = (self._checked(ids, row, edges.place)[start:] for ids in batch[:2])
+            return EdgeBatch(sources, targets, None if batch.weights is None else batch.weights[start:])
+
+        return ahead(placed(), checked, self.context.resources.threads)
 
     def _checked(self, ids: pa.Array, first_row: int, place: Callable[[int], str]) -> NDArray[Any]:
         values, nodes = integers(ids), self.size.nodes
