@@ -85,7 +85,7 @@ def test_a_new_k_keeps_the_landmarks():
     assert run_again("segsc", k=4).scores["clusters"] == 4 and facts("segsc")["landmarks"] == landmarks
 
 
-@pytest.mark.parametrize("stage", ["propagate", "train", "embed"])
+@pytest.mark.parametrize("stage", ["ingest", "features", "propagate", "train", "embed", "cluster"])
 def test_an_interrupted_folder_resumes(stage):
     name = f"killed_in_{stage}"
     finished = facts(name)
