@@ -6,6 +6,7 @@ weight's bits. Read as one little-endian 64-bit number, the first two words sort
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,17 +77,46 @@ def _place(
 
 def sort_bytes(words: int) -> int:
     """Memory for each entry that is sorted and then written out."""
-    return 16 if words == 2 else 52
+    return 16 if words == 2 else 32
 
 
 def distinct(entries: Entries) -> Entries:
     """Sort, and keep the heaviest of each set of repeats. The argument is overwritten."""
     if entries.shape[1] == 2:
         entries.view(np.uint64).reshape(-1).sort()
-    else:
-        order = np.argsort(np.ascontiguousarray(entries[:, :2]).view(np.uint64).reshape(-1))
-        entries = entries.take(order, axis=0)
+    elif len(entries):
+        # A group has so few rows that a whole entry fits in 64 bits, and those sort far faster than an index does.
+        first, last = int(entries[:, ROW].min()), int(entries[:, ROW].max())
+        bits, keys = int(entries[:, NEIGHBOUR].max()).bit_length(), np.empty(len(entries), np.uint64)
+        cuts = np.zeros(((last - first) >> (32 - bits)) + 2, np.int64)
+        _pack(entries, first, bits, cuts, keys)
+        for start, stop in pairwise(np.unique(cuts).tolist()):
+            keys[start:stop].sort()
+        _unpack(keys, first, bits, cuts, entries)
     return entries[: _drop_repeats(entries)]
+
+
+@kernel
+def _pack(entries: Entries, first: int, bits: int, cuts: NDArray[np.int64], keys: NDArray[np.uint64]) -> None:
+    """Group g gets `keys[cuts[g]:cuts[g + 1]]`: the row within it, the neighbour's `bits`, and the weight."""
+    for at in range(len(entries)):
+        cuts[((entries[at, ROW] - first) >> (32 - bits)) + 1] += 1
+    for group in range(1, len(cuts)):
+        cuts[group] += cuts[group - 1]
+    cursors = cuts.copy()
+    for at in range(len(entries)):
+        pair = (entries[at, ROW] - first) << bits | np.int64(entries[at, NEIGHBOUR])
+        keys[cursors[pair >> 32]] = np.uint64(pair) << np.uint64(32) | np.uint64(entries[at, WEIGHT])
+        cursors[pair >> 32] += 1
+
+
+@kernel
+def _unpack(keys: NDArray[np.uint64], first: int, bits: int, cuts: NDArray[np.int64], entries: Entries) -> None:
+    for group in range(len(cuts) - 1):
+        for at in range(cuts[group], cuts[group + 1]):
+            pair = group << 32 | np.int64(keys[at] >> np.uint64(32))
+            entries[at, NEIGHBOUR], entries[at, ROW] = pair & ((1 << bits) - 1), first + (pair >> bits)
+            entries[at, WEIGHT] = keys[at] & np.uint64(2**32 - 1)
 
 
 @kernel

@@ -73,6 +73,17 @@ def test_repeats_reversals_and_loops_give_the_clean_graph(tmp_path, weighted):
     assert (second.facts["duplicates"], second.facts["loops"]) == (7, 1)
 
 
+@pytest.mark.parametrize("nodes", [2, 5_000_000, 2**31 - 1])
+def test_weighted_entries_sort_at_any_width_of_id(nodes):
+    random = np.random.default_rng(0)
+    pairs = nodes - 1 - random.integers([nodes, min(nodes, 50_000)], size=(3000, 2))
+    pairs, weights = random.choice(pairs, 9000), random.random(9000, np.float32).view(np.uint32)
+    entries = np.column_stack([pairs, weights]).astype(np.uint32)
+    heaviest = {(row, neighbour): weight for neighbour, row, weight in sorted(entries.tolist())}
+    expected = [[neighbour, row, weight] for (row, neighbour), weight in sorted(heaviest.items())]
+    assert csr.distinct(entries).tolist() == expected
+
+
 def test_equal_weights_are_no_weights(tmp_path):
     run = ingested(tmp_path / "out", saved(tmp_path / "e.npy", [[0, 1, 3], [1, 2, 3], [2, 3, 3], [3, 0, -0.0]]))
     assert not run.facts["shape"]["weighted"]

@@ -24,12 +24,13 @@ def probe(inputs: Inputs, settings: Settings) -> Shape:
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     """A shape does not tell whether ids need mapping or an input is text, so there is room for both."""
+    from graphshoal.compute.csr import sort_bytes
     from graphshoal.stages.ingest.csr import segment_edges
 
     words, edges = 2 + shape.weighted, shape.entries // 2
     least = _LEAST_BYTES + (8 if shape.labelled else 4) * shape.nodes
     grouping = 16 * words * min(edges, segment_edges(edges) * resources.threads)
-    sorting = (52 if shape.weighted else 16) * min(shape.entries, 2**24 * resources.threads)
+    sorting = sort_bytes(words) * min(shape.entries, 2**24 * resources.threads)
     # Buckets shrink as the CSR grows, and codes, which are half their size, go before it starts.
     scratch = max(6 * words * shape.entries - shape.graph_bytes, 0)
     # One thread reads. Of the input, it passes over what dense features take.
