@@ -1,6 +1,7 @@
 """The time and the peak anonymous memory of a stage."""
 
 import ctypes
+import gc
 import threading
 import time
 from collections.abc import Iterator
@@ -33,5 +34,6 @@ def metered() -> Iterator[dict[str, float]]:
         watcher.join()
     after = anonymous_bytes()
     readings.update(seconds=round(time.perf_counter() - started, 3), peak_memory_bytes=max(peak, after))
+    gc.collect(0)
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)  # glibc keeps freed memory, which would come out of the next stage's budget
