@@ -7,11 +7,11 @@ import torch
 
 from graphshoal.compute.halves import bits
 from graphshoal.compute.s3gc.batches import batches
-from graphshoal.compute.s3gc.encoder import first_weights
 from graphshoal.compute.s3gc.engines import HostEngine
 from graphshoal.compute.s3gc.rows import Tables, gather
 from graphshoal.compute.s3gc.step import Step, torch_threads
 from graphshoal.compute.s3gc.trainer import train
+from graphshoal.compute.s3gc.weights import first_weights
 from graphshoal.compute.simd import aligned
 from graphshoal.compute.threads import Team
 from graphshoal.settings.s3gc import Train
@@ -62,7 +62,7 @@ def limits(nodes, threads, device):
                     lane.device[name].copy_(lane.host[name], non_blocking=True)
 
         return {
-            "overlapped": rate(lambda: list(train(engine, tables, batches(walks, BATCH, team)))),
+            "overlapped": rate(lambda: list(train(engine, tables, walks))),
             "host gather": rate(lambda: team.split(gather_all, BATCHES)),
             "PCIe to the card": rate(copy_in),
             "the card's step": rate(lambda: [lane.work() for _ in made]),

@@ -5,17 +5,18 @@ import json
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from graphshoal.compute.halves import bits
-from graphshoal.compute.s3gc.batches import batches
 from graphshoal.compute.s3gc.fused import FusedEngine
 from graphshoal.compute.s3gc.rows import Tables, gather
 from graphshoal.compute.s3gc.trainer import train
-from graphshoal.compute.s3gc.walks import Walker
+from graphshoal.compute.s3gc.walk_steps import Rules
+from graphshoal.compute.s3gc.walks import HeldGraph, SweptGraph
 from graphshoal.compute.simd import aligned
 from graphshoal.compute.spmm import neighbour_sums
 from graphshoal.compute.threads import Team
@@ -77,14 +78,17 @@ def measure(folder, resources, team, clock):
     seconds["torch CSR product"] = fastest(lambda: matrix @ dense, clock)
     found = {f"{name}, M entries/s": round(graph.entries / taken / 1e6, 1) for name, taken in seconds.items()}
 
-    for name, walk in {"p=2, q=4": FixedWalk(steps=4, p=2, q=4), "p=q=1": FixedWalk(steps=4)}.items():
-        walker = Walker(nodes, graph.blocks.block_rows, graph.block, walk, 0)
-        found[f"walks of 4, {name}, M/s"] = round(
-            WALKS / fastest(lambda w=walker: w.walks(0, WALKS, team), clock) / 1e6, 2
-        )
-    walks, tables = walker.walks(0, WALKS, team), Tables(rows[:, :0], rows, np.zeros(nodes, np.float32))
+    walkers = {
+        "in sweeps": SweptGraph(nodes, graph.blocks.block_rows, graph.block),
+        "in memory": HeldGraph(*graph.read_whole(team.each), team),
+    }
+    for way, walker in walkers.items():
+        for p, q in ((2, 4), (2, 0.5), (1, 1)):
+            draw = partial(walker.walks, Rules.of(FixedWalk(steps=4, p=p, q=q), 0), 0, WALKS, team)
+            found[f"walks of 4 {way}, p={p}, q={q}, M/s"] = round(WALKS / fastest(draw, clock) / 1e6, 2)
+    walks, tables = draw(), Tables(rows[:, :0], rows, np.zeros(nodes, np.float32))
     engine = FusedEngine(Train(), BATCH, 4, team)
-    taken = fastest(lambda: list(train(engine, tables, batches(walks, BATCH, team))), clock)
+    taken = fastest(lambda: list(train(engine, tables, walks)), clock)
     return found | {"fused training of I, M walks/s": round(WALKS / taken / 1e6, 2)}
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
+from graphshoal.compute.curves import thinned
 from graphshoal.compute.randomness import key, sample_rows
 from graphshoal.compute.segsc import spectrum
-from graphshoal.compute.segsc.landmarks import Floats, Sphere
+from graphshoal.compute.segsc.landmarks import Sphere
 from graphshoal.compute.segsc.model import MODEL, Model
 from graphshoal.compute.segsc.training import BATCH_ROWS, Training, hidden_units, rounds
 from graphshoal.errors import CollapseError
@@ -21,7 +22,6 @@ from graphshoal.storage.landmark_codes import LANDMARK_GRAPH, LANDMARKS, Codes
 
 _FACTS, _CHECKPOINTS = "model.json", "checkpoints"
 _SAMPLE_ROWS = 16384
-_MOST_LOSSES = 200
 
 
 def run(context: Context) -> Facts:
@@ -85,17 +85,13 @@ def _train(context: Context, model: Model, width: int) -> tuple[Model, Facts]:
             out.save_arrays(_checkpoint(count), training.to_arrays())
             out.remove(_checkpoint(count - 1))
             advance(1)
-    facts: dict[str, Any] = {"backend": "torch (cuda)" if device else "numpy (cpu)", "loss": _thinned(training.costs)}
+    facts: dict[str, Any] = {"backend": "torch (cuda)" if device else "numpy (cpu)", "loss": thinned(training.costs)}
     facts["units"] = [rows.shape[1], *(layer.weights.shape[1] for layer in training.layers)]
     return replace(model, layers=training.layers), facts
 
 
 def _checkpoint(rounds_done: int) -> str:
     return f"{_CHECKPOINTS}/{rounds_done}.npz"
-
-
-def _thinned(costs: Floats) -> list[float]:
-    return [float(part.mean()) for part in np.array_split(costs, min(len(costs), _MOST_LOSSES))]
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:

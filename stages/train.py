@@ -1,8 +1,7 @@
 """Train S3GC: first Θ, for a number of steps that does not grow with the graph, then I, for some epochs."""
 
 import time
-from collections.abc import Generator
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,32 +9,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal import progress
+from graphshoal.compute.curves import thinned
 from graphshoal.compute.halves import to_half
+from graphshoal.compute.lengths import unit
 from graphshoal.compute.randomness import generator, key
 from graphshoal.compute.s3gc.agreement import Agreement
-from graphshoal.compute.s3gc.batches import batches
-from graphshoal.compute.s3gc.rows import Tables, unit_rows
+from graphshoal.compute.s3gc.fused import FusedEngine
+from graphshoal.compute.s3gc.fused_encoder import FusedEncoderEngine
+from graphshoal.compute.s3gc.rows import Tables
 from graphshoal.compute.s3gc.schedule import Phase, Schedule, schedule
 from graphshoal.compute.s3gc.trainer import Engine, train
-from graphshoal.compute.s3gc.walks import Walker
+from graphshoal.compute.s3gc.walk_steps import Rules
+from graphshoal.compute.s3gc.walks import HeldGraph
+from graphshoal.compute.s3gc.weights import first_weights
 from graphshoal.compute.simd import padded
 from graphshoal.compute.threads import Team
 from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages import train_output
+from graphshoal.stages import train_output, train_walks
 from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.train_budget import GPU_DEPTH, Budget
+from graphshoal.stages.train_budget import GPU_DEPTH, Budget, block_bytes
 from graphshoal.stages.train_rounds import Rounds
 from graphshoal.storage.checkpoints import Checkpoint
-from graphshoal.storage.graph import Graph
 from graphshoal.storage.matrix import Matrix
 
-_CURVE_POINTS = 200
 _FIRST_NOISE = 0.1  # the length of the random part of a first row of I
 _CHECKPOINT_SHARE = 0.08
-_WALKS_A_SECOND = {"fused": 1.5e6, "torch": 1.2e5, "cuda": 3e5}  # for each host thread, at 4 steps and 64 dimensions
+_WALKS_A_SECOND = {"fused": 2.5e6, "torch": 1.2e5, "cuda": 3e5}  # for each host thread, at 4 steps and 64 dimensions
 
 
 @dataclass
@@ -50,57 +52,67 @@ class _Training:
     backends: list[str] = field(default_factory=list)
     rates: dict[str, float] = field(default_factory=dict)
 
-    def run(self, name: str, phase: Phase, done: int) -> None:
-        context, settings = self.context, self.context.settings
-        budget = Budget(
-            context.shape, settings, context.resources, phase, context.facts["propagate"]["width"], self.cuda
-        )
+    def run(self) -> None:
+        context, width = self.context, self.context.facts["propagate"]["width"]
+        phases = {"encoder": self.plan.encoder, "identity": self.plan.epochs}
+        budgets = {
+            name: Budget(context.shape, context.settings, context.resources, phase, width, self.cuda)
+            for name, phase in phases.items()
+            if self._done(phase) < phase.walks
+        }
         with ExitStack() as stack:
-            if self.plan.uses_encoder or not budget.fused:
-                stack.enter_context(_torch_threads(1))
-            inputs = self.inputs if phase.trains_encoder else []
-            rounds = Rounds(context, inputs, budget, self._first_rows if phase.trains_identity else None)
-            team = stack.enter_context(Team(context.resources.threads))
-            if not (budget.fused or self.cuda):
-                stack.enter_context(_torch_threads(max(min(team.size, budget.visits // 4096), 1)))
-            engine = self._engine(budget, rounds.tables, rounds.resident, team)
-            self.backends.append(engine.backend + ("" if rounds.resident or name == "encoder" else ", in rounds"))
-            advance = stack.enter_context(progress.bar(f"train {name}", phase.walks, "walks", done))
-            first, seconds, due = done, 0.0, time.monotonic() + settings.train.checkpoint_seconds
-            started = time.monotonic()
-            for walks in stack.enter_context(closing(self._walks(name, budget, done, rounds.walks_at_once))):
-                while len(walks):
-                    with rounds.round(walks, phase.batch_walks) as taken:
-                        for loss in train(engine, rounds.tables, batches(taken, phase.batch_walks, team)):
-                            self.losses.append(loss)
-                            advance(phase.batch_walks)
-                    walks, done = walks[len(taken) :], done + len(taken)
-                    if (now := time.monotonic()) >= due or done >= phase.walks:
-                        self._checkpoint(phase, done, engine, rounds)
-                        seconds, started = seconds + now - started, time.monotonic()
-                        wait = settings.train.checkpoint_seconds
-                        due = started + (wait and max(wait, (started - now) / _CHECKPOINT_SHARE))
-                del walks, taken  # or a third round of walks would be held while the next is drawn
-            self.rates[name] = (done - first) / seconds
+            if not all(budget.fused for budget in budgets.values()):
+                from graphshoal.compute.s3gc.step import torch_threads
 
-    def _walks(self, name: str, budget: Budget, done: int, at_once: int) -> Generator[NDArray[np.int32]]:
-        """Rounds of walks, each drawn while the one before is used."""
-        graph, stream = Graph.open(self.context.stores["ingest"]), key(self.context.settings.seed, "walks", name)
-        phase, is_held = budget.phase, budget.holds_graph(self.context.resources.spare_bytes(), at_once)
-        read_block = graph.held() if is_held else graph.block
-        walker = Walker(graph.blocks.rows, graph.blocks.block_rows, read_block, phase.walk, stream)
-        with Team(1) as background, Team(self.context.resources.threads) as team:
+                visits = max(budget.visits for budget in budgets.values())
+                threads = 1 if self.cuda else max(min(context.resources.threads, visits // 4096), 1)
+                stack.enter_context(torch_threads(threads))
+            held = train_walks.hold_graph(context, list(budgets.values()))
+            for name, budget in budgets.items():
+                train_output.discard(context)
+                phase, first, seconds = budget.phase, self._done(budget.phase), 0.0
+                with progress.bar(f"train {name}", phase.walks, "walks", first) as advance:
+                    while (done := self._done(phase)) < phase.walks:
+                        left = -((done - phase.walks) // phase.batch_walks) * phase.batch_walks
+                        numbers = range(done, done + (left if held else min(left, budget.stored_walks())))
+                        seconds += self._leg(name, budget, held, numbers, advance)
+                self.rates[name] = (done - first) / seconds
 
-            def draw(first: int) -> NDArray[np.int32]:
-                left = -((first - phase.walks) // phase.batch_walks) * phase.batch_walks
-                return walker.walks(first, min(at_once, left), team)
+    def _done(self, phase: Phase) -> int:
+        return self.reached.epoch_walks if phase.trains_identity else self.reached.encoder_walks
 
-            walks = draw(done)
-            for first in range(done + at_once, phase.walks, at_once):
-                coming = background.submit(draw, first)
-                yield walks
-                walks = coming.result()
-        yield walks
+    def _leg(
+        self, name: str, budget: Budget, held: HeldGraph | None, numbers: range, advance: progress.Advance
+    ) -> float:
+        """Load the rows, train on these walks, and save. Returns the seconds that drawing and training took."""
+        context, phase, wait = self.context, budget.phase, self.context.settings.train.checkpoint_seconds
+        rules, done = Rules.of(phase.walk, key(context.settings.seed, "walks", name)), numbers.start
+        with Team(context.resources.threads) as team:
+            with ExitStack() as stack:
+                started = time.monotonic()
+                draw = stack.enter_context(train_walks.source(context, budget, held, rules, numbers))
+                seconds = time.monotonic() - started
+                inputs = self.inputs if phase.trains_encoder else []
+                rounds = Rounds(context, inputs, budget, self._first_rows if phase.trains_identity else None)
+                engine = self._engine(budget, rounds.tables, rounds.resident, team)
+                self.backends.append(engine.backend + ("" if rounds.resident or name == "encoder" else ", in rounds"))
+                drawn = train_walks.in_rounds(draw, numbers, rounds.walks_at_once, ahead=self.cuda)
+                started = time.monotonic()
+                due = started + wait
+                for walks in stack.enter_context(closing(drawn)):
+                    while len(walks):
+                        with rounds.round(walks, phase.batch_walks) as taken:
+                            for loss in train(engine, rounds.tables, taken):
+                                self.losses.append(loss)
+                                advance(phase.batch_walks)
+                        walks, done = walks[len(taken) :], done + len(taken)
+                        if (now := time.monotonic()) >= due and done < numbers.stop:
+                            self._checkpoint(phase, done, engine, rounds)
+                            seconds, started = seconds + now - started, time.monotonic()
+                            due = started + (wait and max(wait, (started - now) / _CHECKPOINT_SHARE))
+                    del walks, taken  # or one more round of walks would be held while the next is drawn
+            self._checkpoint(phase, done, engine, rounds)  # the stored walks have made room for it
+        return seconds + now - started
 
     def _first_rows(self, block: int) -> tuple[NDArray[np.float16], NDArray[np.float32] | float]:
         if self.reached.epoch_walks:
@@ -108,22 +120,21 @@ class _Training:
             return identity.read(block), energy.read(block)[:, 0]
         settings, (start, stop) = self.context.settings, self.context.blocks.span(block)
         width = settings.train.dimensions
-        if self.plan.uses_encoder and not settings.train.joint:
-            from graphshoal.compute.s3gc.encoder import encode
-
-            near, far = (matrix.read(block) for matrix in self.inputs)
-            rows = unit_rows(encode(self.weights, near, far, self.cuda))  # Θ is frozen, so one table holds the sum
-        else:
-            rows = np.zeros((stop - start, padded(width)), np.float32)
-        noise = generator(settings.seed, "identity", block).bit_generator.random_raw((len(rows), -(-width // 8)))
-        rows[:, :width] += noise.view(np.int8)[:, :width] * np.float32(_FIRST_NOISE / 74 / width**0.5)
-        return to_half(rows), 0.0
+        inputs = () if settings.train.joint else self.inputs  # while Θ is frozen, one table holds the sum
+        out = np.empty((stop - start, padded(width)), np.float16)
+        noise = generator(settings.seed, "identity", block).bit_generator.random_raw((len(out), -(-width // 8)))
+        for piece, rows in train_output.encoded(self.weights, inputs, block, (len(out), padded(width)), self.cuda):
+            unit(rows)[:, :width] += noise[piece].view(np.int8)[:, :width] * np.float32(_FIRST_NOISE / 74 / width**0.5)
+            out[piece] = to_half(rows)
+        return out, 0.0
 
     def _engine(self, budget: Budget, tables: Tables, resident: bool, team: Team) -> Engine:
         settings, phase = self.context.settings, budget.phase
+        if budget.fused and phase.trains_encoder:
+            return FusedEncoderEngine(
+                self.weights, settings.train, settings.seed, phase.batch_walks, phase.walk.steps, team
+            )
         if budget.fused:
-            from graphshoal.compute.s3gc.fused import FusedEngine
-
             return FusedEngine(settings.train, phase.batch_walks, phase.walk.steps, team)
         import torch
 
@@ -138,7 +149,7 @@ class _Training:
             wanted = len(tables.inputs) * budget.row_bytes + 2 * budget.step_bytes
             placement = "device" if wanted < 0.8 * torch.cuda.mem_get_info()[0] else "host"
         if placement == "device" and resident:
-            return DeviceEngine(step, tables, slots, most_rows, depth)
+            return DeviceEngine(step, tables, slots, most_rows, depth, team)
         if placement == "device" and phase.trains_identity:
             raise InputError("train.placement=device needs all rows within --memory too. Raise it, or use auto.")
         return HostEngine(step, tables, slots, most_rows, depth, team)
@@ -176,24 +187,17 @@ def _train(context: Context, cuda: bool) -> Facts:
     if not (reached := Checkpoint.latest(context.out, plan.epochs.walks, plan.epoch_count)):
         reached, weights = Checkpoint(context.out, 0, 0), {}
         if plan.uses_encoder:
-            from graphshoal.compute.s3gc.encoder import first_weights
-
             gains, random = context.facts["propagate"]["gains"], generator(settings.seed, "encoder")
             weights = first_weights(width, settings.train.dimensions, gains, random)
         train_output.discard(context)
         reached.commit(weights, [], plan.epoch_count)
     reached.remove_others()
     training = _Training(context, plan, cuda, reached, *reached.state(), inputs)
-    for name, phase in (("encoder", plan.encoder), ("identity", plan.epochs)):
-        done = training.reached.epoch_walks if phase.trains_identity else training.reached.encoder_walks
-        if done < phase.walks:
-            train_output.discard(context)
-            training.run(name, phase, done)
+    training.run()
     train_output.write(context, training.reached, inputs, cuda)
-    curve = np.array_split(training.losses, min(len(training.losses), _CURVE_POINTS)) if training.losses else []
     return {
         "uses_encoder": plan.uses_encoder,
-        "loss": [round(float(part.mean()), 4) for part in curve],
+        "loss": [round(loss, 4) for loss in thinned(training.losses)],
         "walks_per_second": training.rates,
         "notes": plan.notes(context.shape.nodes),
         "backend": "; ".join(dict.fromkeys(training.backends)) or "nothing: the last checkpoint was final",
@@ -205,24 +209,22 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     # The case that trains most, on the longest walks.
     plan = schedule(settings, shape, Agreement(0, True, False) if width else None, cuda, closure=1)
     budgets = [Budget(shape, settings, resources, phase, width, cuda) for phase in (plan.encoder, plan.epochs)]
-    encoding = train_output.task_bytes(min(settings.ingest.block_rows, shape.nodes), settings.train.dimensions, width)
+    encoding = block_bytes(min(settings.ingest.block_rows, shape.nodes), settings.train.dimensions, width, cuda)
     limits = [(encoding, resources.threads * encoding), *(budget.limits() for budget in budgets if budget.phase.walks)]
     table_bytes = bool(plan.epochs.walks) * shape.nodes * (2 * budgets[1].identity_width + 4)
     seconds, backends = 0.0, []
     for budget in (budget for budget in budgets if budget.phase.walks):
         kind = "cuda" if cuda else "fused" if budget.fused else "torch"
         work = budget.phase.walks * (budget.phase.walk.steps + 1) / 5 * settings.train.dimensions / 64
+        work *= 1 + (kind == "fused") * budget.input_width / 32
         seconds += work / (_WALKS_A_SECOND[kind] * resources.threads) + shape.graph_bytes / 5e8
         backends.append({"cuda": "torch on CUDA", "fused": "fused Numba kernel", "torch": "torch on the CPU"}[kind])
     least, ample = map(max, zip(*limits, strict=True))
-    spills = not budgets[1].resident_walks(int(0.9 * resources.memory_bytes) - 2**29)  # libraries take the rest
+    spare = int(0.9 * resources.memory_bytes) - (2**28 if budgets[1].fused else 2**29)  # libraries take the rest
+    spills = not budgets[1].resident_walks(spare)
     learned_bytes = 2 * shape.nodes * settings.train.dimensions
     scratch_bytes = max(table_bytes * (1 + spills) - learned_bytes, 0)  # the next checkpoint, and I between rounds
+    if not budgets[1].is_roomy(spare - shape.graph_bytes):
+        scratch_bytes += 4 * (plan.epochs.walk.steps + 1) * min(plan.epochs.walks, budgets[1].stored_walks())
     bulk = {"checkpoints": table_bytes, "learned.zarr": learned_bytes}
     return Need(least, ample, sum(bulk.values()), scratch_bytes, seconds, "; ".join(dict.fromkeys(backends)), bulk)
-
-
-def _torch_threads(count: int) -> AbstractContextManager[None]:
-    from graphshoal.compute.s3gc.step import torch_threads
-
-    return torch_threads(count)

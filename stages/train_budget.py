@@ -5,7 +5,8 @@ from bisect import bisect
 from dataclasses import dataclass
 
 from graphshoal.compute.s3gc.schedule import Phase
-from graphshoal.compute.s3gc.walks import walker_bytes
+from graphshoal.compute.s3gc.walk_steps import Rules
+from graphshoal.compute.s3gc.walks import SweptGraph
 from graphshoal.compute.simd import padded
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
@@ -14,9 +15,21 @@ from graphshoal.shape import Shape
 GPU_DEPTH = 2
 """Minibatches under way on a GPU while the host gathers the next."""
 
-_ROUNDS_OF_WALKS = 2  # one is trained on while the next is drawn
+ENCODED_ROWS = 4096
+"""Rows that the CPU encodes at a time."""
+
+_BATCHES_A_ROUND = 128
+_LEAST_STORED_BYTES = 2**28
+_ENTRIES_A_VISIT = 64  # that can be copied into memory in the time that this saves on a step
 _LEAST_USEFUL_WALKS = 2**18
 _ENTRIES_A_WALK = 16  # a sweep costs what the CSR does, so a larger graph is worth more walks at once
+
+
+def block_bytes(rows: int, width: int, features: int, cuda: bool) -> int:
+    """Of a task that encodes one block, in pieces on the CPU."""
+    return (rows if cuda else min(rows, ENCODED_ROWS)) * (12 * width + 4 * padded(features)) + rows * 4 * (
+        width + features
+    )
 
 
 @dataclass(frozen=True)
@@ -46,13 +59,13 @@ class Budget:
 
     @property
     def fused(self) -> bool:
-        return not (self.cuda or self.phase.trains_encoder or self.settings.train.loss == "paper")
+        return not (self.cuda or self.settings.train.loss == "paper")
 
     @property
     def task_bytes(self) -> int:
         """Of a task that loads or saves one block."""
         rows = min(self.settings.ingest.block_rows, self.shape.nodes)
-        return rows * (4 * padded(self.features) + 12 * self.identity_width)
+        return block_bytes(rows, self.identity_width, self.features, self.cuda)
 
     @property
     def sweep_bytes(self) -> int:
@@ -63,7 +76,7 @@ class Budget:
 
     @property
     def step_bytes(self) -> int:
-        """Of torch's activations and gradients in one step, wherever it runs."""
+        """Of the activations and gradients in one step, wherever it runs; the fused encoder needs less than torch."""
         values = 3 * self.input_width + 16 * padded(self.settings.train.dimensions)
         return 4 * (self.visits * values + 6 * self.phase.batch_walks * self.settings.train.group_walks)
 
@@ -76,16 +89,40 @@ class Budget:
             + self._useful_rows() * self.row_bytes
             + self.shape.nodes
         )
-        ample += self.shape.graph_bytes * self.phase.trains_identity
+        ample += self.shape.graph_bytes if self.gains_from_graph else self._useful_walks() * self._walker_bytes
         return least + self._walk_bytes(self.phase.batch_walks), ample + self._walk_bytes(self._useful_walks())
+
+    @property
+    def gains_from_graph(self) -> bool:
+        """Whether there are enough walks to repay holding the CSR in memory."""
+        return self.phase.walks * self.phase.walk.steps * _ENTRIES_A_VISIT > self.shape.entries
+
+    def is_roomy(self, spare_bytes: int) -> bool:
+        """Whether all the rows that the phase visits fit at once."""
+        if self._useful_rows() == self.shape.nodes:
+            return self.resident_walks(spare_bytes) > 0
+        return self.round_sizes(spare_bytes)[1] >= self._useful_walks()
+
+    def stored_walks(self) -> int:
+        """The most that are drawn ahead into scratch, which they fill no more than I would."""
+        room = max(2 * self.shape.nodes * self.identity_width, _LEAST_STORED_BYTES)
+        return max(room // (4 * self.visits), 1) * self.phase.batch_walks
+
+    def swept_walks(self, spare_bytes: int) -> int:
+        """The walks to draw in one series of sweeps, while there are no rows in memory."""
+        entry_bytes = (
+            4 * self.shape.weighted * self.shape.entries // -(-self.shape.nodes // self.settings.ingest.block_rows)
+        )
+        room = 0.8 * spare_bytes - self.resources.threads * entry_bytes
+        return max(min(int(room / self._walker_bytes), self._useful_walks()), self.phase.batch_walks)
 
     def resident_walks(self, spare_bytes: int) -> int:
         """The walks to draw at once beside a row for every node; 0 if those rows are not worth it or do not fit."""
         room = spare_bytes - self._fixed_bytes(self._tasks(spare_bytes, self.task_bytes) * self.task_bytes)
         left = room - self.shape.nodes * self.row_bytes
-        if self._useful_rows() < self.shape.nodes or left < min(self._walk_bytes(self._useful_walks()), room // 10):
+        if self._useful_rows() < self.shape.nodes or left < self._walk_bytes(self.phase.batch_walks):
             return 0
-        return self._whole_batches(left // self._walk_bytes(1))
+        return self._whole_batches(min(left // self._walk_bytes(1), _BATCHES_A_ROUND * self.phase.batch_walks))
 
     def round_sizes(self, spare_bytes: int) -> tuple[int, int]:
         """The rows in a round, and the walks to draw at once: as many as visit that many nodes at worst."""
@@ -102,10 +139,9 @@ class Budget:
         walks = self._whole_batches(bisect(range(1, self._useful_walks() + 1), room, key=needed))
         return rows(walks), walks
 
-    def holds_graph(self, spare_bytes: int, walks: int) -> bool:
-        """Whether the CSR is swept often, and fits well beside what is still to be allocated."""
-        coming = self._fixed_bytes(self.resources.threads * self.task_bytes) + self._walk_bytes(walks)
-        return self.phase.trains_identity and 2 * self.shape.graph_bytes + coming < spare_bytes
+    @property
+    def _walker_bytes(self) -> int:
+        return SweptGraph.walker_bytes(Rules.of(self.phase.walk, 0))
 
     def _tasks(self, spare_bytes: int, task_bytes: int) -> int:
         return min(self.resources.threads, max(spare_bytes // (8 * task_bytes), 1))
@@ -122,10 +158,14 @@ class Budget:
         return min(walks, self.phase.walks)
 
     def _walk_bytes(self, walks: int) -> int:
-        return _ROUNDS_OF_WALKS * walks * walker_bytes(self.phase.walk.steps)
+        """Of two rounds: the next arrives before the last is let go."""
+        return 2 * walks * 4 * (self.phase.walk.steps + 1)
 
     def _fixed_bytes(self, tasks_bytes: int) -> int:
+        if self.fused and not self.phase.trains_encoder:
+            rooms = min(self.resources.threads, 32) * (32 * self.visits + 2**21)
+            return tasks_bytes + 4 * self.visits * self.identity_width + 6 * max(self.visits, 2**20) + rooms
         lanes = 2 * (GPU_DEPTH + 1) if self.cuda else 1  # pinned buffers round up to a power of two
         staging = lanes * self.visits * (self.row_bytes + 2 * self.identity_width)
         batches = (min(self.resources.threads, 8) + 2) * 48 * max(self.visits, 2**16)
-        return tasks_bytes + staging + batches + (0 if self.cuda or self.fused else self.step_bytes)
+        return tasks_bytes + staging + batches + (0 if self.cuda else self.step_bytes)

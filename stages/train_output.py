@@ -1,15 +1,19 @@
 """What training leaves for the embed stage: Eq. 2 for every node, as `learned.zarr`."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphshoal.compute.halves import to_half, to_single
-from graphshoal.compute.s3gc.rows import unit_rows
+from graphshoal.compute.lengths import unit
+from graphshoal.compute.s3gc import fused_encoder
+from graphshoal.compute.s3gc.weights import Weights
+from graphshoal.compute.simd import padded
 from graphshoal.errors import CollapseError
 from graphshoal.stages.context import Context
+from graphshoal.stages.train_budget import ENCODED_ROWS, block_bytes
 from graphshoal.storage.checkpoints import Checkpoint
 from graphshoal.storage.matrix import Matrix
 
@@ -18,8 +22,24 @@ _LEAST_SPREAD = 1e-4
 _FIX = "Lower train.encoder_rate or train.identity_rate."
 
 
-def task_bytes(block_rows: int, width: int, features: int) -> int:
-    return block_rows * (12 * width + 4 * features)
+def encoded(
+    weights: Weights, inputs: Sequence[Matrix], block: int, shape: tuple[int, int], cuda: bool
+) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+    """The encoder's output for a block, or zeros without `inputs`, in pieces that stay in the cache."""
+    parts, step = (
+        [matrix.read(block) if cuda else matrix.view(block) for matrix in inputs],
+        shape[0] if cuda else ENCODED_ROWS,
+    )
+    for start in range(0, shape[0], step):
+        piece = slice(start, min(start + step, shape[0]))
+        if not parts:
+            yield piece, np.zeros((piece.stop - start, shape[1]), np.float32)
+        elif cuda:
+            from graphshoal.compute.s3gc.encoder import encode
+
+            yield piece, encode(weights, parts[0][piece], parts[1][piece])
+        else:
+            yield piece, fused_encoder.encode(weights, parts[0][piece], parts[1][piece])
 
 
 def discard(context: Context) -> None:
@@ -32,26 +52,24 @@ def write(context: Context, checkpoint: Checkpoint, inputs: Sequence[Matrix], cu
     learned = Matrix.create(context.out, _NAME, context.blocks, settings.dimensions, np.float16)
     if checkpoint.epoch_walks and not settings.joint:
         inputs = ()  # the stored rows include the encoder's output
-    with ExitStack() as stack:
-        if inputs:
-            from graphshoal.compute.s3gc.step import torch_threads
-
-            stack.enter_context(torch_threads(1))
-        task = partial(_encode, checkpoint, inputs, cuda and context.client is None, learned)
-        needed = task_bytes(context.blocks.block_rows, learned.width, context.facts["propagate"]["width"])
-        context.each(task, learned.missing(), "encode", needed)
+    cuda, weights = cuda and context.client is None, checkpoint.state()[0] if inputs else {}
+    identity = checkpoint.rows()[0] if checkpoint.epoch_walks else None
+    needed = block_bytes(context.blocks.block_rows, learned.width, context.facts["propagate"]["width"], cuda)
+    context.each(partial(_encode, weights, inputs, identity, cuda, learned), learned.missing(), "encode", needed)
     rows = to_single(learned.read((len(learned.blocks) - 1) // 2))
     if rows.var(axis=0).sum() < _LEAST_SPREAD and len(rows) > 16:
         raise CollapseError(f"Training collapsed: all nodes have the same embedding. {_FIX}")
 
 
-def _encode(checkpoint: Checkpoint, inputs: Sequence[Matrix], cuda: bool, learned: Matrix, block: int) -> None:
-    terms = [to_single(checkpoint.rows()[0].read(block))] if checkpoint.epoch_walks else []
-    if inputs:
-        from graphshoal.compute.s3gc.encoder import encode
-
-        terms.append(encode(checkpoint.state()[0], inputs[0].read(block), inputs[1].read(block), cuda))
-    rows = sum(terms[1:], terms[0])[:, : learned.width]
-    if not np.isfinite(np.einsum("ij,ij->", rows, rows)):
-        raise CollapseError(f"The embedding is not finite. {_FIX}")
-    learned.write(block, to_half(unit_rows(rows)))
+def _encode(
+    weights: Weights, inputs: Sequence[Matrix], identity: Matrix | None, cuda: bool, learned: Matrix, block: int
+) -> None:
+    start, stop = learned.blocks.span(block)
+    stored, out = identity.read(block) if identity else None, np.empty((stop - start, learned.width), np.float16)
+    for piece, rows in encoded(weights, inputs, block, (len(out), padded(learned.width)), cuda):
+        if stored is not None:
+            rows += to_single(stored[piece])
+        if not np.isfinite(np.einsum("ij,ij->", rows, rows)):
+            raise CollapseError(f"The embedding is not finite. {_FIX}")
+        out[piece] = to_half(unit(rows[:, : learned.width]))
+    learned.write(block, out)

@@ -23,8 +23,6 @@ from graphshoal.storage.scratch_rows import ScratchRows
 FirstRows = Callable[[int], tuple[NDArray[np.float16], NDArray[np.float32] | float]]
 """A block of I and of its energy, as training finds them."""
 
-_BATCHES_A_ROUND = 128
-
 
 class Rounds:
     def __init__(self, context: Context, inputs: Sequence[Matrix], budget: Budget, first_rows: FirstRows | None):
@@ -40,7 +38,7 @@ class Rounds:
             return
         if first_rows:
             self.energy = np.empty(self.blocks.rows, np.float32)
-            self.spilled = ScratchRows(context.out.scratch() / "identity", self.blocks, budget.identity_width)
+            self.spilled = ScratchRows(context.out.scratch() / "identity", budget.identity_width, np.float16)
             self._load(first_rows)
         rows, self.walks_at_once = budget.round_sizes(context.resources.spare_bytes())
         self.tables = self._allocate(rows)
@@ -59,7 +57,7 @@ class Rounds:
             if first_rows:
                 identity, self.energy[span] = first_rows(block)
                 if self.spilled:
-                    self.spilled.write(block, identity)
+                    self.spilled.write(span.start, identity)
                 else:
                     self.tables.identity[span] = identity
 
@@ -70,7 +68,9 @@ class Rounds:
 
         def save(block: int) -> None:
             span = slice(*self.blocks.span(block))
-            identity.write(block, self.spilled.read(block) if self.spilled else self.tables.identity[span])
+            identity.write(
+                block, self.spilled.read(span.start, span.stop) if self.spilled else self.tables.identity[span]
+            )
             energy.write(block, self.energy[span, None])
 
         self._sweep(save, "checkpoint")
@@ -79,24 +79,24 @@ class Rounds:
     def round(self, walks: NDArray[np.int32], batch_walks: int) -> Iterator[NDArray[np.int32]]:
         """Yield the leading walks whose rows `tables` now holds, as positions in it."""
         if self.resident:
-            yield walks[: _BATCHES_A_ROUND * batch_walks]
+            yield walks
             return
         taken, nodes = take_round(walks, batch_walks, self.blocks.rows, len(self.tables.inputs))
         cuts = self.blocks.cuts(nodes)
 
         def move(block: int, back: bool) -> None:
-            part = slice(cuts[block], cuts[block + 1])
-            if not len(rows := nodes[part] - np.int32(self.blocks.span(block)[0])):
+            part, (start, stop) = slice(cuts[block], cuts[block + 1]), self.blocks.span(block)
+            if not len(rows := nodes[part] - np.int32(start)):
                 return
             if not back:
                 self._read_inputs(block, rows, part)
             if self.spilled and back:
-                stored = self.spilled.read(block)
+                stored = self.spilled.read(start, stop)
                 scatter(0, len(rows), rows, bits(stored), bits(self.tables.identity[part]))
-                self.spilled.write(block, stored)
+                self.spilled.write(start, stored)
                 self.energy[nodes[part]] = self.tables.energy[part]
             elif self.spilled:
-                gather(0, len(rows), rows, bits(self.spilled.read(block)), bits(self.tables.identity[part]))
+                gather(0, len(rows), rows, bits(self.spilled.read(start, stop)), bits(self.tables.identity[part]))
                 self.tables.energy[part] = self.energy[nodes[part]]
 
         self._sweep(lambda block: move(block, back=False), "gather rows")
@@ -107,7 +107,7 @@ class Rounds:
     def _read_inputs(self, block: int, rows: NDArray[np.int32] | slice, part: slice) -> None:
         for index, matrix in enumerate(self.inputs):
             into = self.tables.inputs[part, index * padded(matrix.width) : (index + 1) * padded(matrix.width)]
-            into[:, : matrix.width], into[:, matrix.width :] = matrix.read(block)[rows], 0
+            into[:, : matrix.width], into[:, matrix.width :] = matrix.view(block)[rows], 0
 
     def _sweep(self, task: Callable[[int], None], label: str) -> None:
         self.context.each(task, range(len(self.blocks)), label, self.budget.sweep_bytes)

@@ -1,9 +1,8 @@
 """The graph: a symmetric CSR without loops or repeats, in raw memory-mapped files for each block of nodes."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -77,18 +76,20 @@ class Graph:
                 mapping.madvise(mmap.MADV_SEQUENTIAL if read_ahead else mmap.MADV_RANDOM)
         return rows
 
-    def held(self) -> Callable[[int, bool], Adjacency]:
-        """Like `block`, but each block is copied into memory once. Mapping files again for every sweep stalls
-        all threads of a process, and the more so the more there are."""
+    def read_whole(self, each: Callable[[Callable[[int], None], Iterable[int]], object]) -> Adjacency:
+        """All rows in the caller's own memory. `each` runs a task for every block, on as many threads as it likes."""
+        firsts = np.cumsum([0, *(self.offsets(block)[-1] for block in range(len(self.blocks)))])
+        offsets, neighbours = np.zeros(self.blocks.rows + 1, np.int64), np.empty(firsts[-1], np.int32)
+        weights = np.empty(firsts[-1] * self.weighted, np.float32)
 
-        @cache
-        def copied(block: int) -> Adjacency:
-            copies = [values.copy() for values in self.block(block)]
-            for values in copies:
-                values.flags.writeable = False
-            return Adjacency._make(copies)
+        def read(block: int) -> None:
+            (start, stop), entries = self.blocks.span(block), slice(firsts[block], firsts[block + 1])
+            np.add(self.offsets(block)[1:], firsts[block], out=offsets[start + 1 : stop + 1])
+            self.store.read_into(part_name(block, "neighbours"), neighbours[entries])
+            self.store.read_into(part_name(block, "weights"), weights[entries])
 
-        return lambda block, _: copied(block)
+        each(read, range(len(self.blocks)))
+        return Adjacency(offsets, neighbours, weights)
 
     def degrees(self, block: int) -> NDArray[np.float32]:
         """Each node's total edge weight, in units of the mean weight."""

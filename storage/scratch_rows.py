@@ -1,27 +1,31 @@
-"""A matrix that is rewritten in place many times, block by block, and does not outlive its process."""
+"""A matrix that is written and read in place, in stretches of rows, and does not outlive its process."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from graphshoal.errors import DamageError
-from graphshoal.storage.matrix import Blocks
 
 
 class ScratchRows:
-    def __init__(self, path: Path, blocks: Blocks, width: int) -> None:
-        self.path, self.blocks, self.width = path, blocks, width
+    def __init__(self, path: Path, width: int, dtype: DTypeLike) -> None:
+        self.path, self.width, self.dtype = path, width, np.dtype(dtype)
         path.write_bytes(b"")
 
-    def read(self, block: int) -> NDArray[np.float16]:
-        start, stop = self.blocks.span(block)
-        rows = np.fromfile(self.path, np.float16, (stop - start) * self.width, offset=2 * start * self.width)
-        if rows.size != (stop - start) * self.width:
-            raise DamageError(str(self.path))
-        return rows.reshape(-1, self.width)
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        rows = np.empty((stop - start, self.width), self.dtype)
+        with self.path.open("rb") as file:
+            file.seek(start * self.width * self.dtype.itemsize)
+            if file.readinto(rows.data) != rows.nbytes:
+                raise DamageError(str(self.path))
+        return rows
 
-    def write(self, block: int, rows: NDArray[np.float16]) -> None:
+    def write(self, start: int, rows: NDArray[Any]) -> None:
         with self.path.open("r+b") as file:
-            file.seek(2 * self.blocks.span(block)[0] * self.width)
-            file.write(rows.data)
+            file.seek(start * self.width * self.dtype.itemsize)
+            file.write(np.ascontiguousarray(rows, self.dtype).data)
+
+    def close(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -5,9 +5,10 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 from sklearn.datasets import load_wine
 
+from graphshoal.compute.lengths import unit
 from graphshoal.compute.segsc import spectrum
 from graphshoal.compute.segsc.autoencoder import TRAINED, Layer, activate, cost, encode
-from graphshoal.compute.segsc.landmarks import Sphere, choose, codes, unit, weigh
+from graphshoal.compute.segsc.landmarks import Sphere, choose, codes, weigh
 from graphshoal.compute.segsc.training import Training, rounds
 from graphshoal.settings.segsc import Autoencode
 

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from graphshoal.compute.s3gc import encoder, fused_encoder
 from graphshoal.compute.s3gc.batches import batches
-from graphshoal.compute.s3gc.encoder import first_weights
 from graphshoal.compute.s3gc.engines import DeviceEngine, HostEngine
 from graphshoal.compute.s3gc.fused import FusedEngine
 from graphshoal.compute.s3gc.rows import Tables
 from graphshoal.compute.s3gc.step import Step
 from graphshoal.compute.s3gc.trainer import train
+from graphshoal.compute.s3gc.weights import first_weights
 from graphshoal.compute.threads import Team
 from graphshoal.errors import CollapseError
 from graphshoal.settings.s3gc import Train
@@ -106,8 +107,8 @@ def test_training_follows_the_reference_with_its_stated_staleness(placement, dep
     losses, moved, trained = reference(settings, tables, weights, walks, depth if placement == "host" else 0)
     with Team(2) as team:
         shapes = Step(weights, settings, 0, torch.device(device)), tables, (BATCH, LENGTH), BATCH * LENGTH, depth
-        engine = HostEngine(*shapes, team) if placement == "host" else DeviceEngine(*shapes)
-        np.testing.assert_allclose(list(train(engine, tables, batches(walks, BATCH, team))), losses, rtol=2e-3)
+        engine = (HostEngine if placement == "host" else DeviceEngine)(*shapes, team)
+        np.testing.assert_allclose(list(train(engine, tables, walks)), losses, rtol=2e-3)
     found = engine.flush(tables)
     if identity:
         assert error(tables.identity - np.float64(before.identity), moved - before.identity) < 0.02
@@ -121,12 +122,58 @@ def test_the_fused_kernel_follows_the_reference():
     losses, moved, _ = reference(settings, tables, {}, walks, 0)
     with Team(2) as team:
         engine = FusedEngine(settings, BATCH, LENGTH - 1, team)
-        np.testing.assert_allclose(list(train(engine, tables, batches(walks, BATCH, team))), losses, rtol=2e-4)
+        np.testing.assert_allclose(list(train(engine, tables, walks)), losses, rtol=2e-4)
     assert error(tables.identity - before, moved - before) < 0.005
+
+
+@pytest.mark.parametrize("identity", [0, 32])
+def test_the_fused_encoder_has_the_gradients_and_the_updates_of_torch(identity):
+    settings, (tables, weights, walks) = Train(group_walks=16, dimensions=32), problem(48, identity, 6)
+    twin, step = copy.deepcopy(tables), Step(weights, settings, 5, torch.device("cpu"))
+    with Team(2) as team:
+        engine = fused_encoder.FusedEncoderEngine(weights, settings, 5, BATCH, LENGTH - 1, team)
+        batch = next(batches(walks, BATCH, team))
+        loss, gradients = engine.gradients(tables, batch)
+        rows = tables.inputs[batch.rows], tables.identity[batch.rows], batch.slots
+        expected_loss, expected = step.gradients(*map(torch.tensor, rows))
+        assert loss == pytest.approx(expected_loss.item(), rel=1e-5)
+        for name, gradient in expected.items():
+            assert error(gradients[name], gradient.numpy()) < 1e-4
+        other = HostEngine(step, twin, (BATCH, LENGTH), BATCH * LENGTH, 0, team)
+        np.testing.assert_allclose(list(train(engine, tables, walks)), list(train(other, twin, walks)), rtol=1e-3)
+    found, expected = engine.flush(tables), other.flush(twin)
+    assert {name: values.dtype for name, values in found.items()} == {
+        name: values.dtype for name, values in expected.items()
+    }
+    assert error(found["theta"], expected["theta"]) < 0.01
+    np.testing.assert_allclose(tables.identity, twin.identity, atol=5e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_both_encoders_agree_on_widths_that_need_padding(device):
+    random = np.random.default_rng(0)
+    weights, (near, far) = first_weights(21, 40, (1.0, 2.0), random), random.normal(size=(2, 77, 21)).astype("f2")
+    assert error(fused_encoder.encode(weights, near, far), encoder.encode(weights, near, far, device)) < 1e-5
+
+
+@pytest.mark.parametrize("features", [0, 16])
+def test_threads_change_no_bit(features):
+    settings, found = Train(group_walks=16, dimensions=32), []
+    for threads in (1, 5):
+        tables, weights, walks = problem(features, 32, 1024)
+        with Team(threads) as team:
+            shape = 2048, LENGTH - 1, team
+            engine = (
+                fused_encoder.FusedEncoderEngine(weights, settings, 0, *shape)
+                if features
+                else FusedEngine(settings, *shape)
+            )
+            found.append((list(train(engine, tables, walks)), vars(tables), engine.flush(tables)))
+    np.testing.assert_equal(*found)
 
 
 def test_a_loss_that_is_not_finite_is_an_error():
     tables, _, walks = problem(0, 32, 4)
     with Team(1) as team, pytest.raises(CollapseError):
         engine = FusedEngine(Train(group_walks=16, dimensions=32, identity_rate=1e9), BATCH, LENGTH - 1, team)
-        list(train(engine, tables, batches(walks, BATCH, team)))
+        list(train(engine, tables, walks))

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from graphshoal.compute.s3gc.batches import batches, take_round
-from graphshoal.compute.s3gc.walks import Walker
+from graphshoal.compute.s3gc.batches import ALONE, batches, link_visits, take_round, visit_table
+from graphshoal.compute.s3gc.walk_steps import Rules
+from graphshoal.compute.s3gc.walks import HeldGraph, SweptGraph
 from graphshoal.compute.threads import Team
 from graphshoal.settings.s3gc import FixedWalk
 from graphshoal.storage.store import Store
@@ -16,20 +17,24 @@ from stored_graphs import random_graph, store_graph
 
 
 def walked(folder, adjacency, count, block_rows=4, weighted=False, first=0, threads=2, **settings):
+    """In sweeps; the held graph must give the same."""
     graph = store_graph(Store(folder, durable=False), adjacency, block_rows, weighted)
+    rules = Rules.of(FixedWalk(**settings), 7)
     with Team(threads) as team:
-        return Walker(graph.blocks.rows, graph.blocks.block_rows, graph.block, FixedWalk(**settings), 7).walks(
-            first, count, team
-        )
+        walks = SweptGraph(graph.blocks.rows, graph.blocks.block_rows, graph.block).walks(rules, first, count, team)
+        held = HeldGraph(*graph.read_whole(team.each), team)
+        np.testing.assert_array_equal(held.walks(rules, first, count, team), walks)
+    return walks
 
 
 def check_isolated_nodes(folder):
     adjacency = sparse.coo_array((np.ones(4), ([1, 2, 3, 3], [2, 3, 1, 5])), shape=(9, 9)).toarray()
     adjacency += adjacency.T
-    walks = walked(Path(folder), adjacency, 900, steps=6, p=2, q=4)
     allowed = adjacency + np.diag(adjacency.sum(axis=1) == 0)
-    assert allowed[walks[:, :-1], walks[:, 1:]].all()
-    assert (np.bincount(walks[:, 0]) == 100).all()
+    for weighted, p, q in [(False, 1, 1), (False, 2, 4), (True, 0.1, 0.5), (True, 100, 100)]:
+        walks = walked(Path(folder, str(p)), adjacency, 900, weighted=weighted, steps=6, p=p, q=q)
+        assert allowed[walks[:, :-1], walks[:, 1:]].all()
+        assert (np.bincount(walks[:, 0]) == 100).all()
 
 
 def test_every_step_follows_an_edge_with_bounds_checks_on(tmp_path):
@@ -44,7 +49,9 @@ def test_weights_1_and_4_take_20_and_80_percent(tmp_path):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(("p", "q", "restart"), [(1, 1, 0), (2, 4, 0), (0.1, 2, 0), (4, 0.25, 0), (0.2, 0.5, 0.3)])
+@pytest.mark.parametrize(
+    ("p", "q", "restart"), [(1, 1, 0), (2, 4, 0), (0.1, 2, 0), (4, 0.25, 0), (9, 1, 0), (20, 20, 0), (0.2, 0.5, 0.3)]
+)
 def test_two_steps_have_the_distribution_of_equations_4_and_5(tmp_path, p, q, restart, weighted):
     adjacency = random_graph(10, 60, 1, weighted).toarray()
     assert adjacency.any(axis=1).all()
@@ -72,13 +79,19 @@ def test_batches_list_each_row_once_with_all_its_visits(nodes):
     with Team(2) as team:
         found = list(batches(walks, 64, team))
     np.testing.assert_array_equal(np.vstack([batch.rows[batch.slots] for batch in found]), walks)
-    for batch in found:
-        assert len(set(batch.rows)) == len(batch.rows)
-        for slot, visit in enumerate(batch.last_visit):
-            for expected in np.flatnonzero(batch.slots == slot)[::-1]:
-                assert visit == expected
-                visit = batch.earlier_visit[visit]
-            assert visit == -1
+    assert all(len(set(batch.rows)) == len(batch.rows) for batch in found)
+
+    visits = walks.ravel()
+    links, repeats = np.empty_like(visits), np.empty_like(visits)
+    count = link_visits(visits, visit_table(len(visits)), links, repeats)
+    rows, counts = np.unique(visits, return_counts=True)
+    assert sorted(visits[links == ALONE]) == list(rows[counts == 1])
+    assert sorted(visits[repeats[:count]]) == list(rows[counts > 1])
+    for visit in repeats[:count]:
+        for expected in np.flatnonzero(visits == visits[visit])[::-1]:
+            assert visit == expected
+            visit = links[visit]
+        assert visit == -1
 
 
 def test_a_round_stays_within_its_rows():

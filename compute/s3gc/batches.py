@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 from graphshoal.compute.jit import inline, kernel
 from graphshoal.compute.threads import Team
 
+ALONE = -2
+"""The link of the only visit to a row."""
+
 
 class Batch(NamedTuple):
     rows: NDArray[np.int32]
     """The distinct rows."""
     slots: NDArray[np.int32]
     """The walks, as positions in `rows`."""
-    last_visit: NDArray[np.int32]
-    """For each row, its last flat position in `slots`."""
-    earlier_visit: NDArray[np.int32]
-    """For each flat position, the one before it with the same row, or -1."""
 
 
 def batches(walks: NDArray[np.int32], batch_walks: int, team: Team) -> Iterator[Batch]:
@@ -29,7 +28,8 @@ def batches(walks: NDArray[np.int32], batch_walks: int, team: Team) -> Iterator[
 
     def make(first: int) -> list[Batch]:
         starts = range(first, min(first + span, len(walks)), batch_walks)
-        return [Batch(*_distinct(np.ascontiguousarray(walks[start : start + batch_walks]))) for start in starts]
+        table = visit_table(batch_walks * walks.shape[1])
+        return [Batch(*_distinct(np.ascontiguousarray(walks[at : at + batch_walks]), table)) for at in starts]
 
     coming: deque[Future[list[Batch]]] = deque()
     for first in range(0, len(walks), span):
@@ -40,32 +40,49 @@ def batches(walks: NDArray[np.int32], batch_walks: int, team: Team) -> Iterator[
         yield from coming.popleft().result()
 
 
+def visit_table(visits: int) -> NDArray[np.int32]:
+    """Room for `link_visits`: a hash table so empty that a second probe is rare."""
+    return np.empty(8 << (visits - 1).bit_length() if visits <= 2**14 else 2 << visits.bit_length(), np.int32)
+
+
 @kernel
-def _distinct(
-    walks: NDArray[np.int32],
-) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int32], NDArray[np.int32]]:
-    visits = walks.reshape(-1)
-    bits = 4
-    while (1 << bits) < 4 * len(visits):
-        bits += 1
-    table = np.empty(1 << bits, np.int32)
-    table[:] = -1
-    rows, slots = np.empty(len(visits), np.int32), np.empty(len(visits), np.int32)
-    last_visit, earlier_visit = np.empty(len(visits), np.int32), np.empty(len(visits), np.int32)
+def link_visits(
+    visits: NDArray[np.int32], table: NDArray[np.int32], links: NDArray[np.int32], repeats: NDArray[np.int32]
+) -> int:
+    """Link each visit to the one before it to the same row. A row's first has -1, or ALONE if it stays the only one.
+
+    Returns how many rows have several visits, and lists the last visit of each in `repeats`.
+    """
+    for cell in range(len(table)):
+        table[cell] = -1
     count = 0
     for visit in range(len(visits)):
         row = visits[visit]
-        cell = ((row * 0x9E3779B1) & 0xFFFFFFFF) >> (32 - bits)
-        while table[cell] >= 0 and rows[table[cell]] != row:
+        cell = (((row * 0x9E3779B1) & 0xFFFFFFFF) * len(table)) >> 32
+        earlier = table[np.uint64(cell)]
+        while earlier >= 0 and visits[np.uint64(earlier)] != row:
             cell = (cell + 1) & (len(table) - 1)
-        slot = table[cell]
-        if slot < 0:
-            slot = table[cell] = count
-            rows[slot], last_visit[slot] = row, -1
+            earlier = table[np.uint64(cell)]
+        table[np.uint64(cell)], links[visit] = visit, earlier if earlier >= 0 else ALONE
+        if earlier >= 0 and links[np.uint64(earlier)] == ALONE:
+            links[np.uint64(earlier)], repeats[np.uint64(count)] = -1, cell
             count += 1
-        slots[visit], earlier_visit[visit] = slot, last_visit[slot]
-        last_visit[slot] = visit
-    return rows[:count], slots.reshape(walks.shape), last_visit[:count], earlier_visit
+    for index in range(count):
+        repeats[index] = table[repeats[index]]
+    return count
+
+
+@kernel
+def _distinct(walks: NDArray[np.int32], table: NDArray[np.int32]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    visits = walks.reshape(-1)
+    rows, slots = np.empty(len(visits), np.int32), np.empty(len(visits), np.int32)
+    link_visits(visits, table, slots, rows)
+    count = 0
+    for visit in range(len(visits)):
+        earlier = slots[visit]
+        rows[count], slots[visit] = visits[visit], count if earlier < 0 else slots[earlier]
+        count += earlier < 0
+    return rows[:count], slots.reshape(walks.shape)
 
 
 @inline

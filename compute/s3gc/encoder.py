@@ -1,6 +1,5 @@
 """The encoder of Eq. 2: Norm(PReLU(ÂXΘ) + PReLU(S_kXΘ') + I)."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from graphshoal.compute.s3gc.rows import TINY
-from graphshoal.compute.simd import padded
-
-_FIRST_SCALE = 0.3
-_FIRST_SLOPE = 0.25
-_CACHED_ROWS = 2048
+from graphshoal.compute.s3gc.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -38,26 +33,8 @@ def normalise(rows: Tensor) -> Tensor:
     return rows * (rows.square().sum(-1, keepdim=True) + TINY).rsqrt()
 
 
-def first_weights(
-    features: int, dimensions: int, gains: Sequence[float], random: np.random.Generator
-) -> dict[str, NDArray[Any]]:
-    """Θ is padded to whole lanes with zeros, which get no gradient and so stay zero."""
-    theta = np.zeros((2, padded(features), padded(dimensions)), np.float32)
-    theta[:, :features, :dimensions] = random.uniform(-1, 1, (2, features, dimensions)) * _FIRST_SCALE / features**0.5
-    return {"theta": theta, "slopes": np.full(2, _FIRST_SLOPE, np.float32), "gains": np.array(gains, np.float32)}
-
-
-def encode(
-    weights: Mapping[str, NDArray[Any]], near: NDArray[Any], far: NDArray[Any], cuda: bool = False
-) -> NDArray[np.float32]:
+def encode(weights: Weights, near: NDArray[Any], far: NDArray[Any], device: str = "cuda") -> NDArray[np.float32]:
     """The first two terms of Eq. 2 for some rows of ÂX and S_kX, padded as Θ is."""
-    device = "cuda" if cuda else "cpu"
     theta, slopes, gains = (torch.tensor(weights[name], device=device) for name in ("theta", "slopes", "gains"))
-    encoder = Encoder(theta[:, : near.shape[1]], slopes, gains)
-    out = np.empty((len(near), theta.shape[2]), np.float32)
-    step = max(len(near), 1) if cuda else _CACHED_ROWS
-    for start in range(0, len(near), step):
-        rows = slice(start, start + step)
-        inputs = torch.cat([torch.from_numpy(part[rows]).to(device) for part in (near, far)], dim=1)
-        torch.from_numpy(out[rows]).copy_(encoder(inputs.float()))
-    return out
+    inputs = torch.cat([torch.from_numpy(part).to(device) for part in (near, far)], dim=1)
+    return Encoder(theta[:, : near.shape[1]], slopes, gains)(inputs.float()).cpu().numpy()

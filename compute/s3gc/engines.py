@@ -4,7 +4,9 @@ A minibatch travels in a lane: staging buffers on the host, their twins on the d
 graph of the whole step. Copies in, compute and copies out use three streams, so lanes overlap.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,15 +16,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from graphshoal.compute.halves import bits
-from graphshoal.compute.s3gc.batches import Batch
+from graphshoal.compute.s3gc.batches import Batch, batches
 from graphshoal.compute.s3gc.rows import TINY, Tables, descend, gather
 from graphshoal.compute.s3gc.step import Step
 from graphshoal.compute.threads import Team
 
 Buffers = dict[str, Tensor]
 Shapes = dict[str, tuple[tuple[int, ...], torch.dtype]]
-
-_NO_VISITS = np.empty(0, np.int32)
 
 
 class _Lane:
@@ -75,11 +75,34 @@ class _Lane:
         return float(self.arrays["loss"])
 
 
-class _Engine:
-    def __init__(self, step: Step, depth: int, sent: Shapes, returned: Shapes) -> None:
-        self.step, self.depth = step, depth
+class _Engine(ABC):
+    def __init__(self, step: Step, depth: int, team: Team, sent: Shapes, returned: Shapes) -> None:
+        """`depth` minibatches may be under way when the next is gathered: the bound on the staleness of I."""
+        self.step, self.depth, self.team, self.batch_walks = step, depth, team, sent["slots"][0][0]
         self.lanes = [_Lane(sent, returned | {"loss": ((), torch.float32)}, step.device) for _ in range(depth + 1)]
         self.where = torch.cuda.get_device_name(step.device) if self.lanes[0].on_gpu else "the CPU"
+
+    @abstractmethod
+    def launch(self, tables: Tables, batch: Batch, lane: int) -> None:
+        """Gather the rows and start the step."""
+
+    @abstractmethod
+    def finish(self, tables: Tables, batch: Batch, lane: int) -> float:
+        """Wait for the step, write I back and return the loss."""
+
+    def train(self, tables: Tables, walks: NDArray[np.int32]) -> Iterator[float]:
+        """One thread gathers and writes back in turn, on all cores, while the device works on the minibatches between.
+
+        So nothing races, and a write-back adds to the current row: a stale gradient loses no other update.
+        """
+        under_way: deque[tuple[Batch, int]] = deque()
+        for number, batch in enumerate(batches(walks, self.batch_walks, self.team)):
+            under_way.append((batch, number % len(self.lanes)))
+            self.launch(tables, *under_way[-1])
+            if len(under_way) > self.depth:
+                yield self.finish(tables, *under_way.popleft())
+        while under_way:
+            yield self.finish(tables, *under_way.popleft())
 
     def flush(self, tables: Tables) -> dict[str, NDArray[Any]]:
         return self.step.weights()
@@ -110,8 +133,8 @@ class HostEngine(_Engine):
             "identity": (identity, half),
             "slots": (slots, torch.int32),
         }
-        super().__init__(step, depth, sent, {"gradient": (identity, half)})
-        self.team, self.backend = team, f"torch on {self.where}, rows on the host"
+        super().__init__(step, depth, team, sent, {"gradient": (identity, half)})
+        self.backend = f"torch on {self.where}, rows on the host"
         self.bind(partial(self._work, step))
 
     @staticmethod
@@ -137,7 +160,7 @@ class HostEngine(_Engine):
         loss = self.lanes[lane].wait()
         if tables.identity.shape[1]:
             self.team.split(
-                descend, len(batch.rows), batch.rows, self.lanes[lane].arrays["gradient"], _NO_VISITS, _NO_VISITS,
+                descend, len(batch.rows), batch.rows, self.lanes[lane].arrays["gradient"],
                 bits(tables.identity), tables.energy, self.step.settings.identity_rate, least=8192,
             )  # fmt: skip
         return loss
@@ -146,8 +169,8 @@ class HostEngine(_Engine):
 class DeviceEngine(_Engine):
     """The rows stay on the device, and only their numbers travel. No row is ever stale."""
 
-    def __init__(self, step: Step, tables: Tables, slots: tuple[int, int], most_rows: int, depth: int) -> None:
-        super().__init__(step, depth, {"rows": ((most_rows,), torch.int32), "slots": (slots, torch.int32)}, {})
+    def __init__(self, step: Step, tables: Tables, slots: tuple[int, int], most_rows: int, depth: int, team: Team):
+        super().__init__(step, depth, team, {"rows": ((most_rows,), torch.int32), "slots": (slots, torch.int32)}, {})
         self.backend = f"torch on {self.where}, rows on the device"
         self.tables: Buffers = {}
         for name, values in vars(tables).items():

@@ -1,151 +1,158 @@
-"""The log loss and its gradient for I in one CPU kernel, for the epochs in which Θ is frozen.
+"""Train I on the CPU while Θ is frozen: many minibatches in one kernel, which all threads run.
 
-`losses.log_loss` is the readable form, and this kernel's test.
+A minibatch's gradients are all taken before it changes a row. But a row that it visits once, as it does most, has no
+other reader, and moves at once, while it is in the cache. Only the others wait for their gradients' sum.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.halves import bits
-from graphshoal.compute.jit import inline, kernel
-from graphshoal.compute.s3gc.batches import Batch
-from graphshoal.compute.s3gc.rows import LINE, TINY, Tables, descend
-from graphshoal.compute.simd import LANES, aligned, exp, load, padded, prefetch, splat, store, total
+from graphshoal.compute.jit import kernel
+from graphshoal.compute.s3gc.batches import ALONE, link_visits, visit_table
+from graphshoal.compute.s3gc.fused_loss import Group, differentiate
+from graphshoal.compute.s3gc.rows import LINE, Tables, descend_row
+from graphshoal.compute.s3gc.tickets import DONE, TAKEN, add_one, claim, give_way, new_counters, read
+from graphshoal.compute.s3gc.tiles import Floats
+from graphshoal.compute.simd import LANES, aligned, load, padded, prefetch, store
 from graphshoal.compute.threads import Team
 from graphshoal.settings.s3gc import Train
+
+_VISITS_A_CALL = 2**20
+_ROWS_AHEAD = 8
 
 
 class FusedEngine:
     backend = "fused Numba kernel on the CPU"
-    depth = 0
 
     def __init__(self, settings: Train, batch_walks: int, steps: int, team: Team) -> None:
-        self.settings, self.team = settings, team
-        self.gradients = aligned(batch_walks * (steps + 1), padded(settings.dimensions), np.float16)
-        self.losses = np.empty(batch_walks // settings.group_walks)
+        self.rate, self.batch_walks, self.team = settings.identity_rate, batch_walks, team
+        visits, groups = batch_walks * (steps + 1), batch_walks // settings.group_walks
+        threads = max(min(team.size, groups // 2), 1)
+        self.rooms = [(Group.empty(settings, steps), visit_table(visits)) for _ in range(threads)]
+        batches = max(_VISITS_A_CALL // visits, 1)
+        self.links, self.repeats = (np.empty((batches, size), np.int32) for size in (visits, visits // 2 + 1))
+        self.gradients = aligned(visits, padded(settings.dimensions), np.float32)
+        self.losses = np.empty((batches, groups))
 
-    def launch(self, tables: Tables, batch: Batch, lane: int) -> None:
-        self.team.split(
-            log_loss_gradients, len(self.losses), batch.rows, batch.slots, bits(tables.identity),
-            self.settings.temperature, bits(self.gradients), self.losses, least=16,
-        )  # fmt: skip
+    def train(self, tables: Tables, walks: NDArray[np.int32]) -> Iterator[float]:
+        span = len(self.links) * self.batch_walks
+        for first in range(0, len(walks), span):
+            visits = np.ascontiguousarray(walks[first : first + span]).reshape(-1, self.links.shape[1])
+            shared = visits, self.links, self.repeats, self.gradients, bits(tables.identity), tables.energy, self.rate
+            self.team.split(self._join, len(self.rooms), new_counters(), *shared, self.losses)
+            yield from (self.losses[: len(visits)].sum(axis=1) / self.batch_walks).tolist()
 
-    def finish(self, tables: Tables, batch: Batch, lane: int) -> float:
-        self.team.split(
-            descend, len(batch.rows), batch.rows, bits(self.gradients), batch.last_visit, batch.earlier_visit,
-            bits(tables.identity), tables.energy, self.settings.identity_rate, least=4096,
-        )  # fmt: skip
-        return float(self.losses.sum()) / len(batch.slots)
+    def _join(self, thread: int, _: int, *shared: Any) -> None:
+        _work(len(self.rooms), *self.rooms[thread], *shared)
 
     def flush(self, tables: Tables) -> dict[str, NDArray[Any]]:
         return {}
 
 
 @kernel
-def _multiply(left: NDArray[np.float32], right: NDArray[np.float32], out: NDArray[np.float32]) -> None:
-    """out = left right, for matrices that fit the first cache, eight rows of sums at a time."""
-    width = right.shape[1]
-    for row in range(0, len(out), 8):
-        for column in range(0, width, LANES):
-            a = b = c = d = e = f = g = h = splat(0.0)
-            for inner in range(len(right)):
-                lanes = load(right, inner * width + column)
-                a, b = a + splat(left[row, inner]) * lanes, b + splat(left[row + 1, inner]) * lanes
-                c, d = c + splat(left[row + 2, inner]) * lanes, d + splat(left[row + 3, inner]) * lanes
-                e, f = e + splat(left[row + 4, inner]) * lanes, f + splat(left[row + 5, inner]) * lanes
-                g, h = g + splat(left[row + 6, inner]) * lanes, h + splat(left[row + 7, inner]) * lanes
-            for offset, sums in enumerate((a, b, c, d, e, f, g, h)):
-                store(out, (row + offset) * width + column, sums)
+def _work(
+    threads: int,
+    group: Group,
+    table: NDArray[np.int32],
+    counters: NDArray[np.int64],
+    visits: NDArray[np.int32],
+    links: NDArray[np.int32],
+    repeats: NDArray[np.int32],
+    gradients: Floats,
+    identity: NDArray[np.uint16],
+    energy: Floats,
+    rate: float,
+    losses: NDArray[np.float64],
+) -> None:
+    """Take tickets until none is left: one to link each minibatch's visits, then for each minibatch one a thread for
+    its groups, and one a thread for its repeated rows.
 
-
-@inline
-def _dot(left: NDArray[np.float32], left_at: int, right: NDArray[np.float32], right_at: int, width: int) -> float:
-    sums = splat(0.0)
-    for column in range(0, width, LANES):
-        sums = sums + load(left, left_at + column) * load(right, right_at + column)
-    return total(sums)  # type: ignore[no-any-return]
+    A ticket is taken only when all that it follows is done, so a thread that has lost its core holds up no other.
+    """
+    batches, groups = len(visits), losses.shape[1]
+    while True:
+        ticket = read(counters, TAKEN)
+        if ticket == batches * (1 + 2 * threads):
+            return
+        turn, part = divmod(ticket - batches, threads)
+        if turn >= 0 and read(counters, DONE) < ticket - part:
+            give_way()
+        elif claim(counters, TAKEN, ticket):
+            batch = ticket if turn < 0 else turn // 2
+            rows, linked, repeated = visits[batch], links[batch], repeats[batch]
+            if turn < 0:
+                repeated[-1] = link_visits(rows, table, linked, repeated)
+            elif turn % 2 == 0:
+                start, stop = groups * part // threads, groups * (part + 1) // threads
+                _train_groups(start, stop, group, rows, linked, gradients, identity, energy, rate, losses[batch])
+            else:
+                own = repeated[repeated[-1] * part // threads : repeated[-1] * (part + 1) // threads]
+                _descend_repeats(own, rows, linked, gradients, identity, energy, rate)
+            add_one(counters, DONE)
 
 
 @kernel
-def log_loss_gradients(
+def _train_groups(
     start: int,
     stop: int,
-    rows: NDArray[np.int32],
-    slots: NDArray[np.int32],
+    group: Group,
+    visits: NDArray[np.int32],
+    links: NDArray[np.int32],
+    gradients: Floats,
     identity: NDArray[np.uint16],
-    temperature: float,
-    gradients: NDArray[np.uint16],
+    energy: Floats,
+    rate: float,
     losses: NDArray[np.float64],
 ) -> None:
-    """For groups start..stop of a minibatch: each group's summed loss, and its gradient at each visit."""
-    group, length, width = len(slots) // len(losses), slots.shape[1], identity.shape[1]
-    sharp = np.float32(1 / temperature)
-    unit = np.empty((length * group, width), np.float32)  # step-major: the starts come first
-    shrink, cosine = np.empty(length * group, np.float32), np.zeros(length * group, np.float32)
-    pull = np.empty(length * group, np.float32)
-    across, push = np.empty((width, group), np.float32), np.empty((group, width), np.float32)
-    rivals, share = np.empty((group, group), np.float32), np.empty(group, np.float32)
+    rows, walks = group.rows, len(group.rivals)
+    (size, width), length = rows.shape, len(rows) // walks
     for index in range(start, stop):
-        first = index * group
-        for walk in range(group):
+        for walk in range(walks):
             for step in range(length):
-                coming = np.int64(rows[slots[min(first + walk + 6, len(slots) - 1), step]]) * width
+                row, own = np.int64(visits[np.uint64(index * size + walk * length + step)]), step * walks + walk
+                for column in range(0, width, LANES):
+                    store(rows, own * width + column, load(identity, row * width + column))
+        losses[index] = differentiate(group)
+        for walk in range(walks):
+            for step in range(length):
+                visit, own = index * size + walk * length + step, step * walks + walk
+                coming = np.int64(visits[np.uint64(min(visit + size, stop * size - 1))])  # of the next group
+                prefetch(energy, coming)
                 for column in range(0, width, LINE):
-                    prefetch(identity, coming + column)
-                at, own = np.int64(rows[slots[first + walk, step]]) * width, step * group + walk
-                for column in range(0, width, LANES):
-                    store(unit, own * width + column, load(identity, at + column))
-                shrink[own] = _dot(unit, own * width, unit, own * width, width)
-        for own in range(length * group):
-            shrink[own] = np.float32(1) / np.sqrt(shrink[own] + np.float32(TINY))
-        for step in range(length):
-            for walk in range(group):
-                own = step * group + walk
-                for column in range(own * width, (own + 1) * width, LANES):
-                    store(unit, column, load(unit, column) * splat(shrink[own]))
-                cosine[own] = _dot(unit, own * width, unit, walk * width, width)
-        for column in range(width):
-            for walk in range(group):
-                across[column, walk] = unit[walk, column]
-        _multiply(unit, across, rivals)
+                    prefetch(identity, coming * width + column)
+                if links[np.uint64(visit)] == ALONE:
+                    descend_row(visits[np.uint64(visit)], rows, own, identity, energy, rate)
+                else:
+                    for column in range(0, width, LANES):
+                        store(gradients, visit * width + column, load(rows, own * width + column))
 
-        for at in range(0, group * group, LANES):
-            store(rivals, at, exp(load(rivals, at) * splat(sharp)))
-        for at in range(group, length * group, LANES):
-            store(pull, at, exp(load(cosine, at) * splat(sharp)))
-        loss = 0.0
-        for walk in range(group):
-            rivals[walk, walk] = 0
-            sums = splat(0.0)
-            for column in range(0, group, LANES):
-                sums = sums + load(rivals, walk * group + column)
-            whole = total(sums)
-            for step in range(1, length):
-                whole += pull[step * group + walk]
-                loss -= cosine[step * group + walk] * sharp / (length - 1)
-            share[walk] = sharp / whole
-            loss += np.log(whole)
-        losses[index] = loss
 
-        # Two starts are each other's negatives, so both terms come from one symmetric matrix.
-        for walk in range(group):
-            for column in range(0, group, LANES):
-                at = walk * group + column
-                store(rivals, at, load(rivals, at) * (load(share, column) + splat(share[walk])))
-        _multiply(rivals, unit[:group], push)
-        for walk in range(group):
-            out = (first + walk) * length * width
-            for step in range(1, length):
-                own = step * group + walk
-                slope = pull[own] * share[walk] - sharp / np.float32(length - 1)
-                for column in range(0, width, LANES):
-                    anchor, other = load(unit, walk * width + column), load(unit, own * width + column)
-                    store(push, walk * width + column, load(push, walk * width + column) + splat(slope) * other)
-                    tangent = anchor - splat(cosine[own]) * other
-                    store(gradients, out + step * width + column, splat(slope * shrink[own]) * tangent)
-            radial = splat(_dot(push, walk * width, unit, walk * width, width))
+@kernel
+def _descend_repeats(
+    last_visits: NDArray[np.int32],
+    visits: NDArray[np.int32],
+    links: NDArray[np.int32],
+    gradients: Floats,
+    identity: NDArray[np.uint16],
+    energy: Floats,
+    rate: float,
+) -> None:
+    width = identity.shape[1]
+    for index in range(len(last_visits)):
+        coming = np.int64(last_visits[min(index + _ROWS_AHEAD, len(last_visits) - 1)])
+        prefetch(energy, visits[coming])
+        for column in range(0, width, LANES):
+            prefetch(gradients, coming * width + column)
+            prefetch(gradients, np.int64(links[coming]) * width + column)
+            prefetch(identity, np.int64(visits[coming]) * width + column)
+        last = visit = np.int64(last_visits[index])
+        while links[visit] >= 0:
+            visit = np.int64(links[visit])
             for column in range(0, width, LANES):
-                tangent = load(push, walk * width + column) - radial * load(unit, walk * width + column)
-                store(gradients, out + column, splat(shrink[walk]) * tangent)
+                at = last * width + column
+                store(gradients, at, load(gradients, at) + load(gradients, visit * width + column))
+        descend_row(visits[last], gradients, last_visits[index], identity, energy, rate)

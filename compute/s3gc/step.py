@@ -1,21 +1,17 @@
 """One training step in torch: the same on a CPU and a GPU, with static shapes and no host sync."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from graphshoal.compute.randomness import generator
 from graphshoal.compute.s3gc.encoder import Encoder, normalise
 from graphshoal.compute.s3gc.losses import log_loss, paper_loss
+from graphshoal.compute.s3gc.weights import MASK_STRIDE, MASKS, TRAINED, Weights, adam, dropout_masks, with_moments
 from graphshoal.settings.s3gc import Train
-
-_WEIGHTS = ("theta", "slopes")
-_MASKS = 1021  # a prime, so that a slot meets every mask before it meets one again
 
 
 @contextmanager
@@ -31,28 +27,23 @@ def torch_threads(count: int) -> Iterator[None]:
 class Step:
     """Holds Θ and Adam's state on the device. Without weights, it only finds the gradient of I."""
 
-    def __init__(self, weights: Mapping[str, NDArray[Any]], settings: Train, seed: int, device: torch.device) -> None:
+    def __init__(self, weights: Weights, settings: Train, seed: int, device: torch.device) -> None:
         self.settings, self.device = settings, device
         # Not float16: a hub's gradient, summed over its visits, would overflow it.
         halved = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.input_type = torch.bfloat16 if halved else torch.float32
-        self.state = {name: torch.tensor(values, device=device) for name, values in weights.items()}
-        if not weights:
-            return
-        self.state.setdefault("updates", torch.zeros((), dtype=torch.int64, device=device))
-        for name in _WEIGHTS:
-            for moment in ("mean", "square"):
-                self.state.setdefault(f"{name}_{moment}", torch.zeros_like(self.state[name]))
-        # Dropout picks from stored masks by a counter, so it needs no generator state and is alike on all devices.
-        kept = generator(seed, "dropout").random((_MASKS, 2 * weights["theta"].shape[1])) >= settings.dropout
-        self.masks = torch.tensor(kept / (1 - settings.dropout), dtype=self.input_type, device=device)
+        self.state: dict[str, Tensor] = {}
+        if weights:
+            self.state = {name: torch.tensor(values, device=device) for name, values in with_moments(weights).items()}
+            masks = dropout_masks(weights, settings.dropout, seed)
+            self.masks = torch.tensor(masks, dtype=self.input_type, device=device)
 
     def weights(self) -> dict[str, NDArray[np.generic]]:
         return {name: values.cpu().numpy().copy() for name, values in self.state.items()}
 
     def gradients(self, inputs: Tensor, identity: Tensor, slots: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss summed over the walks, and its gradients. `inputs` or `identity` may have no columns."""
-        leaves = {name: self.state[name].detach() for name in _WEIGHTS if inputs.shape[1]}
+        leaves = {name: self.state[name].detach() for name in TRAINED if inputs.shape[1]}
         if identity.shape[1]:
             leaves["identity"] = identity.float()
         with torch.enable_grad():
@@ -62,7 +53,9 @@ class Step:
             if inputs.shape[1]:
                 inputs = inputs.to(self.input_type)
                 if self.settings.dropout:
-                    picks = (torch.arange(len(inputs), device=self.device) + 389 * self.state["updates"]) % _MASKS
+                    picks = (
+                        torch.arange(len(inputs), device=self.device) + MASK_STRIDE * self.state["updates"]
+                    ) % MASKS
                     inputs = inputs * self.masks.index_select(0, picks)
                 terms.append(Encoder(leaves["theta"], leaves["slopes"], self.state["gains"])(inputs))
             walks = normalise(sum(terms[1:], terms[0])).index_select(0, slots.flatten()).unflatten(0, slots.shape)
@@ -76,10 +69,5 @@ class Step:
         """Update Θ. Return the mean loss, and the gradient of each row of `identity`."""
         loss, gradients = self.gradients(inputs, identity, slots)
         if inputs.shape[1]:
-            updates = self.state["updates"].add_(1)
-            rate = self.settings.encoder_rate * (1 - 0.999**updates).sqrt() / (1 - 0.9**updates)
-            for name in _WEIGHTS:  # Adam, written out: torch.optim takes longer to import than Cora to train
-                mean = self.state[f"{name}_mean"].lerp_(gradients[name], 0.1)
-                square = self.state[f"{name}_square"].lerp_(gradients[name].square(), 0.001)
-                self.state[name].sub_(rate * mean / (square.sqrt() + 1e-8))
+            adam(self.state, gradients, self.settings.encoder_rate)
         return loss / len(slots), gradients.get("identity", identity)

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from graphshoal.compute.lengths import unit
+
 Floats = NDArray[np.float32]
 
 _ROWS_A_LANDMARK = 3
@@ -19,12 +21,6 @@ _WIDEST_KERNEL = 4  # times the squared distance to the second landmark
 _GPU_SCRATCH_BYTES = 2**28
 
 _of_thread = threading.local()
-
-
-def unit(rows: Floats) -> Floats:
-    """Scale rows to unit length, in place. Zero rows stay zero."""
-    rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-20)[:, None]
-    return rows
 
 
 def _robust_mean(rows: Floats) -> Floats:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal.compute.lengths import unit
 from graphshoal.compute.segsc.autoencoder import Layer, encode
-from graphshoal.compute.segsc.landmarks import Floats, Sphere, codes, unit, weigh
+from graphshoal.compute.segsc.landmarks import Floats, Sphere, codes, weigh
 
 MODEL = "model.npz"
 """Its name among the files of the autoencode stage."""

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphshoal.compute.segsc.landmarks import Floats, unit
+from graphshoal.compute.lengths import unit
+from graphshoal.compute.segsc.landmarks import Floats
 
 WIDTH = 128
 MOST_HOPS = 64
