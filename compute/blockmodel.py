@@ -2,13 +2,14 @@
 
 Given the clusters of its neighbours, node i belongs to cluster c with
 
-    log p(c | i) = log size_c + log N(v_i; mean_c, Σ) + Σ_j log B[c, cluster_j] / (1 + (d_i - 1) ρ) + const.
+    log p(c | i) = log size_c + log N(v_i; mean_c, Σ) + Σ_j lead_j log B[c, cluster_j] / (1 + (d_i - 1) ρ) + const.
 
 v_i are its features, B[c] is the share of c's edges that go to each cluster, and d_i is its degree. In a true
 block model a node's neighbours are independent draws from B[c]. In real graphs they resemble each other, by the
 measured correlation ρ, so that even a hub's count for no more than 1/ρ draws.
 
-Neighbours enter with their likeliest cluster, so a sweep keeps one small integer for each node.
+A neighbour enters with its likeliest cluster, weighed by that cluster's lead in probability over the next. The two
+share 16 bits, a belief, so that an edge costs one look-up.
 """
 
 from collections.abc import Sequence
@@ -20,19 +21,42 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.jit import kernel
-from graphshoal.compute.simd import prefetch
+from graphshoal.compute.simd import LANES, if_less, load, lowest, padded, prefetch, splat, store
 
 Rows = NDArray[np.float32]
-Labels = NDArray[np.int16]
+Beliefs = NDArray[np.uint16]
 Sums = NDArray[np.float64]
 
-_PIECE_ROWS = 2048
-_AHEAD = 16
+MOST_CLUSTERS = 512
+
+_LEAD_BITS = 7
+_SURE = 2**_LEAD_BITS - 1
+_PIECE_ROWS = 1024
+_AHEAD = 32
 _SMOOTHED_WEIGHT = np.float32(0.5)  # of the embedding's columns, beside a node's own features
 _NEGLIGIBLE = 9.0  # a cluster this many nats behind the best gets no share of a node
 _UNSEEN_EDGES = 0.1  # between any two clusters, so that no edge is impossible
 _LEAST_VARIANCE = 1e-3  # within clusters, as a share of the mean variance
 _PURE = 0.1  # of the variance in a direction
+_WARY = 1.5  # times the features' whole covariance
+_LEAST_COMPONENTS = 16
+
+
+def believed(clusters: NDArray[Any], leads: Any = 1.0) -> Beliefs:
+    return np.asarray((clusters.astype(np.uint16) << _LEAD_BITS) | np.rint(leads * _SURE).astype(np.uint16))
+
+
+def clusters_of(beliefs: Beliefs) -> NDArray[np.uint16]:
+    return np.asarray(beliefs >> _LEAD_BITS, np.uint16)
+
+
+def leads_of(beliefs: Beliefs) -> Rows:
+    return np.asarray(beliefs & _SURE, np.float32) / np.float32(_SURE)
+
+
+def is_narrow(width: int) -> bool:
+    """Whether features have so few columns that any cut through them looks like clusters to a Gaussian."""
+    return width < _LEAST_COMPONENTS
 
 
 class Counts(NamedTuple):
@@ -45,7 +69,7 @@ class Counts(NamedTuple):
     pairs: Sums
     """[c]: ordered pairs of a node's neighbours over its degree: those in one cluster, and all of them."""
     volumes: Sums
-    """The degrees of the nodes whose likeliest cluster it is."""
+    """The degrees, times the leads, of the nodes whose likeliest cluster it is."""
     moments: Sums
     """VᵀV, over all nodes."""
 
@@ -111,20 +135,6 @@ class Counts(NamedTuple):
         return float(information * degree / (1 + max(degree - 1, 0) * correlation) / 2)
 
 
-def savings(rivals: Sequence[Counts]) -> list[float]:
-    """The nats that each clustering saves on a node, net of its labels.
-
-    All are judged at one ρ; at its own, a clustering would gain by hiding how alike neighbours are.
-    """
-    correlation = float(np.mean([counts.correlation for counts in rivals]))
-    return [counts.feature_nats + counts.edge_nats(correlation) - counts.label_nats for counts in rivals]
-
-
-def edges_overrule(by_graph: Counts, by_features: Counts) -> bool:
-    """Whether the graph's own clusters pay for their labels, and say twice as much about its edges."""
-    return by_graph.edge_nats() > max(by_graph.label_nats, 2 * by_features.edge_nats())
-
-
 @dataclass(frozen=True)
 class Model:
     """The terms of log p(c | i). Σ is shared, so the features' term is linear."""
@@ -136,8 +146,11 @@ class Model:
     correlation: float
 
     @classmethod
-    def fit(cls, counts: Counts) -> "Model":
-        slopes = np.linalg.solve(counts.covariances()[1], counts.means.T)
+    def fit(cls, counts: Counts, wary: bool = False) -> "Model":
+        """Features with few values confirm themselves: the more the clusters follow them, the smaller Σ gets and the
+        more they count. A wary model takes a Σ that does not depend on the clusters."""
+        total, within = counts.covariances()
+        slopes = np.linalg.solve(_WARY * total if wary else within, counts.means.T)
         intercepts = np.log(counts.shares) - (counts.means.T * slopes).sum(axis=0) / 2
         # The links lead to the clusters as they were before the sweep. Unless B follows their growth, the change
         # pushes every node of a dense graph the same way.
@@ -164,24 +177,39 @@ class Lens:
 
     @classmethod
     def fit(cls, columns: slice, k: int, embedded: NDArray[Any], own: NDArray[Any] | None = None) -> "Lens":
-        rows = _direction(embedded[:, columns], own)
+        rows = _direction(embedded, columns, own)
         mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
         rows -= mean
         axes = np.linalg.eigh((rows.T @ rows).astype(np.float64))[1][:, ::-1]
-        return cls(columns, mean, np.ascontiguousarray(axes[:, : max(16, 2 * k)], np.float32))
+        return cls(columns, mean, np.ascontiguousarray(axes[:, : max(_LEAST_COMPONENTS, 2 * k)], np.float32))
 
     def project(self, embedded: NDArray[Any], own: NDArray[Any] | None = None) -> Rows:
-        rows = _direction(embedded[:, self.columns], own)
-        rows -= self.mean
-        return rows @ self.axes
+        out = np.empty((len(embedded), self.axes.shape[1]), np.float32)
+        for start in range(0, len(out), _PIECE_ROWS):
+            piece = slice(start, start + _PIECE_ROWS)
+            rows = _direction(embedded[piece], self.columns, None if own is None else own[piece])
+            np.matmul(np.subtract(rows, self.mean, out=rows), self.axes, out=out[piece])
+        return out
 
 
-def _direction(embedded: NDArray[Any], own: NDArray[Any] | None) -> Rows:
-    rows = to_single(embedded) * _SMOOTHED_WEIGHT
-    if own is not None:
-        rows += to_single(own)
-    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None] + np.float32(1e-9)
-    return rows
+def _direction(embedded: NDArray[Any], columns: slice, own: NDArray[Any] | None) -> Rows:
+    shape = len(embedded), columns.stop - columns.start
+    rows = np.zeros(shape, np.float32) if own is None else to_single(own)
+    out = np.empty(shape, np.float32)
+    _add_and_scale(to_single(embedded), columns.start, rows, out)
+    return out
+
+
+@kernel
+def _add_and_scale(embedded: Rows, first: int, own: Rows, out: Rows) -> None:
+    for row in range(len(out)):
+        smoothed, square = embedded[row, first:], np.float32(0)
+        for column in range(out.shape[1]):
+            out[row, column] = own[row, column] + _SMOOTHED_WEIGHT * smoothed[column]
+            square += out[row, column] * out[row, column]
+        scale = np.float32(1) / (np.sqrt(square) + np.float32(1e-9))
+        for column in range(out.shape[1]):
+            out[row, column] *= scale
 
 
 def pack(model: Model, lens: Lens) -> dict[str, NDArray[Any]]:
@@ -194,83 +222,99 @@ def unpack(saved: dict[str, NDArray[Any]]) -> tuple[Model, Lens]:
     return model, Lens(slice(*saved["columns"]), saved["mean"], saved["axes"])
 
 
-def sweep(
-    model: Model | None, k: int, adjacency: Sequence[NDArray[Any]], features: Rows, labels: Labels, first: int
-) -> tuple[Labels, Rows, Counts]:
-    """The E step for the nodes from `first` on, whose CSR rows and features are given.
-
-    Returns each one's likeliest cluster, its lead in probability over the second, and the counts. Without a
-    model, the nodes are counted where `labels` has them.
-    """
-    offsets, neighbours, weights = adjacency
-    counts = Counts.empty(k, features.shape[1])
-    chosen, leads = np.empty(len(features), np.int16), np.empty(len(features), np.float32)
+def sweep(model: Model, adjacency: Sequence[NDArray[Any]], features: Rows, beliefs: Beliefs) -> tuple[Beliefs, Counts]:
+    """The E step for some nodes, from their CSR rows and features and the beliefs of all nodes."""
+    (offsets, neighbours, weights), k = adjacency, len(model.intercepts)
+    slopes, votes = (np.pad(terms, ((0, 0), (0, padded(k) - k))) for terms in (model.slopes, model.votes))
+    intercepts = np.pad(model.intercepts, (0, padded(k) - k), constant_values=-np.inf)
+    counts, chosen = Counts.empty(k, features.shape[1]), np.empty(len(features), np.uint16)
     for start in range(0, len(features), _PIECE_ROWS):
-        piece = slice(start, start + _PIECE_ROWS)
-        rows = features[piece]
-        if model is None:
-            scores, votes, correlation = np.zeros((len(rows), k), np.float32), np.empty((0, k), np.float32), 0.0
-            scores[np.arange(len(rows)), labels[first + start :][: len(rows)]] = 2 * _NEGLIGIBLE
-        else:
-            scores, votes, correlation = rows @ model.slopes + model.intercepts, model.votes, model.correlation
+        rows = features[start : start + _PIECE_ROWS]
         _weigh(
-            offsets[start:], neighbours, weights, labels, rows, scores, votes, correlation,
-            chosen[piece], leads[piece], *counts[:5],
+            offsets[start:], neighbours, weights, beliefs, rows, rows @ slopes, intercepts, votes, model.correlation,
+            chosen[start:], *counts[:5],
         )  # fmt: skip
         counts.moments[...] += rows.T @ rows
-    return chosen, leads, counts
+    return chosen, counts
+
+
+def count(
+    k: int, adjacency: Sequence[NDArray[Any]], features: Rows, clusters: NDArray[Any], beliefs: Beliefs
+) -> Counts:
+    """What `sweep` adds up, for nodes that stay in the given clusters."""
+    offsets, neighbours, weights = adjacency
+    counts, nothing = Counts.empty(k, features.shape[1]), np.zeros((k, padded(k)), np.float32)
+    for start in range(0, len(features), _PIECE_ROWS):
+        rows = features[start : start + _PIECE_ROWS]
+        scores = np.zeros((len(rows), padded(k)), np.float32)
+        scores[np.arange(len(rows)), clusters[start : start + _PIECE_ROWS]] = 2 * _NEGLIGIBLE
+        _weigh(
+            offsets[start:], neighbours, weights, beliefs, rows, scores, nothing[0], nothing, 0.0,
+            np.empty(len(rows), np.uint16), *counts[:5],
+        )  # fmt: skip
+        counts.moments[...] += rows.T @ rows
+    return counts
 
 
 @kernel
 def _weigh(
-    offsets: NDArray[np.int64], neighbours: NDArray[np.int32], weights: Rows, labels: Labels, rows: Rows,
-    scores: Rows, votes: Rows, correlation: float, chosen: Labels, leads: Rows,
+    offsets: NDArray[np.int64], neighbours: NDArray[np.int32], weights: Rows, beliefs: Beliefs, rows: Rows,
+    scores: Rows, intercepts: Rows, votes: Rows, correlation: float, chosen: Beliefs,
     sizes: Sums, sums: Sums, links: Sums, pairs: Sums, volumes: Sums,
 ) -> None:  # fmt: skip
-    k = scores.shape[1]
-    held, seen, close = np.zeros(k), np.empty(k, np.int64), np.empty(k, np.int64)
-    is_seen = np.zeros(k, np.bool_)
+    k, stride = len(sizes), scores.shape[1]
+    held, seen = np.zeros(k), np.empty(k + 1, np.uint32)
+    strengths, close = np.empty(k, np.float32), np.empty(k + 1, np.uint32)
     for row in range(len(rows)):
-        found, total, squares = 0, 0.0, 0.0
-        for entry in range(offsets[row], offsets[row + 1]):
-            prefetch(labels, neighbours[min(entry + _AHEAD, len(neighbours) - 1)])
-            label = labels[neighbours[entry]]
-            weight = np.float64(weights[entry]) if len(weights) else 1.0
-            if not is_seen[label]:
-                is_seen[label], seen[found], held[label] = True, label, 0.0
-                found += 1
-            held[label] += weight
+        found, total, squares, selves = 0, 0.0, 0.0, 0.0
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            prefetch(beliefs, neighbours[min(entry + np.uint64(_AHEAD), np.uint64(len(neighbours) - 1))])
+            belief = beliefs[np.uint32(neighbours[entry])]
+            label, weight = np.uint32(belief >> _LEAD_BITS), np.float64(weights[entry]) if len(weights) else 1.0
+            vote = weight * (belief & _SURE)
+            seen[found] = label
+            found += (held[label] == 0) & (vote > 0)  # a branch here would be mispredicted half of the time
+            held[label] += vote
             total += weight
             squares += weight * weight
+            selves += vote * vote
         # Unequal weights make for fewer draws: the counts are scaled to add up to Kish's effective number.
         scale = total / squares if squares > 0 else 0.0
-        degree, alike = total * scale, 0.0
-        trust = 1 / (1 + (degree - 1) * correlation) if degree > 0 else 0.0
+        degree, heard, alike = total * scale, 0.0, 0.0
+        trust = 1 / (1 + (degree - 1) * correlation) if degree > 0 else 1.0
+        scale /= _SURE
         for index in range(found):
             label = seen[index]
-            is_seen[label] = False
-            held[label] *= scale
-            alike += held[label] * held[label]
-            if len(votes):
-                strength = np.float32(held[label] * trust)
-                for cluster in range(k):
-                    scores[row, cluster] += strength * votes[label, cluster]
+            vote, held[label] = held[label] * scale, 0
+            strengths[index] = vote
+            heard += vote
+            alike += vote * vote
 
-        best, top = 0, scores[row, 0]
-        for cluster in range(1, k):
-            if scores[row, cluster] > top:
-                best, top = cluster, scores[row, cluster]
-        rivals, odds, second = 0, 0.0, 0.0
+        highest = splat(-np.inf)
+        for column in range(0, stride, LANES):
+            said = splat(0.0)
+            for index in range(found):
+                said = said + splat(strengths[index]) * load(votes, seen[index] * stride + column)
+            said = said * splat(trust) + load(scores, row * stride + column) + load(intercepts, column)
+            store(scores, row * stride + column, said)
+            highest = if_less(highest, said, said, highest)
+        top, rivals = -lowest(splat(0.0) - highest), 0
         for cluster in range(k):
-            if scores[row, cluster] >= top - _NEGLIGIBLE:
-                scores[row, cluster] = np.exp(scores[row, cluster] - top)
-                odds += scores[row, cluster]
+            if scores[row, cluster] >= top - np.float32(_NEGLIGIBLE):
                 close[rivals] = cluster
                 rivals += 1
-                if cluster != best:
-                    second = max(second, scores[row, cluster])
-        chosen[row], leads[row] = best, (1 - second) / odds
-        volumes[best] += degree
+        best, odds, first, second = 0, 0.0, 0.0, 0.0
+        for rival in range(rivals):
+            cluster = close[rival]
+            odd = scores[row, cluster] = np.exp(scores[row, cluster] - top)
+            odds += odd
+            if odd > first:
+                best, first, second = int(np.int64(cluster)), odd, first
+            else:
+                second = max(second, odd)
+        lead = (first - second) / odds if rivals else 0.0
+        chosen[row] = (best << _LEAD_BITS) + int(lead * _SURE + 0.5)
+        volumes[best] += degree * lead
 
         for rival in range(rivals):
             cluster = close[rival]
@@ -279,23 +323,25 @@ def _weigh(
             for column in range(rows.shape[1]):
                 sums[cluster, column] += share * rows[row, column]
             for index in range(found):
-                links[cluster, seen[index]] += share * held[seen[index]]
+                links[cluster, seen[index]] += share * strengths[index]
             if degree > 0:
-                pairs[cluster, 0] += share * (alike / degree - 1)
-                pairs[cluster, 1] += share * (degree - 1)
+                pairs[cluster, 0] += share * (alike - selves * scale * scale) / degree
+                pairs[cluster, 1] += share * (heard * heard - selves * scale * scale) / degree
 
 
-def cluster_sizes(labels: Labels, k: int) -> NDArray[np.int64]:
+@kernel
+def cluster_sizes(beliefs: Beliefs, k: int) -> NDArray[np.int64]:
     sizes = np.zeros(k, np.int64)
-    for start in range(0, len(labels), 2**20):  # bincount would widen all of the labels at once
-        sizes += np.bincount(labels[start : start + 2**20], minlength=k)
+    for belief in beliefs:
+        sizes[belief >> _LEAD_BITS] += 1
     return sizes
 
 
-def keep_alive(before: Labels, after: Labels, leads: NDArray[np.float16], least: NDArray[np.int64]) -> None:
+def keep_alive(before: Beliefs, after: Beliefs, least: NDArray[np.int64]) -> None:
     """Give their members back to the clusters that a sweep would shrink below `least`, so that k stays k."""
     while (starved := cluster_sizes(after, len(least)) < least).any():
         for start in range(0, len(before), 2**20):
             part = slice(start, start + 2**20)
-            recalled = starved[before[part]] & (after[part] != before[part])
-            after[part][recalled], leads[part][recalled] = before[part][recalled], 0
+            clusters = clusters_of(before[part])
+            recalled = starved[clusters] & (clusters_of(after[part]) != clusters)
+            after[part][recalled] = believed(clusters[recalled], 0.0)

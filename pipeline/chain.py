@@ -86,7 +86,7 @@ _LANDMARKS = Stage(
 _AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "cluster", "seed"), needs_bulk=_LANDMARKS.bulk)
 _ENCODE = replace(_EMBED, needs=("landmarks", "autoencode"), reads=(), needs_bulk=_LANDMARKS.bulk, module_name="encode")
 _ANSWERS = (
-    Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=("clusters.parquet",)),
+    Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=("clusters.parquet",), version=2),
     Stage("evaluate", ("ingest", "embed", "cluster")),
     Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=("report.html",)),
 )

@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_limits
 from graphshoal.compute import blockmodel
 from graphshoal.compute.assignment import assign, blended
 from graphshoal.compute.halves import to_half, to_single
+from graphshoal.compute.lengths import unit
 from graphshoal.compute.newcomers import Links, Neighbourhood, Rows
 from graphshoal.compute.segsc import model as segsc
-from graphshoal.compute.segsc.landmarks import unit
 from graphshoal.compute.threads import Team
 from graphshoal.errors import InputError
 from graphshoal.stages.features_apply import Preparer
@@ -135,7 +135,7 @@ class Placer:
         if self.refinement:
             parts = {"features.zarr": own, "embeddings.zarr": embeddings}
             start = np.concatenate([self.clusters.take(around.known).ravel(), clusters])
-            clusters, leads = _refine(self.refinement, around, parts, start.astype(np.int16))
+            clusters, leads = _refine(self.refinement, around, parts, blockmodel.believed(start))
             confidence = blended(embeddings, self.centres, clusters, leads)
         unknown = ~reached & ~own.any(axis=1)
         clusters[unknown], confidence[unknown] = 0, 0  # the largest cluster
@@ -160,7 +160,7 @@ class Placer:
 
 
 def _refine(
-    refinement: Refinement, around: Neighbourhood, parts: dict[str, Rows], labels: NDArray[np.int16]
+    refinement: Refinement, around: Neighbourhood, parts: dict[str, Rows], beliefs: blockmodel.Beliefs
 ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
     """The step that gave known nodes their clusters, repeated while new neighbours change each other."""
     model, lens, traits = refinement
@@ -170,8 +170,8 @@ def _refine(
     for array in adjacency:  # as a stored graph's are, so that the compiled kernel is the same
         array.flags.writeable = False
     for _ in range(_SWEEPS):
-        chosen, leads, _ = blockmodel.sweep(model, len(model.intercepts), adjacency, seen, labels, old)
-        if np.array_equal(chosen, labels[old:]):
+        chosen = blockmodel.sweep(model, adjacency, seen, beliefs)[0]
+        if np.array_equal(chosen, beliefs[old:]):
             break
-        labels[old:] = chosen
-    return chosen.astype(np.int32), leads
+        beliefs[old:] = chosen
+    return blockmodel.clusters_of(chosen).astype(np.int32), blockmodel.leads_of(chosen)

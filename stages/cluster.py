@@ -7,13 +7,15 @@ import numpy as np
 from graphshoal.compute import kmeans
 from graphshoal.compute.assignment import NOT_FINITE, Rows, Tally, assign, blended
 from graphshoal.compute.choose_k import Edges, sweep
+from graphshoal.compute.consensus import agreed_centres
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import key, sample_rows
 from graphshoal.errors import CollapseError, InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages import refine
+from graphshoal.stages import cluster_starts, refine
+from graphshoal.stages.cluster_starts import Start
 from graphshoal.stages.context import Context, Facts
 from graphshoal.stages.embedding_width import embedding_width
 from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, LEADS, TABLE, Centres, answers, cluster_batches
@@ -24,22 +26,21 @@ from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.store import Store
 
 _FITTED, _FIT_FACTS, _TALLIES = "fitted.npz", "fitted.json", "tallies"
-_PIECE_ROWS = 4096
 _SAMPLED_ENTRIES = 8192
 _LEAST_SPREAD = 1e-4  # variance, as a share of the mean squared length
 
 
 def run(context: Context) -> Facts:
     out, embeddings = context.out, Matrix.open(context.stores["embed"], "embeddings.zarr")
-    is_refined, whole = refine.applies(context.shape, context.settings), refine.whole(context, embeddings)
+    whole = cluster_starts.whole(context, embeddings)
     if not (out.has(_FITTED) and out.has(_FIT_FACTS)):
-        fitted, found = _fit(context, embeddings, whole, refine.starts(context, embeddings) if is_refined else [whole])
+        fitted, found = _fit(context, embeddings, whole)
         out.save_arrays(_FITTED, {str(number): points for number, points in enumerate(fitted)})
         out.save_json(_FIT_FACTS, found)
     facts: Facts = out.load_json(_FIT_FACTS)
     fitted = list(out.load_arrays(_FITTED).values())
     points = np.zeros((max(map(len, fitted)), embeddings.width), np.float32)
-    if is_refined:
+    if is_refined := refine.applies(context.shape, context.settings, facts["k"]):
         found = refine.run(context, embeddings, fitted)
         facts |= found | {"notes": facts["notes"] + found["notes"]}
     else:
@@ -56,9 +57,7 @@ def run(context: Context) -> Facts:
     }
 
 
-def _fit(
-    context: Context, embeddings: Matrix, whole: refine.Start, starts: list[refine.Start]
-) -> tuple[list[Rows], Facts]:
+def _fit(context: Context, embeddings: Matrix, whole: Start) -> tuple[list[Rows], Facts]:
     """The centres from each start, in its own columns."""
     asked, seed, n = context.settings.cluster, context.settings.seed, embeddings.blocks.rows
     least, most = asked.k_range
@@ -76,10 +75,14 @@ def _fit(
         k = len(first)
         at_the_end = "; that is the end of the range, so try a wider one" if k == most else ""
         facts["notes"].append(f"chose k={k} from {least}..{most}{at_the_end}")
-    fitted = [
-        method.fit(start.view(rows), k, first if np.array_equal(start.scales, whole.scales) else None).centres
-        for start in starts
-    ]
+    facts["k"], is_refined = k, refine.applies(context.shape, context.settings, k)
+
+    def centres(start: Start) -> Rows:
+        if start.voters and len(agreed := agreed_centres(method, start.view(rows), start.voters, k)) == k:
+            return agreed
+        return method.fit(start.view(rows), k, first if start.columns == whole.columns else None).centres
+
+    fitted = list(map(centres, cluster_starts.starts(context, embeddings) if is_refined else [whole]))
     if (distinct := max(map(len, fitted))) < k:
         facts["notes"].append(f"{k} clusters were asked for, but nodes lie at only {distinct} distinct points")
     if count < n:
@@ -87,7 +90,7 @@ def _fit(
     return fitted, facts
 
 
-def _sample_edges(context: Context, embeddings: Matrix, whole: refine.Start) -> Edges | None:
+def _sample_edges(context: Context, embeddings: Matrix, whole: Start) -> Edges | None:
     if not context.shape.entries:
         return None
     graph = Graph.open(context.stores["ingest"])
@@ -129,7 +132,7 @@ def _assign_all(context: Context, embeddings: Matrix, points: Rows, is_refined: 
     missing = set() if is_refined else {*clusters.missing(), *confidence.missing()}
     added_up, task_bytes = Centres.saved(out), _task_bytes(blocks.block_rows, *points.shape)
     unfinished = [group for group in groups if missing.intersection(group) or not (added_up or out.has(_tally(group)))]
-    task = partial(_assign_blocks, embeddings, out, points, is_refined)
+    task = partial(_assign_blocks, embeddings, out, points, is_refined, context.threads_each(len(unfinished)))
     context.each(task, unfinished, "assign", task_bytes)
     if not added_up:
         whole = Tally.empty(*points.shape)
@@ -143,9 +146,9 @@ def _assign_all(context: Context, embeddings: Matrix, points: Rows, is_refined: 
     out.remove(_TALLIES)
     centres = Centres.open(out)
     if is_refined:
-        context.each(
-            partial(_blend_block, embeddings, out, centres.points), confidence.missing(), "confidence", task_bytes
-        )
+        unsure = confidence.missing()
+        blend = partial(_blend_block, embeddings, out, centres.points, context.threads_each(len(unsure)))
+        context.each(blend, unsure, "confidence", task_bytes)
     return centres
 
 
@@ -153,37 +156,33 @@ def _tally(group: range) -> str:
     return f"{_TALLIES}/{group.start}.npz"
 
 
-def _assign_blocks(embeddings: Matrix, out: Store, points: Rows, is_refined: bool, group: range) -> None:
+def _assign_blocks(embeddings: Matrix, out: Store, points: Rows, is_refined: bool, threads: int, group: range) -> None:
     clusters, confidence = Matrix.open(out, ASSIGNMENTS), Matrix.open(out, CONFIDENCE)
     tally = Tally.empty(*points.shape)
     for block in group:
-        stored = embeddings.read(block)
-        nearest = clusters.read(block).ravel() if is_refined else np.empty(len(stored), np.int32)
-        sure = np.empty(len(stored), np.float32)
-        for start in range(0, len(stored), _PIECE_ROWS):
-            piece = slice(start, start + _PIECE_ROWS)
-            rows = to_single(stored[piece])
-            if not np.isfinite(rows).all():
+        rows = embeddings.view(block)
+        if is_refined:
+            nearest = clusters.read(block).ravel()
+        else:
+            nearest, sure = assign(rows, points, threads)
+            if nearest.min() < 0:
                 raise CollapseError(NOT_FINITE)
-            if not is_refined:
-                nearest[piece], sure[piece] = assign(rows, points)
-            tally.add(rows, nearest[piece], points)
-        if not is_refined:
             clusters.write(block, nearest[:, None])
             confidence.write(block, sure[:, None])
+        tally.add(rows, nearest, points)
+    if not np.isfinite(tally.squares).all():
+        raise CollapseError(NOT_FINITE)
     out.save_arrays(_tally(group), tally._asdict())
 
 
-def _blend_block(embeddings: Matrix, out: Store, points: Rows, block: int) -> None:
-    stored = embeddings.read(block)
+def _blend_block(embeddings: Matrix, out: Store, points: Rows, threads: int, block: int) -> None:
     clusters, leads = (Matrix.open(out, name).read(block).ravel() for name in (ASSIGNMENTS, LEADS))
-    pieces = (slice(start, start + _PIECE_ROWS) for start in range(0, len(stored), _PIECE_ROWS))
-    sure = np.concatenate([blended(stored[piece], points, clusters[piece], leads[piece]) for piece in pieces])
+    sure = blended(embeddings.view(block), points, clusters, leads, threads)
     Matrix.open(out, CONFIDENCE).write(block, sure[:, None])
 
 
 def _task_bytes(block_rows: int, k: int, width: int) -> int:
-    return block_rows * (2 * width + 16) + 24 * k * width + 24 * 2**20
+    return 128 * block_rows + 28 * k * width + 2**20
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
@@ -195,10 +194,10 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     return Need(
         least_memory_bytes=max(fitting, task, sweeps.least_memory_bytes),
         ample_memory_bytes=max(
-            fitting + resources.threads * 24 * 2**20, resources.threads * task, sweeps.ample_memory_bytes
+            fitting + resources.threads * (2**20 + 192 * k), resources.threads * task, sweeps.ample_memory_bytes
         ),
         disk_bytes=24 * n + 16 * k * width,
         scratch_bytes=8 * k * width * (n // max(settings.ingest.block_rows, 64 * k) + 1) + sweeps.scratch_bytes,
-        seconds=0.2 + (n + 8 * sample) * width * (k + 100) / 3e10 / resources.threads + n / 1e7 + sweeps.seconds,
+        seconds=0.2 + (n + 8 * sample) * width * (k + 100) / 8e10 / resources.threads + n / 1e7 + sweeps.seconds,
         backend=kmeans.backend(kmeans.uses_gpu(resources.device)),
     )

@@ -10,13 +10,14 @@ from scipy import sparse
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import generator, key, sample_rows
 from graphshoal.compute.s3gc import wedges
-from graphshoal.compute.s3gc.agreement import Agreement, spaced_entries
+from graphshoal.compute.s3gc.agreement import Agreement
 from graphshoal.compute.s3gc.schedule import hop_weights
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
 from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.stages.graph_sample import sampled_rows
 from graphshoal.storage.graph import Adjacency, Graph
 from graphshoal.storage.matrix import Matrix
 
@@ -67,21 +68,16 @@ def _measure(context: Context, features: Matrix) -> Agreement:
     """On a sample of nodes and of their edges, with one sweep over the graph and two over the features."""
     graph, blocks = Graph.open(context.stores["ingest"]), context.blocks
     nodes = sample_rows(blocks.rows, _SAMPLED_NODES, key(0, "agreement"))
-    cuts, parts = blocks.cuts(nodes), []
-    for block in range(len(blocks)):
-        rows = graph.block(block, read_ahead=False)
-        own = nodes[cuts[block] : cuts[block + 1]] - blocks.span(block)[0]
-        owners, entries = spaced_entries(rows.offsets, own, _SAMPLED_ENTRIES // len(nodes))
-        weights = rows.weights[entries] if graph.weighted else np.ones(len(entries), np.float32)
-        parts.append((owners + cuts[block], rows.neighbours[entries], weights))
-    owners, neighbours, weights = map(np.concatenate, zip(*parts, strict=True))
+    offsets, neighbours, weights = sampled_rows(graph, nodes, _SAMPLED_ENTRIES // len(nodes))
+    owners = np.repeat(np.arange(len(nodes)), np.diff(offsets))
+    weights = weights if graph.weighted else np.ones(len(neighbours), np.float32)
     totals = np.bincount(owners, weights, len(nodes))
     shares, order = (weights / totals[owners]).astype(np.float32), np.argsort(neighbours)
     around, cuts = np.zeros((len(nodes), features.width), np.float32), blocks.cuts(neighbours[order])
     for block in np.flatnonzero(np.diff(cuts)).tolist():
         part, (start, stop) = order[cuts[block] : cuts[block + 1]], blocks.span(block)
         picks = sparse.coo_array((shares[part], (owners[part], neighbours[part] - start)), (len(nodes), stop - start))
-        around += picks @ to_single(features.read(block))
+        around += picks @ to_single(features.view(block))
     rows_of_nodes = to_single(features.take(nodes))
     usable = rows_of_nodes.any(axis=1) & around.any(axis=1)
     return Agreement.measure(rows_of_nodes[usable], around[usable])

@@ -5,9 +5,9 @@ from sklearn.metrics import normalized_mutual_info_score as nmi
 
 from embedded import Embedded, blobs, planted_graph
 from graphshoal.compute import blockmodel
-from graphshoal.compute.blockmodel import Model
+from graphshoal.compute.blockmodel import Model, believed, clusters_of, leads_of
 from graphshoal.errors import CollapseError
-from graphshoal.stages import refine
+from graphshoal.stages import refine, refine_trial
 from graphshoal.storage.clusters import ASSIGNMENTS, BLOCK_MODEL, CONFIDENCE, Centres
 
 
@@ -16,7 +16,7 @@ def csr(graph, weighted=False):
 
 
 def counted(graph, rows, labels, weighted=False):
-    return blockmodel.sweep(None, labels.max() + 1, csr(graph, weighted), rows, labels.astype("i2"), 0)[2]
+    return blockmodel.count(labels.max() + 1, csr(graph, weighted), rows, labels, believed(labels))
 
 
 def run_of(folder, graph, features, learned, related=True, **options):
@@ -41,18 +41,20 @@ def test_a_sweep_is_the_formula(weighted):
     graph = planted_graph(labels, degree=3, weighted=weighted)
     fitted = Model.fit(counted(graph, rows, labels, weighted))
     model = Model(fitted.slopes, fitted.intercepts, fitted.votes, 0.2)
-    chosen, leads, counts = blockmodel.sweep(model, 3, csr(graph, weighted), rows, labels.astype("i2"), 0)
+    beliefs = believed(labels, np.random.default_rng(0).random(len(labels)).round(1))
+    found, counts = blockmodel.sweep(model, csr(graph, weighted), rows, beliefs)
+    chosen, leads = clusters_of(found), leads_of(found)
 
-    held = graph @ np.eye(3)[labels]
-    held *= (graph.sum(axis=1) / np.maximum(graph.power(2).sum(axis=1), 1e-30))[:, None]
-    links = np.eye(3)[labels].T @ held + 0.1
+    draws = (graph.sum(axis=1) / np.maximum(graph.power(2).sum(axis=1), 1e-30))[:, None]
+    sure, held = (draws * (graph @ (np.eye(3)[labels] * lead)) for lead in (1, leads_of(beliefs)[:, None]))
+    links = np.eye(3)[labels].T @ sure + 0.1
     means = np.stack([rows[labels == cluster].mean(axis=0) for cluster in range(3)])
     within = np.cov((rows - means[labels]).T, bias=True)
     scores = np.stack([stats.multivariate_normal(mean, within).logpdf(rows) for mean in means], axis=1)
     scores += np.log(np.bincount(labels))
-    scores += held @ np.log(links / links.sum(axis=1, keepdims=True)).T / (0.8 + 0.2 * held.sum(axis=1))[:, None]
+    scores += held @ np.log(links / links.sum(axis=1, keepdims=True)).T / (0.8 + 0.2 * sure.sum(axis=1))[:, None]
     posterior = special.softmax(scores, axis=1)
-    np.testing.assert_allclose(leads, np.diff(np.sort(posterior))[:, -1], atol=0.01)
+    np.testing.assert_allclose(leads, np.diff(np.sort(posterior))[:, -1], atol=0.015)
     np.testing.assert_array_equal(chosen[leads > 0.01], posterior.argmax(axis=1)[leads > 0.01])
     np.testing.assert_allclose(counts.links, posterior.T @ held, rtol=0.01)
     np.testing.assert_allclose(counts.sums, posterior.T @ rows, atol=0.5)
@@ -69,19 +71,18 @@ def test_sweeps_over_a_dense_graph_do_not_swing_every_node_one_way():
     rows, labels = blobs([100] * 6, noise=3)
     graph = np.triu(np.random.default_rng(0).random((600, 600)) < np.where(labels[:, None] == labels, 0.65, 0.4), 1)
     graph = sparse.csr_array((graph | graph.T).astype("f4"))
-    found = np.where(np.random.default_rng(1).random(600) < 0.3, labels, np.arange(600) % 11 % 6).astype("i2")
-    counts = counted(graph, rows, found)
+    found = np.where(np.random.default_rng(1).random(600) < 0.3, labels, np.arange(600) % 11 % 6)
+    counts, beliefs = counted(graph, rows, found), believed(found)
     for _ in range(30):
-        found, _, counts = blockmodel.sweep(Model.fit(counts), 6, csr(graph), rows, found, 0)
-    assert nmi(labels, found) > 0.95
+        beliefs, counts = blockmodel.sweep(Model.fit(counts), csr(graph), rows, beliefs)
+    assert nmi(labels, clusters_of(beliefs)) > 0.95
 
 
 def test_a_starved_cluster_keeps_its_members_even_if_that_starves_another():
-    before, after = np.array([0, 0, 1, 2], "i2"), np.array([0, 0, 0, 1], "i2")
-    leads = np.ones(4, "f2")
-    blockmodel.keep_alive(before, after, leads, np.ones(3, "i8"))
-    assert after.tolist() == [0, 0, 1, 2]
-    assert leads.tolist() == [1, 1, 0, 0]
+    before, after = believed(np.array([0, 0, 1, 2])), believed(np.array([0, 0, 0, 1]))
+    blockmodel.keep_alive(before, after, np.ones(3, "i8"))
+    assert clusters_of(after).tolist() == [0, 0, 1, 2]
+    assert leads_of(after).tolist() == [1, 1, 0, 0]
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +109,7 @@ def test_edges_and_features_together_beat_k_means(tmp_path, planted):
 
     model, lens = blockmodel.unpack(run.store("cluster").load_arrays(BLOCK_MODEL))
     traits = lens.project(run.read("embed", "embeddings.zarr"), run.read("features", "features.zarr"))
-    again = blockmodel.sweep(model, 4, csr(graph), traits, found[1].astype("i2"), 0)[0]
+    again = clusters_of(blockmodel.sweep(model, csr(graph), traits, believed(found[1]))[0])
     assert (again == found[1]).mean() > 0.99
 
 
@@ -126,6 +127,38 @@ def test_the_features_decide_where_the_graph_is_noise(tmp_path, planted):
     assert nmi(labels, run.read("cluster", ASSIGNMENTS)) > 0.95
 
 
+def test_clusters_that_link_to_each_other_sharpen_what_the_features_say(tmp_path, planted):
+    labels, random = planted[0], np.random.default_rng(0)
+    pairs = random.integers(len(labels), size=(2, 40_000))
+    pairs = pairs[:, labels[pairs[0]] == (labels[pairs[1]] + 1) % 4]
+    graph = sparse.csr_array((np.ones(pairs.size, "f4"), np.hstack([pairs, pairs[::-1]])), shape=(1500, 1500)).sign()
+    found = []
+    for sweeps in (0, None):
+        run = run_of(tmp_path / str(sweeps), graph, around(labels, 2, 1), around(labels * 0, 9, 2), related=False)
+        run.facts["propagate"]["related"] = sweeps == 0
+        run.run("cluster", k=4, sweeps=sweeps)
+        found.append(nmi(labels, run.read("cluster", ASSIGNMENTS)))
+    assert found[1] > found[0] + 0.1
+
+
+@pytest.mark.parametrize("levels", [1, 5])
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_category_that_is_often_wrong_does_not_become_the_clusters(tmp_path, planted, monkeypatch, levels, is_large):
+    (labels, graph), random = planted, np.random.default_rng(0)
+    told = np.where(random.random(1500) < 0.5, labels, random.integers(4, size=1500))
+    codes = np.eye(4 * levels, dtype="f4")[told * levels + random.integers(levels, size=1500)]
+    monkeypatch.setattr(refine, "_WORK", 1 if is_large else refine._WORK)
+    run = run_of(tmp_path, graph, codes - codes.mean(axis=0), around(labels, 1.5, 2))
+    assert run.run("cluster", k=4)["start"] == "the graph"
+    assert nmi(labels, run.read("cluster", ASSIGNMENTS)) > 0.8 > 2 * nmi(labels, told)
+
+
+def test_the_chosen_k_decides_whether_a_range_is_refined(tmp_path, planted):
+    labels, graph = planted
+    facts = run_of(tmp_path, graph, around(labels, 1, 1), around(labels, 1, 2)).run("cluster", k="2..600")
+    assert (facts["k"], facts["sweeps"] > 0) == (4, True)
+
+
 def test_far_too_many_clusters_all_keep_members(tmp_path, planted):
     labels, graph = planted
     run = run_of(tmp_path, graph, around(labels, 1, 1), around(labels, 1, 2))
@@ -141,7 +174,7 @@ def test_threads_and_an_interruption_change_nothing(tmp_path, planted, monkeypat
     assert facts["sweeps"] > 3
 
     # As on a large graph, nothing is cached and every sweep is saved. The last file cannot be written at first.
-    monkeypatch.setattr(refine, "_CACHED_ROWS", 0)
+    monkeypatch.setattr(refine_trial, "CACHED_ROWS", 0)
     obstacle = second.store("cluster").path(BLOCK_MODEL)
     obstacle.mkdir(parents=True)
     with pytest.raises(IsADirectoryError):

@@ -48,8 +48,8 @@ def test_a_few_telling_columns_are_not_enough_to_leave_out_i():
 
 
 def test_long_rows_are_sampled_evenly_and_short_ones_whole():
-    owners, entries = spaced_entries(np.array([0, 2, 2, 42, 45]), np.array([0, 1, 2]), 4)
-    assert owners.tolist() == [0, 0, 2, 2, 2, 2]
+    counts, entries = spaced_entries(np.array([0, 2, 2, 42, 45]), np.array([0, 1, 2]), 4)
+    assert counts.tolist() == [2, 0, 4]
     assert entries.tolist() == [0, 1, 7, 17, 27, 37]
 
 

@@ -43,9 +43,9 @@ class Agreement(NamedTuple):
 
 
 def spaced_entries(offsets: NDArray[np.int64], rows: NDArray[Any], most: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """At most `most` evenly spaced CSR entries of each row: the row's place in `rows`, and the entry."""
+    """At most `most` evenly spaced CSR entries of each row: how many each has, and the entries."""
     degrees = offsets[rows + 1] - offsets[rows]
     counts = np.minimum(degrees, most)
     owners = np.repeat(np.arange(len(rows)), counts)
     ranks = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-    return owners, offsets[rows][owners] + (2 * ranks + 1) * degrees[owners] // (2 * counts[owners])
+    return counts, offsets[rows][owners] + (2 * ranks + 1) * degrees[owners] // (2 * counts[owners])

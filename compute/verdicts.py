@@ -1,0 +1,51 @@
+"""Which of several clusterings to keep, judged by what each saves in describing the features and the edges."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphshoal.compute.blockmodel import Counts
+
+_CLEAR_NATS = 0.05
+_CRUDE_WEIGHT = 2 / 3
+
+
+def savings(rivals: Sequence[Counts]) -> list[float]:
+    """The nats that each clustering saves on a node, net of its labels."""
+    return [own.feature_nats + edges - own.label_nats for own, edges in zip(rivals, _edge_nats(rivals), strict=True)]
+
+
+def _edge_nats(rivals: Sequence[Counts]) -> list[float]:
+    """At one ρ for all; at its own, a clustering would gain by hiding how alike neighbours are."""
+    correlation = float(np.mean([counts.correlation for counts in rivals]))
+    return [counts.edge_nats(correlation) for counts in rivals]
+
+
+def unless_clearly_beaten(rivals: Sequence[Counts]) -> int:
+    """The first, unless another saves clearly more, and also more for each nat that its labels cost.
+
+    Savings alone favour clusters of equal size, even where that cuts a large one in two and merges two small ones.
+    """
+    saved = np.array(savings(rivals))
+    rates = saved / [max(counts.label_nats, 1e-9) for counts in rivals]
+    is_better = (saved > saved[0] + _CLEAR_NATS) & (rates > rates[0])
+    return int(np.argmax(np.where(is_better, rates, -np.inf)))
+
+
+def unrelated_savings(graph: Counts, features: Counts) -> list[float]:
+    """Where features and edges have nothing in common, each answers for its own view. The features are heard only if
+    the graph's clusters do not pay for their labels."""
+    return [graph.edge_nats() - graph.label_nats, min(features.feature_nats - features.label_nats, 0)]
+
+
+def wary_wins(wary: Counts, best: Counts, is_narrow: bool) -> bool:
+    """Whether the clusters of a wary model replace the best, which may have merely followed crude features.
+
+    A Gaussian's likelihood has no bound on those, so here they can pay for the labels and no more. With many columns
+    they may still be right, unless the wary clusters pay for their labels and say twice as much about the edges.
+    """
+    if not (is_narrow or wary.edge_nats() > max(wary.label_nats, 2 * best.edge_nats())):
+        return False
+    unpaid = [max(own.label_nats - own.feature_nats, 0) for own in (wary, best)]
+    edges = _edge_nats([wary, best])
+    return edges[0] - edges[1] > _CRUDE_WEIGHT * (unpaid[0] - unpaid[1])
