@@ -1,24 +1,24 @@
 """Give rows to their nearest centre, and add up what each centre got."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.jit import kernel
+from graphshoal.compute.nearest import Found, Halves, as_searched, either, panels, read_row, search
+from graphshoal.compute.threads import Team
 
 Rows = NDArray[np.float32]
 Labels = NDArray[np.int32]
 
 NOT_FINITE = "The embedding has values that are not finite. Lower the learning rate and run again."
+_LEAST_ROWS = 1024  # that are worth handing to another thread
 
 
 class Tally(NamedTuple):
-    """For each cluster. FAISS keeps these in float32, where a count stalls at 2²⁴."""
+    """For each cluster, in 64 bits: in float32 a count stalls at 2²⁴."""
 
     sizes: NDArray[np.int64]
     sums: NDArray[np.float64]
@@ -30,13 +30,13 @@ class Tally(NamedTuple):
         return cls(np.zeros(k, np.int64), np.zeros((k, width)), np.zeros(k))
 
     @classmethod
-    def of(cls, rows: Rows, labels: Labels, centres: Rows) -> "Tally":
+    def of(cls, rows: NDArray[Any], labels: Labels, centres: Rows) -> "Tally":
         tally = cls.empty(*centres.shape)
         tally.add(rows, labels, centres)
         return tally
 
-    def add(self, rows: Rows, labels: Labels, centres: Rows) -> None:
-        _add(rows, labels, centres, *self)
+    def add(self, rows: NDArray[Any], labels: Labels, centres: Rows) -> None:
+        _add(*either(rows), labels, centres, *self)
 
     @property
     def means(self) -> NDArray[np.float64]:
@@ -45,12 +45,20 @@ class Tally(NamedTuple):
 
 @kernel
 def _add(
-    rows: Rows, labels: Labels, centres: Rows, sizes: NDArray[Any], sums: NDArray[Any], squares: NDArray[Any]
+    halves: Halves,
+    singles: Rows,
+    labels: Labels,
+    centres: Rows,
+    sizes: NDArray[Any],
+    sums: NDArray[Any],
+    squares: NDArray[Any],
 ) -> None:
-    for row in range(len(rows)):
+    values = np.empty(centres.shape[1], np.float32)
+    for row in range(len(labels)):
         cluster, square = labels[row], 0.0
-        for column in range(rows.shape[1]):
-            value = np.float64(rows[row, column])
+        read_row(halves, singles, row, values, 0)
+        for column in range(len(values)):
+            value = np.float64(values[column])
             sums[cluster, column] += value
             gap = value - centres[cluster, column]
             square += gap * gap
@@ -58,33 +66,33 @@ def _add(
         squares[cluster] += square
 
 
-@contextmanager
-def faiss_threads(count: int) -> Iterator[None]:
-    """OpenMP's limit belongs to the calling thread, so a limit that was set in another does not hold here."""
-    before = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(count)
-    try:
-        yield
-    finally:
-        faiss.omp_set_num_threads(before)
-
-
-def assign(rows: NDArray[Any], centres: Rows) -> tuple[Labels, NDArray[np.float32]]:
+def assign(rows: NDArray[Any], centres: Rows, threads: int = 1) -> tuple[Labels, NDArray[np.float32]]:
     """Each row's nearest centre, or -1 where the row is not finite, and the confidence in it.
 
     Confidence is 1 - a²/b² for the distances a and b to the two nearest centres: 0 on the border between
     them, and 1 at the centre.
     """
-    with faiss_threads(1):
-        squares, nearest = faiss.knn(to_single(rows), centres, 2)
-    confidence = 1 - squares[:, 0] / np.maximum(squares[:, 1], 1e-12)
-    return nearest[:, 0].astype(np.int32), confidence.clip(0, 1)
+    labels, squares, next_squares = found = Found.empty(len(rows))
+    with Team(threads) as team:
+        team.split(
+            search,
+            len(rows),
+            as_searched(rows),
+            np.arange(len(rows), dtype=np.int32),
+            panels(centres),
+            found,
+            least=_LEAST_ROWS,
+        )
+    with np.errstate(invalid="ignore"):
+        return labels, (1 - squares / np.maximum(next_squares, 1e-12)).clip(0, 1)
 
 
-def blended(rows: NDArray[Any], centres: Rows, clusters: Labels, leads: NDArray[Any]) -> NDArray[np.float32]:
+def blended(
+    rows: NDArray[Any], centres: Rows, clusters: Labels, leads: NDArray[Any], threads: int = 1
+) -> NDArray[np.float32]:
     """The confidence in clusters that a model chose: half its lead, and half the rows' own margin if they agree.
 
     The lead alone is 1 for most nodes, and so cannot rank them.
     """
-    nearest, margins = assign(rows, centres)
-    return np.asarray((leads + margins * (nearest == clusters)) / 2, np.float32)
+    closest, margins = assign(rows, centres, threads)
+    return np.asarray((to_single(leads) + margins * (closest == clusters)) / 2, np.float32)

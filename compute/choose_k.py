@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.assignment import Rows
-from graphshoal.compute.kmeans import Fit, KMeans, Solver, best_splits, merge_cost, thinned
+from graphshoal.compute.kmeans import Fit, KMeans, Solver, merge_cost, thinned
 from graphshoal.compute.metrics import modularity
 from graphshoal.compute.randomness import generator
 
@@ -59,7 +59,7 @@ def sweep(
     kmeans: KMeans, rows: Rows, least: int, most: int, edges: Edges | None = None
 ) -> tuple[Rows, list[dict[str, Any]]]:
     """The centres at the best k, and the curve. A coarse grid is tried first, then halved around its best."""
-    rows = thinned(rows, max(8192, 32 * most), generator(kmeans.seed, "sweep"))
+    rows = np.ascontiguousarray(thinned(rows, max(8192, 32 * most), generator(kmeans.seed, "sweep")))
     most = max(min(most, len(rows) // _ROWS_A_CLUSTER), least)
     solver, total = Solver(rows.shape[1], kmeans.gpu), len(rows) * float(rows.var(axis=0).sum())
     trials, tried, wanted = dict[int, _Trial](), set[int](), [least]
@@ -119,16 +119,16 @@ def _try(solver: Solver, rows: Rows, edges: Edges | None, k: int, seed: int) -> 
     if len(fit.centres) == 1:
         return _Trial(fit, 0, 0, 0)
     sizes = np.bincount(fit.labels)
-    own, (near, next_nearest) = sizes[fit.labels], np.sqrt(solver.nearest(rows, fit.centres, 2)[1]).T
+    own, (near, next_nearest) = sizes[fit.labels], np.sqrt(solver.nearest(rows, fit.centres)[1:])
     # A row is measured from the mean of the others in its cluster; with itself in it, any small cluster looks tight.
     widths = 1 - near * own / np.maximum(own - 1, 1) / np.maximum(next_nearest, 1e-12)
-    merge, split = _merge_costs(fit).min(), best_splits(rows, fit, fit.centres)[0].max()
+    merge, split = _merge_costs(fit).min(), solver.splits(rows, fit).gains.max()
     clearance = merge / max(split, merge / _MOST_CLEARANCE, 1e-12)
     if sizes.min() < _ROWS_A_CLUSTER:  # a stray row is far from everything, and no cluster
         clearance = 0
     on_graph = 0.0
     if edges:
-        one, other = solver.nearest(edges.rows, fit.centres)[0][edges.ends, 0]
+        one, other = solver.nearest(edges.rows, fit.centres).labels[edges.ends]
         volumes = np.bincount(one, edges.weights, k) + np.bincount(other, edges.weights, k)
         on_graph = modularity(2 * edges.weights[one == other], volumes)
     return _Trial(fit, max(float(np.mean(widths * (own > 1))), 0), float(clearance), on_graph)

@@ -1,4 +1,4 @@
-"""k-means on rows in memory: k-means++ starts, FAISS's Lloyd iterations, and a repair of what they leave.
+"""k-means on rows in memory: k-means++ starts, Lloyd's iterations, and a repair of what they leave.
 
 Lloyd's iterations cannot move a centre from a cluster that has two to a pair of clusters that share one, and
 with dozens of clusters nearly every start has such a fault. The repair merges the first and splits the second.
@@ -7,14 +7,15 @@ with dozens of clusters nearly every start has such a fault. The repair merges t
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import isqrt
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.assignment import Labels, Rows, Tally, faiss_threads
-from graphshoal.compute.jit import kernel
+from graphshoal.compute import lloyd, nearest
+from graphshoal.compute.assignment import Labels, Rows
+from graphshoal.compute.halves import frozen
+from graphshoal.compute.nearest import Found
 from graphshoal.compute.randomness import generator
 from graphshoal.compute.threads import Team
 from graphshoal.resources import has_cuda_driver
@@ -26,16 +27,27 @@ _TWO_LEVELS_ABOVE = 512
 _SETTLED = 1e-4  # a smaller relative fall in inertia ends Lloyd's iterations
 _SAME_POINT = 1e-5  # squared distances below this share of the squared length are float32 rounding
 _POLISH_PRODUCTS = 1e11  # multiplications in one round of Lloyd's iterations, which bounds them at a large k
+_SHORTLIST, _SHORTLIST_ITERATIONS = 32, 4
+_LEAST_PRODUCTS = 2**22  # that are worth handing to another thread
 
 
 def uses_gpu(device: str) -> bool:
     """Whether FAISS has a GPU."""
-    is_gpu_build = hasattr(faiss, "StandardGpuResources")
-    return device != "cpu" and is_gpu_build and has_cuda_driver() and faiss.get_num_gpus() > 0
+    if device == "cpu" or not has_cuda_driver():
+        return False
+    import faiss
+
+    return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
+
+
+def faiss_backend(gpu: bool) -> str:
+    import faiss
+
+    return f"faiss {faiss.__version__} ({'gpu' if gpu else 'cpu'})"
 
 
 def backend(gpu: bool) -> str:
-    return f"faiss {faiss.__version__} ({'gpu' if gpu else 'cpu'})"
+    return faiss_backend(gpu) if gpu else "Numba k-means (cpu)"
 
 
 @dataclass(frozen=True)
@@ -51,68 +63,128 @@ class Fit:
         return float(self.squares.sum(dtype=np.float64))
 
 
+class Splits(NamedTuple):
+    """2-means inside every cluster."""
+
+    gains: NDArray[np.float64]
+    """The inertia that each split saves."""
+    halves: Rows
+    means: Rows
+
+
 class Solver:
-    """The steps of k-means on one FAISS index. It serves one thread at a time."""
+    """The steps of k-means, for one caller at a time. On a GPU, FAISS finds the nearest centres."""
 
-    def __init__(self, width: int, gpu: bool = False) -> None:
-        self.index: faiss.Index = faiss.IndexFlatL2(width)
+    def __init__(self, width: int, gpu: bool = False, team: Team | None = None) -> None:
+        self.width, self.team, self.index = width, team or Team(1), None
         if gpu:
-            self.index = faiss.index_cpu_to_all_gpus(self.index, ngpu=1)
+            import faiss
 
-    def nearest(self, rows: Rows, centres: Rows, count: int = 1) -> tuple[NDArray[Any], NDArray[Any]]:
-        self.index.reset()
-        self.index.add(centres)
-        squares, found = self.index.search(rows, count)
-        return found, squares
+            self.index = faiss.index_cpu_to_all_gpus(faiss.IndexFlatL2(width), ngpu=1)
+
+    def _share(self, loop: Callable[..., None], count: int, products_each: int, *args: Any) -> None:
+        """`loop(start, stop, *args)` over range(count), where one item takes so many products of two rows."""
+        self.team.split(loop, count, *args, least=-(-_LEAST_PRODUCTS // (products_each * self.width)))
+
+    def nearest(self, rows: Rows, centres: Rows, chosen: Labels | None = None) -> Found:
+        """For all rows, or the chosen ones."""
+        if self.index is not None:
+            self.index.reset()
+            self.index.add(centres)
+            squares, labels = self.index.search(rows if chosen is None else rows[chosen], 2)
+            return Found(labels[:, 0].astype(np.int32), *np.ascontiguousarray(squares.T).clip(0))
+        chosen = np.arange(len(rows), dtype=np.int32) if chosen is None else chosen
+        found = Found.empty(len(chosen))
+        self._share(nearest.search, len(chosen), len(centres) + 16, rows, chosen, nearest.panels(centres), found)
+        return found
+
+    def shortlists(self, rows: Rows, centres: Rows, count: int) -> NDArray[np.int32]:
+        """Each row's nearest centres, the nearest first."""
+        lists = np.empty((len(rows), min(count, len(centres))), np.int32)
+        self._share(nearest.shortlists, len(rows), len(centres), rows, nearest.panels(centres), lists)
+        return lists
 
     def place(self, rows: Rows, centres: Rows) -> Fit:
-        found, squares = self.nearest(rows, centres)
-        used = np.bincount(found[:, 0], minlength=len(centres)) > 0
-        return Fit(centres[used], (np.cumsum(used, dtype=np.int32) - 1)[found[:, 0]], squares[:, 0])
+        return _without_empty(centres, *self.nearest(rows, centres)[:2])
 
-    def grow(self, rows: Rows, fit: Fit, k: int, random: np.random.Generator) -> Rows:
+    def grow(
+        self, rows: Rows, centres: Rows, squares: NDArray[np.float32], k: int, random: np.random.Generator
+    ) -> Rows:
         """Add centres by k-means++, several a round if k is large, until there are k or every row is one."""
-        centres, squares = fit.centres, fit.squares
+        parts, count, rows, squares, odds = [centres], len(centres), frozen(rows), squares.copy(), np.empty(len(rows))
         same = _SAME_POINT * float(np.square(centres).sum(axis=1).max())
-        a_round = -(-(k - len(centres)) // _SEEDING_ROUNDS)
-        while len(centres) < k:
-            odds = np.cumsum(np.where(squares > same, squares, 0), dtype=np.float64)
+        a_round = -(-(k - count) // _SEEDING_ROUNDS)
+        while count < k:
+            lloyd.running_odds(squares, same, odds)
             if odds[-1] == 0:
                 break
-            draws = random.random(min(a_round, k - len(centres))) * odds[-1]
-            drawn = rows[np.searchsorted(odds, draws, side="right")]
-            new = np.array(list({row.tobytes(): row for row in drawn}.values()))
-            squares = np.minimum(squares, self.nearest(rows, new)[1][:, 0])
-            centres = np.concatenate([centres, new])
-        return centres
+            new = rows[odds.searchsorted(random.random(min(a_round, k - count)) * odds[-1], side="right")]
+            if len(new) > 1:
+                new = np.array(list({row.tobytes(): row for row in new}.values()))
+            parts.append(new)
+            if (count := count + len(new)) < k:
+                self._share(lloyd.lower_squares, len(rows), 4 * len(new), rows, new, squares)
+        return np.concatenate(parts)
 
     def seed(self, rows: Rows, k: int, random: np.random.Generator) -> Rows:
-        return self.grow(rows, self.place(rows, rows[random.integers(len(rows), size=1)]), k, random)
+        first, squares = rows[random.integers(len(rows), size=1)], np.full(len(rows), np.inf, np.float32)
+        self._share(lloyd.lower_squares, len(rows), 4, frozen(rows), first, squares)
+        return self.grow(rows, first, squares, k, random)
 
     def iterate(self, rows: Rows, centres: Rows, iterations: int) -> Fit:
-        """Lloyd's iterations, until the inertia stops falling."""
+        """Lloyd's iterations, until the inertia stops falling. Only rows that may have moved are searched again."""
         if iterations == 0:
             return self.place(rows, centres)
-        clustering = faiss.Clustering(rows.shape[1], len(centres))
-        clustering.niter = iterations
-        clustering.early_stop_threshold = _SETTLED
-        clustering.check_input_data_for_NaNs = False
-        # Left alone, FAISS would draw its own sample of 256 rows a centre, and warn below 39.
-        clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(rows)
-        faiss.copy_array_to_vector(centres.ravel(), clustering.centroids)
-        self.index.reset()
-        clustering.train(rows, self.index)
-        return self.place(rows, faiss.vector_to_array(clustering.centroids).reshape(centres.shape))
+        rows, centres, listed = frozen(rows), centres.copy(), np.arange(len(rows), dtype=np.int32)
+        labels, bounds = np.full(len(rows), -1, np.int32), np.empty((len(rows), 2), np.float32)
+        sums, sizes, shifts = np.zeros(centres.shape), np.zeros(len(centres), np.int64), np.empty(len(centres), "f4")
+        found = self.nearest(rows, centres)
+        lloyd.take_moves(rows, listed, *found, labels, bounds, sums, sizes)
+        inertia = float(found.squares.sum(dtype=np.float64))
+        for _ in range(iterations):
+            saved = lloyd.recentre(sums, sizes, centres, shifts)
+            chosen = listed[: lloyd.doubtful(labels, shifts, bounds, listed)]
+            if len(chosen):
+                found = self.nearest(rows, centres, chosen)
+                saved += lloyd.take_moves(rows, chosen, *found, labels, bounds, sums, sizes)
+            if saved <= _SETTLED * (inertia := inertia - saved):
+                break
+        squares = np.empty(len(rows), np.float32)
+        self._share(lloyd.own_squares, len(rows), 16, rows, labels, centres, squares)
+        return _without_empty(centres, labels, squares)
+
+    def iterate_nearby(self, rows: Rows, before: Fit, centres: Rows) -> Fit:
+        """Lloyd's iterations in which a row chooses among the centres near the one that it had `before`.
+
+        With thousands of clusters that is far less work than a search of them all, and seldom finds another.
+        """
+        members, ends = lloyd.grouped(before.labels, len(before.centres))
+        lists, found = self.shortlists(before.centres, centres, _SHORTLIST), Found.empty(len(rows))
+        rows, centres = frozen(rows), centres.copy()
+        labels, bounds = np.full(len(rows), -1, np.int32), np.empty((len(rows), 2), np.float32)
+        sums, sizes, shifts = np.zeros(centres.shape), np.zeros(len(centres), np.int64), np.empty(len(centres), "f4")
+        products = _SHORTLIST * len(rows) // len(lists)
+        for left in reversed(range(_SHORTLIST_ITERATIONS)):
+            self._share(nearest.search_shortlists, len(lists), products, rows, members, ends, centres, lists, found)
+            lloyd.take_moves(rows, members, *found, labels, bounds, sums, sizes)
+            if not left or lloyd.recentre(sums, sizes, centres, shifts) <= _SETTLED * found.squares.sum(dtype="f8"):
+                break
+        return _without_empty(centres, labels, np.square(bounds[:, 0]))
+
+    def splits(self, rows: Rows, fit: Fit) -> Splits:
+        k = len(fit.centres)
+        found = Splits(np.empty(k), np.empty((k, 2, self.width), np.float32), np.empty_like(fit.centres))
+        groups = lloyd.grouped(fit.labels, k)
+        self._share(lloyd.split_clusters, k, 64 * len(rows) // k, frozen(rows), *groups, fit.squares, *found)
+        return found
 
     def repair(self, rows: Rows, fit: Fit) -> Rows | None:
         """Centres after each merge that costs less inertia than a split elsewhere gains; None if none does."""
         k = len(fit.centres)
         if k < 2:
             return None
-        tally = Tally.of(rows, fit.labels, fit.centres)
-        centres, sizes = tally.means.astype(np.float32), tally.sizes
-        gains, halves = best_splits(rows, fit, centres)
-        pair = self.nearest(centres, centres, 2)[0]
+        (gains, halves, centres), sizes = self.splits(rows, fit), np.bincount(fit.labels)
+        pair = self.shortlists(centres, centres, 2)
         partners = np.where(pair[:, 0] == np.arange(k), pair[:, 1], pair[:, 0])
         costs = merge_cost(centres, sizes, centres[partners], sizes[partners]) + 1e-6 * fit.inertia
         # A partner that is split itself takes the rows into its nearer half, which does not move to meet them.
@@ -134,17 +206,37 @@ class Solver:
             elif elsewhere <= 0:
                 continue
             busy[[one, other, split]] = True
-            centres[other] = (tally.sums[one] + tally.sums[other]) / (sizes[one] + sizes[other])
+            centres[other] += (centres[one] - centres[other]) * (sizes[one] / (sizes[one] + sizes[other]))
             centres[[one, split]] = halves[split]
         return centres if busy.any() else None
 
+    def fill(self, rows: Rows, fit: Fit, k: int, random: np.random.Generator) -> Fit:
+        """Make up for centres that are missing, without a new search among those that are there."""
+        if (had := len(fit.centres)) == k or len(
+            centres := self.grow(rows, fit.centres, fit.squares, k, random)
+        ) == had:
+            return fit
+        labels, squares, _ = self.nearest(rows, centres[had:])
+        moves = squares < fit.squares
+        return _without_empty(centres, np.where(moves, labels + had, fit.labels), np.where(moves, squares, fit.squares))
+
     def settle(self, rows: Rows, centres: Rows, iterations: int, repairs: int = 8) -> Fit:
-        fit = self.iterate(rows, centres, iterations)
+        return self.mend(rows, self.iterate(rows, centres, iterations), iterations, repairs)
+
+    def mend(self, rows: Rows, fit: Fit, iterations: int, repairs: int) -> Fit:
+        is_large = len(fit.centres) > _TWO_LEVELS_ABOVE
         for _ in range(repairs):
             if (repaired := self.repair(rows, fit)) is None:
                 break
-            fit = self.iterate(rows, repaired, iterations)
+            fit = self.iterate_nearby(rows, fit, repaired) if is_large else self.iterate(rows, repaired, iterations)
         return fit
+
+
+def _without_empty(centres: Rows, labels: Labels, squares: NDArray[np.float32]) -> Fit:
+    used = np.bincount(labels, minlength=len(centres)) > 0
+    if used.all():
+        return Fit(centres, labels, squares)
+    return Fit(centres[used], (np.cumsum(used, dtype=np.int32) - 1)[labels], squares)
 
 
 def merge_cost(means: Rows, sizes: NDArray[Any], other_means: Rows, other_sizes: NDArray[Any]) -> NDArray[Any]:
@@ -152,38 +244,6 @@ def merge_cost(means: Rows, sizes: NDArray[Any], other_means: Rows, other_sizes:
     gaps = np.square(means - other_means).sum(axis=-1)
     costs: NDArray[Any] = gaps * sizes * other_sizes / np.maximum(sizes + other_sizes, 1)
     return costs
-
-
-@kernel
-def _take_sides(rows: Rows, labels: Labels, normals: Rows, offsets: Rows, out: Labels) -> None:
-    for row in range(len(rows)):
-        cluster, along = labels[row], np.float32(0)
-        for column in range(rows.shape[1]):
-            along += rows[row, column] * normals[cluster, column]
-        out[row] = 2 * cluster + (along > offsets[cluster])
-
-
-def best_splits(rows: Rows, fit: Fit, means: Rows) -> tuple[NDArray[Any], Rows]:
-    """2-means inside every cluster at once: the inertia that each split saves, and its two centres."""
-    k, width = means.shape
-    largest = np.zeros(k, np.float32)
-    np.maximum.at(largest, fit.labels, fit.squares)
-    is_farthest = np.flatnonzero(fit.squares == largest[fit.labels])
-    farthest = rows[is_farthest[np.unique(fit.labels[is_farthest], return_index=True)[1]]]
-    best_gains, best = np.zeros(k), np.zeros((k, 2, width), np.float32)
-    sides = np.empty_like(fit.labels)
-    # A cut through the mean parts equal halves, and one halfway to the farthest row cuts off a small group.
-    for opposite in (2 * means - farthest, means):
-        halves = np.stack([opposite, farthest], axis=1)
-        for _ in range(4):
-            normals = halves[:, 1] - halves[:, 0]
-            _take_sides(rows, fit.labels, normals, (normals * halves.mean(axis=1)).sum(axis=1), sides)
-            tally = Tally.of(rows, sides, halves.reshape(-1, width))
-            halves = tally.means.astype(np.float32).reshape(k, 2, width)
-        gains = merge_cost(halves[:, 0], tally.sizes[::2], halves[:, 1], tally.sizes[1::2])
-        better = gains > best_gains
-        best_gains[better], best[better] = gains[better], halves[better]
-    return best_gains, best
 
 
 def sample_size(n: int, k: int, width: int, asked: int | None = None) -> int:
@@ -209,32 +269,32 @@ class KMeans:
 
         `start` competes with the restarts.
         """
-        solver, random = Solver(rows.shape[1], self.gpu), generator(self.seed, "k-means")
-        with faiss_threads(self.threads):
+        rows, random = np.ascontiguousarray(rows), generator(self.seed, "k-means")
+        with Team(self.threads) as team:
+            solver = Solver(rows.shape[1], self.gpu, team)
             if k > _TWO_LEVELS_ABOVE:
                 centres = self._in_two_levels(solver, rows, k)
             else:
                 centres = self._best_restart(solver, thinned(rows, max(8192, 64 * k), random), k, start)
-            if len(centres) < k:
-                centres = solver.grow(rows, solver.place(rows, centres), k, random)
             passes = _POLISH_PRODUCTS / (rows.size * k)
-            repairs = 8 if passes >= 50 else 2 if passes >= 0.05 else 0
-            fit = solver.settle(rows, centres, min(int(passes), 50), repairs)
-            if len(fit.centres) < len(centres):  # a centre ran empty
-                fit = solver.place(rows, solver.grow(rows, fit, k, random))
+            iterations, repairs = min(int(passes), 50), 8 if passes >= 50 else 2
+            fit = solver.fill(rows, solver.iterate(rows, centres, iterations), k, random)
+            fit = solver.fill(rows, solver.mend(rows, fit, iterations, repairs), k, random)
         order = np.argsort(-np.bincount(fit.labels), kind="stable")
         return Fit(fit.centres[order], np.argsort(order).astype(np.int32)[fit.labels], fit.squares)
 
     def side_by_side(self, solver: Solver, job: Callable[[Solver, int], R], numbers: Sequence[int]) -> list[R]:
-        """`job(solver, number)` for each number: one to a CPU thread, or in turn on the GPU."""
+        """`job(solver, number)` for each number: side by side on the CPU's threads, or in turn on the GPU."""
         if self.gpu:
             return [job(solver, number) for number in numbers]
 
-        def alone(number: int) -> R:
-            with faiss_threads(1):
-                return job(Solver(solver.index.d), number)
+        size = min(self.threads, len(numbers))
 
-        with Team(min(self.threads, len(numbers))) as team:
+        def alone(number: int) -> R:
+            with Team(self.threads // size) as own:
+                return job(Solver(solver.width, team=own), number)
+
+        with Team(size) as team:
             return team.each(alone, numbers)
 
     def _best_restart(self, solver: Solver, rows: Rows, k: int, start: Rows | None) -> Rows:

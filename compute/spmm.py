@@ -25,7 +25,7 @@ def degree_scales(
     """1 / degree for each row, or its root if `symmetric`; 0 for a row without weight."""
     scales = np.empty(len(offsets) - 1, np.float32)
     for row in range(len(scales)):
-        degree = np.float64(offsets[row + 1] - offsets[row])
+        degree = float(offsets[row + 1] - offsets[row])
         if len(weights):
             degree = 0.0
             for entry in range(offsets[row], offsets[row + 1]):

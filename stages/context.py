@@ -77,6 +77,10 @@ class Context:
         """How many tasks this machine has the threads and the memory for."""
         return max(min(self.resources.threads, self.resources.spare_bytes() // max(task_bytes, 1)), 1)
 
+    def threads_each(self, tasks: int) -> int:
+        """The threads that each of so many tasks may use, where they are too few to fill this machine."""
+        return 1 if self.client else max(self.resources.threads // max(tasks, 1), 1)
+
     def _on_cluster(self, task: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:
         # Waves bound the results that wait for their turn.
         wave, name = max(sum(self.client.nthreads().values()), 1) * TASKS_A_THREAD, f"{label}-{uuid.uuid4().hex}"

@@ -44,7 +44,7 @@ def run(context: Context) -> Facts:
         _save_graph(context, count)
     how = "k-means centres" if context.settings.landmarks.choice == "kmeans" else "random rows"
     note = f"{count:,} landmarks ({how}) from the {facts['source']}" + f", {facts['hops']} hops" * bool(facts["hops"])
-    return facts | {"backend": kmeans.backend(gpu), "count": count, "notes": [note]}
+    return facts | {"backend": kmeans.faiss_backend(gpu), "count": count, "notes": [note]}
 
 
 def _rows(context: Context) -> tuple[Matrix, str, int]:
@@ -129,5 +129,5 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         disk_bytes=4 * asked.neighbours * (n + block_rows) + 4 * count * width + 600 * count,
         scratch_bytes=3 * 2 * (n + block_rows) * width if hops else 0,
         seconds=0.2 + searching + hops * hop_seconds(shape, resources, width),
-        backend=kmeans.backend(kmeans.uses_gpu(resources.device)),
+        backend=kmeans.faiss_backend(kmeans.uses_gpu(resources.device)),
     )

@@ -60,7 +60,12 @@ def write_table(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
 
 def write_parquet(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
     first = next(batches)
-    with pq.ParquetWriter(path, first.schema, use_dictionary=["cluster"]) as writer:
+    # Floats do not shrink, and nobody filters by a coordinate of the embedding.
+    plain = [field.name for field in first.schema if not pa.types.is_nested(field.type)]
+    packed = {name: "snappy" for name in plain if not pa.types.is_floating(first.schema.field(name).type)}
+    with pq.ParquetWriter(
+        path, first.schema, use_dictionary=["cluster"], compression=packed, write_statistics=plain
+    ) as writer:
         for batch in chain([first], batches):
             writer.write_batch(batch)
 

@@ -168,7 +168,8 @@ class Store:
             os.close(descriptor)
         if in_order:
             mapping.madvise(mmap.MADV_SEQUENTIAL)
-        return np.ndarray(size, np.uint8, mapping).view(dtype)
+        values: NDArray[Any] = np.ndarray(size, np.uint8, mapping).view(dtype)
+        return values
 
     def save_json(self, name: str, value: Any) -> None:
         self.put(name, json.dumps(value, indent=1, allow_nan=False).encode())

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from embedded import blobs
-from graphshoal.compute import metrics
+from graphshoal.compute import kmeans, metrics
 from graphshoal.compute.assignment import Tally, assign, blended
 from graphshoal.compute.choose_k import Edges, sweep
-from graphshoal.compute.kmeans import KMeans, Solver
+from graphshoal.compute.kmeans import Fit, KMeans, Solver
 
 
 def accuracy(labels, clusters):
@@ -66,6 +66,71 @@ def test_assign_is_the_nearest_centre_and_its_margin():
     squares.sort(axis=1)
     assert np.allclose(confidence, 1 - squares[:, 0] / squares[:, 1], atol=1e-5)
     assert assign(rows, rows[:1])[1].min() == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(("count", "width", "k"), [(1, 1, 2), (49, 15, 16), (2500, 16, 17), (101, 37, 100)])
+def test_the_fused_search_equals_the_matrix_of_distances(count, width, k, dtype):
+    random = np.random.default_rng(k)
+    rows, centres = random.normal(size=(count, width)).astype(dtype), random.normal(size=(k, width)).astype("f4")
+    squares = np.square(rows[:, None].astype(float) - centres).sum(axis=2)
+    solver = Solver(width)
+    found = solver.nearest(rows, centres)
+    assert np.array_equal(found.labels, squares.argmin(axis=1))
+    assert np.allclose(np.transpose(found[1:]), np.sort(squares)[:, :2], atol=1e-4)
+    assert np.array_equal(solver.shortlists(rows, centres, 5), squares.argsort()[:, :5])
+    assert all(map(np.array_equal, assign(rows, centres), assign(rows, centres, threads=2)))
+
+
+def test_ties_go_to_the_first_centre_and_rows_that_are_not_finite_to_none():
+    rows, centres = np.ones((4, 20), np.float16), np.zeros((40, 20), np.float32)
+    centres[[5, 21, 33]], rows[1, 19], rows[2, 0] = 1, np.nan, np.inf
+    clusters, confidence = assign(rows, centres / 2)
+    assert (clusters.tolist(), confidence[[0, 3]].tolist()) == ([5, -1, -1, 5], [0, 0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_skipping_rows_by_their_bounds_gives_plain_lloyd(seed, monkeypatch):
+    monkeypatch.setattr(kmeans, "_SETTLED", -1)
+    rows, _ = blobs([150] * 4, width=3, noise=0.7, seed=seed)
+    centres = rows[:9].astype(float)
+    for _ in range(12):
+        labels = np.square(rows[:, None] - centres).sum(axis=2).argmin(axis=1)
+        centres = np.array([rows[labels == cluster].mean(axis=0, dtype=float) for cluster in range(9)])
+    fit, squares = Solver(3).iterate(rows, rows[:9], 12), np.square(rows[:, None] - centres).sum(axis=2)
+    assert np.allclose(fit.centres, centres, atol=1e-5)
+    assert np.array_equal(fit.labels, squares.argmin(axis=1))
+    assert fit.inertia == pytest.approx(squares.min(axis=1).sum(), rel=1e-5)
+
+
+def test_a_faiss_index_as_on_the_gpu_gives_the_same_fit():
+    import faiss
+
+    rows, _ = blobs([100] * 8, noise=0.5)
+    ours, theirs = Solver(rows.shape[1]), Solver(rows.shape[1])
+    theirs.index = faiss.IndexFlatL2(rows.shape[1])
+    for k in (1, 8):
+        assert np.array_equal(ours.settle(rows, rows[:k], 20).labels, theirs.settle(rows, rows[:k], 20).labels)
+
+
+def test_a_split_gains_what_two_planted_groups_save():
+    rows, labels = blobs([200, 10, 90, 90, 1], noise=0.05)
+    solver = Solver(rows.shape[1])
+    means, pairs = (np.array([rows[own == c].mean(axis=0) for c in np.unique(own)]) for own in (labels, labels // 2))
+    fit = Fit(pairs, (labels // 2).astype(np.int32), np.square(rows - pairs[labels // 2]).sum(axis=1))
+    saved = np.bincount(fit.labels, fit.squares - np.square(rows - means[labels]).sum(axis=1))
+    assert np.allclose(solver.splits(rows, fit).gains, saved, rtol=1e-4)
+
+
+def test_shortlists_that_hold_every_centre_give_the_full_search():
+    rows, _ = blobs([100] * 8, noise=0.8)
+    solver = Solver(rows.shape[1])
+    nearby, full = (
+        solver.iterate_nearby(rows, solver.place(rows, rows[:50]), rows[50:80]),
+        solver.iterate(rows, rows[50:80], 3),
+    )
+    assert np.array_equal(nearby.labels, full.labels)
+    assert nearby.inertia == pytest.approx(full.inertia, rel=1e-4)
 
 
 def test_accuracy_rises_with_confidence():
