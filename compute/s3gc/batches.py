@@ -42,7 +42,7 @@ def batches(walks: NDArray[np.int32], batch_walks: int, team: Team) -> Iterator[
 
 def visit_table(visits: int) -> NDArray[np.int32]:
     """Room for `link_visits`: a hash table so empty that a second probe is rare."""
-    return np.empty(8 << (visits - 1).bit_length() if visits <= 2**14 else 2 << visits.bit_length(), np.int32)
+    return np.empty((8 if visits <= 2**14 else 4) << (visits - 1).bit_length(), np.int32)
 
 
 @kernel

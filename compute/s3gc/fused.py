@@ -14,7 +14,7 @@ from graphshoal.compute.halves import bits
 from graphshoal.compute.jit import kernel
 from graphshoal.compute.s3gc.batches import ALONE, link_visits, visit_table
 from graphshoal.compute.s3gc.fused_loss import Group, differentiate
-from graphshoal.compute.s3gc.rows import LINE, Tables, descend_row
+from graphshoal.compute.s3gc.rows import LINE, Tables, descend_row, squared_length
 from graphshoal.compute.s3gc.tickets import DONE, TAKEN, add_one, claim, give_way, new_counters, read
 from graphshoal.compute.s3gc.tiles import Floats
 from graphshoal.compute.simd import LANES, aligned, load, padded, prefetch, store
@@ -108,7 +108,7 @@ def _train_groups(
     rate: float,
     losses: NDArray[np.float64],
 ) -> None:
-    rows, walks = group.rows, len(group.rivals)
+    rows, squared, walks = group.rows, group.numbers[0], len(group.rivals)
     (size, width), length = rows.shape, len(rows) // walks
     for index in range(start, stop):
         for walk in range(walks):
@@ -125,7 +125,7 @@ def _train_groups(
                 for column in range(0, width, LINE):
                     prefetch(identity, coming * width + column)
                 if links[np.uint64(visit)] == ALONE:
-                    descend_row(visits[np.uint64(visit)], rows, own, identity, energy, rate)
+                    descend_row(visits[np.uint64(visit)], rows, own, squared[np.uint64(own)], identity, energy, rate)
                 else:
                     for column in range(0, width, LANES):
                         store(gradients, visit * width + column, load(rows, own * width + column))
@@ -155,4 +155,5 @@ def _descend_repeats(
             for column in range(0, width, LANES):
                 at = last * width + column
                 store(gradients, at, load(gradients, at) + load(gradients, visit * width + column))
-        descend_row(visits[last], gradients, last_visits[index], identity, energy, rate)
+        slot = last_visits[index]
+        descend_row(visits[slot], gradients, slot, squared_length(gradients, slot), identity, energy, rate)

@@ -24,6 +24,7 @@ class Group(NamedTuple):
     push: Floats
     partial: Floats
     numbers: Floats
+    """Four for each visit. The first ends as the squared length of its gradient."""
     sharpness: np.float32
 
     @classmethod
@@ -94,11 +95,14 @@ def differentiate(group: Group) -> float:
         for walk in range(walks):
             visit = np.uint64(first + walk)
             slope = splat((pull[visit] * share[walk] - mean) * shrink[visit])
-            along = splat(cosine[visit] * shrink[visit])
+            along, squares = splat(cosine[visit] * shrink[visit]), splat(0.0)
             for at in range(walk * width, (walk + 1) * width, LANES):
                 other = load(rows, first * width + at)
                 store(push, at, load(push, at) + slope * other)
-                store(rows, first * width + at, slope * (load(rows, at) - along * other))
+                lanes = slope * (load(rows, at) - along * other)
+                store(rows, first * width + at, lanes)
+                squares = squares + lanes * lanes
+            store(partial, (first + walk) * LANES, squares)
     for walk in range(walks):
         products = splat(0.0)
         for at in range(walk * width, (walk + 1) * width, LANES):
@@ -107,7 +111,12 @@ def differentiate(group: Group) -> float:
     for walk in range(0, walks, LANES):
         sum_rows(partial, walk * LANES, cosine, walk)
     for walk in range(walks):
-        radial, scale = splat(cosine[walk]), splat(shrink[walk])
+        radial, scale, squares = splat(cosine[walk]), splat(shrink[walk]), splat(0.0)
         for at in range(walk * width, (walk + 1) * width, LANES):
-            store(rows, at, scale * (load(push, at) - radial * load(rows, at)))
+            lanes = scale * (load(push, at) - radial * load(rows, at))
+            store(rows, at, lanes)
+            squares = squares + lanes * lanes
+        store(partial, walk * LANES, squares)
+    for at in range(0, visits, LANES):
+        sum_rows(partial, at * LANES, numbers, at)
     return loss

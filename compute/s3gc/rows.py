@@ -47,15 +47,27 @@ def scatter(start: int, stop: int, rows: NDArray[np.int32], table: NDArray[np.ui
 
 
 @inline
-def descend_row(
-    row: int, gradients: NDArray[Any], slot: int, identity: NDArray[np.uint16], energy: NDArray[np.float32], rate: float
-) -> None:
-    """Row-wise Adagrad, with the gradient that `gradients` has at `slot`."""
-    width, squares = identity.shape[1], splat(0.0)
+def squared_length(gradients: NDArray[Any], slot: int) -> float:
+    width, squares = gradients.shape[1], splat(0.0)
     for column in range(0, width, LANES):
         lanes = load(gradients, slot * width + column)
         squares = squares + lanes * lanes
-    summed = energy[np.uint64(row)] = energy[np.uint64(row)] + total(squares)
+    return total(squares)  # type: ignore[no-any-return]
+
+
+@inline
+def descend_row(
+    row: int,
+    gradients: NDArray[Any],
+    slot: int,
+    squared: float,
+    identity: NDArray[np.uint16],
+    energy: NDArray[np.float32],
+    rate: float,
+) -> None:
+    """Row-wise Adagrad, with the gradient that `gradients` has at `slot`, and its squared length."""
+    width = identity.shape[1]
+    summed = energy[np.uint64(row)] = energy[np.uint64(row)] + squared
     move = splat(np.float32(rate) / np.sqrt(summed + np.float32(TINY)))
     for column in range(0, width, LANES):
         at = row * width + column
@@ -79,4 +91,4 @@ def descend(
         prefetch(energy, coming)
         for column in range(0, width, LINE):
             prefetch(identity, coming * width + column)
-        descend_row(rows[slot], gradients, slot, identity, energy, rate)
+        descend_row(rows[slot], gradients, slot, squared_length(gradients, slot), identity, energy, rate)

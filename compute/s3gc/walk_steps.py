@@ -85,13 +85,10 @@ def cumulate(
 
 @kernel
 def _bisect(
-    values: NDArray[Any],
-    spans: NDArray[np.int64],
-    bounds: NDArray[np.float64],
-    count: int,
-    unsettled: NDArray[np.int64],
+    values: NDArray[Any], spans: NDArray[np.int64], bounds: NDArray[np.float64], unsettled: NDArray[np.int64]
 ) -> None:
     """Narrow each span (first, last) of ascending values to the first above its bound, or else to the last."""
+    count = len(spans)
     for place in range(count):
         unsettled[place] = place
         prefetch(values, (spans[place, 0] + spans[place, 1]) >> 1)
@@ -179,7 +176,7 @@ def advance(
                 spans[member, 0], spans[member, 1] = (0, 0) if is_free else (offsets[row], offsets[row + 1] - 1)
                 bounds[member] = previous[member] - 1
             if back > ceiling and len(shares):
-                _bisect(neighbours, spans, bounds, proposing, unsettled)
+                _bisect(neighbours, spans[:proposing], bounds, unsettled)
             for member in range(proposing if back > ceiling else 0):
                 low, entry = offsets[needs[member]], spans[member, 0]
                 if len(shares):
@@ -208,7 +205,7 @@ def advance(
                         break
             ends[member] = count
         if len(shares):
-            _bisect(shares, spans, bounds, count, unsettled)
+            _bisect(shares, spans[:count], bounds, unsettled)
             for proposal in range(count):
                 prefetch(neighbours, spans[proposal, 0])
 
@@ -247,7 +244,7 @@ def advance(
                     bounds[count] = walkers[index, column] - 1
                     count += 1
             ends[member] = count
-        _bisect(neighbours, spans, bounds, count, unsettled)
+        _bisect(neighbours, spans[:count], bounds, unsettled)
         count = 0
         for member in range(proposing, size):
             index = crowd[member]
