@@ -38,6 +38,11 @@ class Tally(NamedTuple):
     def add(self, rows: NDArray[Any], labels: Labels, centres: Rows) -> None:
         _add(*either(rows), labels, centres, *self)
 
+    def merge(self, other: "Tally") -> None:
+        self.sizes[...] += other.sizes
+        self.sums[...] += other.sums
+        self.squares[...] += other.squares
+
     @property
     def means(self) -> NDArray[np.float64]:
         return self.sums / np.maximum(self.sizes, 1)[:, None]

@@ -295,7 +295,7 @@ class KMeans:
                 return job(Solver(solver.width, team=own), number)
 
         with Team(size) as team:
-            return team.each(alone, numbers)
+            return team.each(alone, numbers[::-1])[::-1]  # where a number is a k, the longest jobs go first
 
     def _best_restart(self, solver: Solver, rows: Rows, k: int, start: Rows | None) -> Rows:
         def restart(solver: Solver, number: int) -> tuple[float, Rows]:

@@ -81,8 +81,8 @@ def _lay_out(centres: Rows, chosen: Labels, out: Rows) -> None:
 
 def search(start: int, stop: int, rows: NDArray[Any], chosen: Labels, laid_out: Rows, out: Found) -> None:
     """Fill `out[start:stop]` for `rows[chosen[start:stop]]`."""
-    part = Found._make(values[start:stop] for values in out)
-    _search(*either(rows), chosen[start:stop], laid_out, _NO_SCORES, *part)
+    part = slice(start, stop)
+    _search(*either(rows), chosen[part], laid_out, _NO_SCORES, out[0][part], out[1][part], out[2][part])
 
 
 @inline
@@ -159,7 +159,7 @@ def shortlists(start: int, stop: int, rows: Rows, laid_out: Rows, out: NDArray[n
     scores, found = np.empty((_TILE, len(laid_out) * LANES), np.float32), Found.empty(_TILE)
     for first in range(start, stop, _TILE):
         chosen = np.arange(first, min(first + _TILE, stop), dtype=np.int32)
-        _search(*either(rows), chosen, laid_out, scores, *found)
+        _search(*either(rows), chosen, laid_out, scores, found.labels, found.squares, found.next_squares)
         _keep_lowest(scores, out[first : first + len(chosen)])
 
 
@@ -197,7 +197,16 @@ def search_shortlists(
     """
     room = aligned(-(-lists.shape[1] // LANES), (centres.shape[1] + 2) * LANES, np.float32)
     _search_groups(
-        *either(rows), members, ends[start : stop + 1], frozen(centres), lists[start:stop], room, _NO_SCORES, *out
+        *either(rows),
+        members,
+        ends[start : stop + 1],
+        frozen(centres),
+        lists[start:stop],
+        room,
+        _NO_SCORES,
+        out[0],
+        out[1],
+        out[2],
     )
 
 

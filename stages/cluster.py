@@ -18,14 +18,13 @@ from graphshoal.stages import cluster_starts, refine
 from graphshoal.stages.cluster_starts import Start
 from graphshoal.stages.context import Context, Facts
 from graphshoal.stages.embedding_width import embedding_width
-from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, LEADS, TABLE, Centres, answers, cluster_batches
+from graphshoal.storage.clusters import LEADS, TABLE, Centres, answers, cluster_batches
 from graphshoal.storage.export import write_parquet
 from graphshoal.storage.graph import Graph
 from graphshoal.storage.ids import NodeIds
 from graphshoal.storage.matrix import Matrix
-from graphshoal.storage.store import Store
 
-_FITTED, _FIT_FACTS, _TALLIES = "fitted.npz", "fitted.json", "tallies"
+_FITTED, _FIT_FACTS = "fitted.npz", "fitted.json"
 _SAMPLED_ENTRIES = 8192
 _LEAST_SPREAD = 1e-4  # variance, as a share of the mean squared length
 
@@ -64,7 +63,7 @@ def _fit(context: Context, embeddings: Matrix, whole: Start) -> tuple[list[Rows]
     if least > n:
         raise InputError(f"-k {asked.k} needs at least {least:,} nodes, but there are {n:,}. Lower it.")
     count = kmeans.sample_size(n, most, embeddings.width, asked.sample_rows)
-    rows = to_single(embeddings.take(sample_rows(n, count, key(seed, "cluster"))))
+    rows = to_single(context.take(embeddings, sample_rows(n, count, key(seed, "cluster"))))
     _refuse_collapse(rows, least)
     gpu = kmeans.uses_gpu(context.resources.device)
     method = kmeans.KMeans(seed, asked.restarts, context.resources.threads, gpu)
@@ -106,7 +105,8 @@ def _sample_edges(context: Context, embeddings: Matrix, whole: Start) -> Edges |
             weights[part] = rows.weights[own] / graph.mean_weight
         passed += rows.offsets[-1]
     nodes, places = np.unique(ends, return_inverse=True)
-    return Edges(whole.view(embeddings.take(nodes)), places.reshape(ends.shape), weights, not context.shape.columns)
+    rows_of_ends = whole.view(context.take(embeddings, nodes))
+    return Edges(rows_of_ends, places.reshape(ends.shape), weights, not context.shape.columns)
 
 
 def _refuse_collapse(rows: Rows, k: int) -> None:
@@ -131,58 +131,55 @@ def _assign_all(context: Context, embeddings: Matrix, points: Rows, is_refined: 
     groups = [range(len(blocks))[start : start + step] for start in range(0, len(blocks), step)]
     missing = set() if is_refined else {*clusters.missing(), *confidence.missing()}
     added_up, task_bytes = Centres.saved(out), _task_bytes(blocks.block_rows, *points.shape)
-    unfinished = [group for group in groups if missing.intersection(group) or not (added_up or out.has(_tally(group)))]
-    task = partial(_assign_blocks, embeddings, out, points, is_refined, context.threads_each(len(unfinished)))
-    context.each(task, unfinished, "assign", task_bytes)
+    work = [{block: block in missing for block in group} for group in groups if not added_up or missing & set(group)]
+    task = partial(_assign_blocks, embeddings, clusters, confidence, points, context.threads_each(len(work)))
+    whole = Tally.empty(*points.shape)
+    for tally in context.map(task, work, "assign", task_bytes):
+        whole.merge(tally)
     if not added_up:
-        whole = Tally.empty(*points.shape)
-        for group in groups:
-            for name, part in out.load_arrays(_tally(group)).items():
-                getattr(whole, name)[...] += part
         if is_refined:
             points = whole.means.astype(np.float32)
             whole.squares[...] = (whole.squares - whole.sizes * np.square(whole.means).sum(axis=1)).clip(0)
         Centres(points, whole.means, whole.sizes, whole.squares).save(out)
-    out.remove(_TALLIES)
     centres = Centres.open(out)
     if is_refined:
-        unsure = confidence.missing()
-        blend = partial(_blend_block, embeddings, out, centres.points, context.threads_each(len(unsure)))
+        unsure, leads = confidence.missing(), Matrix.open(out, LEADS)
+        threads = context.threads_each(len(unsure))
+        blend = partial(_blend_block, embeddings, clusters, leads, confidence, centres.points, threads)
         context.each(blend, unsure, "confidence", task_bytes)
     return centres
 
 
-def _tally(group: range) -> str:
-    return f"{_TALLIES}/{group.start}.npz"
-
-
-def _assign_blocks(embeddings: Matrix, out: Store, points: Rows, is_refined: bool, threads: int, group: range) -> None:
-    clusters, confidence = Matrix.open(out, ASSIGNMENTS), Matrix.open(out, CONFIDENCE)
+def _assign_blocks(
+    embeddings: Matrix, clusters: Matrix, confidence: Matrix, points: Rows, threads: int, is_missing: dict[int, bool]
+) -> Tally:
+    """Add up these blocks, and assign those that are missing."""
     tally = Tally.empty(*points.shape)
-    for block in group:
+    for block in is_missing:
         rows = embeddings.view(block)
-        if is_refined:
-            nearest = clusters.read(block).ravel()
-        else:
+        if is_missing[block]:
             nearest, sure = assign(rows, points, threads)
             if nearest.min() < 0:
                 raise CollapseError(NOT_FINITE)
             clusters.write(block, nearest[:, None])
             confidence.write(block, sure[:, None])
+        else:
+            nearest = clusters.read(block).ravel()
         tally.add(rows, nearest, points)
     if not np.isfinite(tally.squares).all():
         raise CollapseError(NOT_FINITE)
-    out.save_arrays(_tally(group), tally._asdict())
+    return tally
 
 
-def _blend_block(embeddings: Matrix, out: Store, points: Rows, threads: int, block: int) -> None:
-    clusters, leads = (Matrix.open(out, name).read(block).ravel() for name in (ASSIGNMENTS, LEADS))
-    sure = blended(embeddings.view(block), points, clusters, leads, threads)
-    Matrix.open(out, CONFIDENCE).write(block, sure[:, None])
+def _blend_block(
+    embeddings: Matrix, clusters: Matrix, leads: Matrix, confidence: Matrix, points: Rows, threads: int, block: int
+) -> None:
+    sure = blended(embeddings.view(block), points, clusters.read(block).ravel(), leads.read(block).ravel(), threads)
+    confidence.write(block, sure[:, None])
 
 
 def _task_bytes(block_rows: int, k: int, width: int) -> int:
-    return 128 * block_rows + 28 * k * width + 2**20
+    return 128 * block_rows + 36 * k * width + 2**20
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
@@ -190,14 +187,18 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     sample = kmeans.sample_size(n, k, width, settings.cluster.sample_rows)
     fitting = sample * (10 * width + 64) + 96 * k * width + 32 * 2**20
     task = _task_bytes(min(settings.ingest.block_rows, n), k, width)
+    # The tallies of a scheduler's workers come back together.
+    tallies = 8 * k * width * (n // max(settings.ingest.block_rows, 64 * k) if resources.scheduler else 1)
     sweeps = refine.estimate(shape, settings, resources.threads)
     return Need(
-        least_memory_bytes=max(fitting, task, sweeps.least_memory_bytes),
+        least_memory_bytes=max(fitting, task + tallies, sweeps.least_memory_bytes),
         ample_memory_bytes=max(
-            fitting + resources.threads * (2**20 + 192 * k), resources.threads * task, sweeps.ample_memory_bytes
+            fitting + resources.threads * (2**20 + 192 * k),
+            resources.threads * task + tallies,
+            sweeps.ample_memory_bytes,
         ),
         disk_bytes=24 * n + 16 * k * width,
-        scratch_bytes=8 * k * width * (n // max(settings.ingest.block_rows, 64 * k) + 1) + sweeps.scratch_bytes,
+        scratch_bytes=sweeps.scratch_bytes,
         seconds=0.2 + (n + 8 * sample) * width * (k + 100) / 8e10 / resources.threads + n / 1e7 + sweeps.seconds,
         backend=kmeans.backend(kmeans.uses_gpu(resources.device)),
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
@@ -15,7 +16,7 @@ from graphshoal.compute.threads import Team
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Shape
-from graphshoal.storage.matrix import Blocks
+from graphshoal.storage.matrix import Blocks, Matrix
 from graphshoal.storage.store import Store
 
 T = TypeVar("T")
@@ -72,6 +73,11 @@ class Context:
             for result in results:
                 advance(1)
                 yield result
+
+    def take(self, matrix: Matrix, ascending_rows: NDArray[Any]) -> NDArray[Any]:
+        """`Matrix.take` on all of this machine's threads."""
+        with Team(min(self.resources.threads, len(matrix.blocks))) as team:
+            return matrix.take(ascending_rows, team.each)
 
     def workers(self, task_bytes: int) -> int:
         """How many tasks this machine has the threads and the memory for."""

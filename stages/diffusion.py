@@ -6,12 +6,13 @@ the result is the same under any budget.
 """
 
 import math
+import resource
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import TypeVar
 
@@ -158,6 +159,21 @@ def _store_share(hop: Hop, context: Context, blocks: Sequence[int]) -> None:
     _Sweeper(context, [hop]).store(hop, blocks)
 
 
+def _maps(hops: Sequence[Hop], room: int) -> tuple[Callable[[int], Adjacency], Callable[[Matrix, int], Halves]]:
+    """How the graph's and the terms' blocks are mapped.
+
+    Mapping and unmapping stall every thread of the process, so a map lasts from hop to hop where its pages have room
+    to stay, and where the file that it holds open can be spared.
+    """
+    graph, terms = hops[0].graph, {matrix for hop in hops[:-1] for _, matrix in hop.terms}
+    size = 4 * graph.entries * (1 + graph.weighted) + 8 * graph.blocks.rows + sum(matrix.nbytes for matrix in terms)
+    files = (len(Adjacency._fields) + len(terms)) * len(graph.blocks)
+    if len(hops) == 1 or size > room or 2 * files > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+        return graph.block, Matrix.view
+    lasting = cache(Matrix.view)
+    return cache(graph.block), lambda matrix, block: lasting(matrix, block) if matrix in terms else matrix.view(block)
+
+
 class _Sweeper:
     """One machine's slabs, threads and buffers, which serve hop after hop."""
 
@@ -169,12 +185,15 @@ class _Sweeper:
         room = spare - min(resources.threads * task_bytes, max(spare // 4, task_bytes))
         slabs = -(-width // max(room // (2 * nodes) // LANES * LANES, LANES))
         self.slab = aligned(nodes, padded(-(-width // slabs)), np.float16)
-        # Too few blocks to share out are multiplied in pieces, which takes a second slab as well.
-        self.is_small = len(self.blocks) < max(_PIECES_A_THREAD * resources.threads, 2 * _SAMPLED_BLOCKS)
+        # Even the last hop goes to a second slab if its blocks are too few to share out whole, or so few that a
+        # join's sample would be most of them.
+        few = max(_PIECES_A_THREAD * (resources.threads - 1), 2 * _SAMPLED_BLOCKS if self.last.join else 0)
+        self.is_small = len(self.blocks) < few
         is_held = (len(hops) > 1 or self.is_small) and room >= 4 * nodes * width
         self.result = aligned(nodes, width, np.float16) if is_held else None
         self.workers = max(min(resources.threads, (spare - self.slab.nbytes * (1 + is_held)) // task_bytes), 1)
         self.cores, self.buffers = threading.Semaphore(self.workers), list[Halves]()
+        self.adjacency, self.view = _maps(hops, room - 4 * nodes * width)
         self.is_loaded, self.stored_at = False, time.monotonic()
         self.hop_seconds = _seconds(self.last.graph.entries, nodes, self.workers, width)
 
@@ -183,6 +202,8 @@ class _Sweeper:
         started = time.monotonic()
         is_due = started - self.stored_at + self.hop_seconds > SECONDS_AT_RISK
         if self.result is None or is_due or (hop is self.last and not self.is_small):
+            if hop is self.last:
+                self.result = None  # the files take the pages that this frees, far sooner than untouched ones
             self.store(hop, hop.target.missing())
             self.is_loaded, self.stored_at = False, time.monotonic()
             self.hop_seconds = self.stored_at - started
@@ -194,6 +215,7 @@ class _Sweeper:
         pieces = list(product(range(len(self.blocks)), range(parts)))
         self._each(partial(self._hold, hop, result, parts), pieces, "Â in memory")
         if hop is self.last:
+            del self.slab
             self._write(hop, hop.target.missing(), lambda block, _: result[slice(*self.blocks.span(block))])
             return True
         self.slab, self.result, self.is_loaded = result, self.slab, True
@@ -274,7 +296,7 @@ class _Sweeper:
             into = slab[slice(*self.blocks.span(block))]
             _read_columns(hop.source, block, first, into)
             if hop.symmetric:
-                scale_rows(frozen(into), hop.scales(hop.graph.block(block)), bits(into), 0)
+                scale_rows(frozen(into), hop.scales(self.adjacency(block)), bits(into), 0)
 
         if not self.is_loaded:
             self._each(load, range(len(self.blocks)), "load rows")
@@ -282,38 +304,41 @@ class _Sweeper:
     def _multiply(self, hop: Hop, slab: Halves, first: int, block: int, buffer: Halves) -> Halves:
         start, stop = self.blocks.span(block)
         out = _shaped(buffer, stop - start, slab.shape[1])
-        _product(hop, slab, first, block, hop.graph.block(block), 0, out)
+        self._product(hop, slab, first, block, self.adjacency(block), 0, out)
         return out
 
     def _hold(self, hop: Hop, result: Halves, parts: int, piece: tuple[int, int]) -> None:
         """Multiply one of a block's `parts` into `result`, and leave it as `_load` would if a hop follows."""
         block, part = piece
-        rows, start = hop.graph.block(block), self.blocks.span(block)[0]
+        rows, start = self.adjacency(block), self.blocks.span(block)[0]
         count = len(rows.offsets) - 1
         low, high = count * part // parts, count * (part + 1) // parts
         out = result[start + low : start + high]
-        scales = _product(hop, self.slab, 0, block, rows._replace(offsets=rows.offsets[low : high + 1]), low, out)
+        scales = self._product(hop, self.slab, 0, block, rows._replace(offsets=rows.offsets[low : high + 1]), low, out)
         if hop.symmetric and hop is not self.last:
             scale_rows(frozen(out), scales, bits(out), 0)
 
-
-def _product(
-    hop: Hop, slab: Halves, first: int, block: int, rows: Adjacency, skipped: int, out: Halves
-) -> NDArray[np.float32]:
-    """Fill `out` for the block's rows from `skipped` on, and the columns from `first` on. Return the rows' scales."""
-    count = max(len(hop.terms), 2)  # each count is compiled on its own
-    weights, terms, columns = np.zeros(count, np.float32), [_NO_TERM] * count, np.zeros(count, np.int64)
-    for number, (weight, matrix) in enumerate(hop.terms):
-        term, weights[number], columns[number] = matrix.view(block)[skipped : skipped + len(out)], weight, first
-        if matrix.width % LANES:
-            term, columns[number] = _copy_columns(term, first, np.empty_like(out)), 0
-        terms[number] = frozen(term)
-    scales = hop.scales(rows)
-    neighbour_sums(
-        *rows, hop.graph.mean_weight, bits(slab), hop.source.blocks.span(block)[0] + skipped, hop.own_weight,
-        np.float32(hop.gain) * scales, weights, tuple(terms), columns, bits(out),
-    )  # fmt: skip
-    return scales
+    def _product(
+        self, hop: Hop, slab: Halves, first: int, block: int, rows: Adjacency, skipped: int, out: Halves
+    ) -> NDArray[np.float32]:
+        """Fill `out` for the block's rows from `skipped` on and columns from `first` on, and return their scales."""
+        count = max(len(hop.terms), 2)  # each count is compiled on its own
+        weights, terms, columns = np.zeros(count, np.float32), [_NO_TERM] * count, np.zeros(count, np.int64)
+        for number, (weight, matrix) in enumerate(hop.terms):
+            term, weights[number], columns[number] = (
+                self.view(matrix, block)[skipped : skipped + len(out)],
+                weight,
+                first,
+            )
+            if matrix.width % LANES:
+                term, columns[number] = _copy_columns(term, first, np.empty_like(out)), 0
+            terms[number] = frozen(term)
+        scales = hop.scales(rows)
+        neighbour_sums(
+            *rows, hop.graph.mean_weight, bits(slab), hop.source.blocks.span(block)[0] + skipped, hop.own_weight,
+            np.float32(hop.gain) * scales, weights, tuple(terms), columns, bits(out),
+        )  # fmt: skip
+        return scales
 
 
 def _shaped(buffer: Halves, rows: int, width: int) -> Halves:

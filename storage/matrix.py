@@ -6,6 +6,7 @@ would return zeros for a missing chunk.
 
 import json
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from graphshoal.storage.store import Store
+
+Each = Callable[[Callable[[int], None], list[int]], Iterable[None]]
 
 
 @dataclass(frozen=True)
@@ -98,14 +101,17 @@ class Matrix:
             self.read(block, out[slice(*self.blocks.span(block))])
         return out
 
-    def take(self, ascending_rows: NDArray[Any]) -> NDArray[Any]:
-        """Some rows, in one sweep over the blocks that hold them."""
+    def take(self, ascending_rows: NDArray[Any], each: Each = map) -> NDArray[Any]:
+        """Some rows, in one sweep over the blocks that hold them. A team's `each` shares those among its threads."""
         out = np.empty((len(ascending_rows), self.width), self.dtype)
         cuts = self.blocks.cuts(ascending_rows)
-        for block in np.flatnonzero(np.diff(cuts)).tolist():
+
+        def gather(block: int) -> None:
             part = slice(cuts[block], cuts[block + 1])
             wanted = ascending_rows[part] - self.blocks.span(block)[0]
             np.take(self.view(block), wanted, axis=0, out=out[part], mode="clip")
+
+        list(each(gather, np.flatnonzero(np.diff(cuts)).tolist()))
         return out
 
     def _description(self) -> dict[str, Any]:
