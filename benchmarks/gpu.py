@@ -59,7 +59,7 @@ class Bench:
         return {
             "seconds": seconds,
             "nmi": round(facts["evaluate"]["scores"]["nmi"], 4) if "evaluate" in facts else None,
-            "stages": {stage: round(found["seconds"], 1) for stage, found in facts.items()},
+            "stages": {stage: round(found["seconds"], 2) for stage, found in facts.items()},
             "host_gib": round(max(found["peak_memory_bytes"] for found in facts.values()) / 2**30, 1),
             "gpu_gb": round(facts["train"].get("gpu_peak_bytes", 0) / 1e9, 2),
             "walks_per_second": {name: round(rate) for name, rate in facts["train"]["walks_per_second"].items()},
@@ -79,7 +79,7 @@ class Bench:
         """Mean NMI on each device, for the real graphs that are on this machine."""
         scores = {}
         for name in filter(datasets.locate, REAL):
-            for device in ("cpu", self.device):
+            for device in dict.fromkeys(("cpu", self.device)):
                 runs = (
                     graphshoal.run(self.work / f"{name}-{device}", dataset=name, seed=seed, device=device, threads=4)
                     for seed in range(self.options.seeds)
@@ -93,7 +93,10 @@ class Bench:
     def limits(self):
         from gpu_limits import limits
 
-        return limits(round(GRAPHS["quarter"][0] * self.options.shrink), len(os.sched_getaffinity(0)), self.device)
+        batch_walks = 64 * max(round(512 * self.options.shrink), 1)
+        return limits(
+            round(GRAPHS["quarter"][0] * self.options.shrink), batch_walks, len(os.sched_getaffinity(0)), self.device
+        )
 
     def products(self):
         self.command("peer")  # so that every kernel is compiled
@@ -103,7 +106,9 @@ class Bench:
         """With the GPU left out, so that training counts as a CPU stage too."""
         every, flags = sorted(os.sched_getaffinity(0)), ("--device", "cpu")
         self.command("peer", flags=flags)
-        return {len(cores): self.command("products", flags=flags, cores=cores) for cores in (every[:2], every)}
+        few, many = (self.command("products", flags=flags, cores=cores) for cores in (every[:2], every))
+        gains = {name: round(few["stages"][name] / taken, 1) for name, taken in many["stages"].items() if taken}
+        return {"cores": len(every), "on two": few, "on all": many, "times faster": gains}
 
     def quarter(self):
         return self.command("quarter", *HOST_SIDE)
@@ -113,7 +118,7 @@ class Bench:
         return self.command(graph, *JOINT, f"train.epochs={epochs}", flags=("--until", "train"))
 
     def peer(self):
-        """PyAGC at its settings for papers100M, for a few epochs. Its seconds leave out k-means; ours do not."""
+        """PyAGC at its settings for papers100M, for `--peer-seconds`. Its times leave out k-means; ours do not."""
         from dataclasses import replace
 
         import peers
@@ -129,10 +134,11 @@ class Bench:
             clusters = peers.kmeans(training.embed(scored).to(self.device), k)
             nmi = label_scores(contingency(labels[scored].astype(np.int32), clusters.astype(np.int32), k))["nmi"]
             curve.append((round(training.setup_seconds + training.train_seconds, 1), round(nmi, 4)))
+            return training.train_seconds >= self.options.peer_seconds * self.options.shrink
 
-        recipe = replace(peers.S3GC["papers100m"], epochs=self.options.peer_epochs)
+        recipe = replace(peers.S3GC["papers100m"], epochs=1000)
         training = peers.train_s3gc(
-            features, np.hstack([edges, edges[::-1]]), recipe, device=self.device, callback=score
+            features, np.hstack([edges, edges[::-1]]), recipe, device=self.device, callback=score, every=8
         )
         ours = {}
         for name, settings in {"default": HOST_SIDE, "1 epoch": (*HOST_SIDE, "train.epochs=1")}.items():
@@ -144,7 +150,7 @@ class Bench:
             ours[name] = seconds | {"nmi": round(run.scores["nmi"], 4)}
         return {
             "peer walks_per_second": round(10 * training.nodes_seen / training.train_seconds),
-            "peer seconds and NMI by epoch": curve,
+            "peer seconds and NMI, every 8 minibatches": curve,
             "ours": ours,
             "ours, joint": self.joint("peer", 40),
         }
@@ -159,7 +165,7 @@ def main():
     parser.add_argument("--work", type=Path, default=Path("runs/bench"), help="where graphs and runs lie meanwhile")
     parser.add_argument("--results", type=Path, default=Path("runs/bench/gpu.jsonl"))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--peer-epochs", type=int, default=5)
+    parser.add_argument("--peer-seconds", type=float, default=120)
     parser.add_argument("--shrink", type=float, default=1.0, help="a share of each size, for a trial")
     parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"), help="cpu is for a trial of this script")
     options = parser.parse_args()

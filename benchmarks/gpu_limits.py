@@ -17,14 +17,14 @@ from graphshoal.compute.threads import Team
 from graphshoal.settings.s3gc import Train
 from graphshoal.stages.train_budget import GPU_DEPTH
 
-FEATURES, DIMENSIONS, LENGTH, BATCH, BATCHES = 128, 64, 5, 32768, 64
+FEATURES, DIMENSIONS, LENGTH, BATCHES = 128, 64, 5, 64
 
 
-def limits(nodes, threads, device):
+def limits(nodes, batch_walks, threads, device):
     """Walks a second, on uniformly random rows of tables far beyond the cache."""
     random = np.random.default_rng(0)
     tables = Tables(*(aligned(nodes, width, "f2") for width in (2 * FEATURES, DIMENSIONS)), np.ones(nodes, "f4"))
-    walks = random.integers(nodes, size=(BATCHES * BATCH, LENGTH), dtype=np.int32)
+    walks = random.integers(nodes, size=(BATCHES * batch_walks, LENGTH), dtype=np.int32)
     step = Step(first_weights(FEATURES, DIMENSIONS, (1, 1), random), Train(), 0, torch.device(device))
 
     def rate(work):
@@ -34,7 +34,7 @@ def limits(nodes, threads, device):
             if device == "cuda":
                 torch.cuda.synchronize()
             seconds = time.perf_counter() - started
-        return round(BATCHES * BATCH / seconds)
+        return round(BATCHES * batch_walks / seconds)
 
     with Team(threads) as team, torch_threads(1):
         for table in (tables.inputs, tables.identity):
@@ -42,8 +42,8 @@ def limits(nodes, threads, device):
             team.each(
                 lambda part, rows=pattern: np.copyto(part, rows[: len(part)]), np.split(table, range(4096, nodes, 4096))
             )
-        engine = HostEngine(step, tables, (BATCH, LENGTH), BATCH * LENGTH, GPU_DEPTH, team)
-        lane, made = engine.lanes[0], list(batches(walks, BATCH, team))
+        engine = HostEngine(step, tables, (batch_walks, LENGTH), batch_walks * LENGTH, GPU_DEPTH, team)
+        lane, made = engine.lanes[0], list(batches(walks, batch_walks, team))
 
         def gather_all(start, stop):
             """Each thread takes whole minibatches and never waits for another."""
@@ -66,7 +66,7 @@ def limits(nodes, threads, device):
             "host gather": rate(lambda: team.split(gather_all, BATCHES)),
             "PCIe to the card": rate(copy_in),
             "the card's step": rate(lambda: [lane.work() for _ in made]),
-            "deduplication": rate(lambda: list(batches(walks, BATCH, team))),
+            "deduplication": rate(lambda: list(batches(walks, batch_walks, team))),
             "write-back": rate(lambda: [engine.finish(tables, batch, 0) for batch in made]),
             "gather and launch": rate(lambda: [engine.launch(tables, batch, 0) for batch in made]),
         }

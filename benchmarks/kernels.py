@@ -79,7 +79,7 @@ def measure(folder, resources, team, clock):
     found = {f"{name}, M entries/s": round(graph.entries / taken / 1e6, 1) for name, taken in seconds.items()}
 
     walkers = {
-        "in sweeps": SweptGraph(nodes, graph.blocks.block_rows, graph.block),
+        "in sweeps": SweptGraph(nodes, graph.blocks.block_rows, graph.around),
         "in memory": HeldGraph(*graph.read_whole(team.each), team),
     }
     for way, walker in walkers.items():

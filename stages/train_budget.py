@@ -101,7 +101,7 @@ class Budget:
         """Whether all the rows that the phase visits fit at once."""
         if self._useful_rows() == self.shape.nodes:
             return self.resident_walks(spare_bytes) > 0
-        return self.round_sizes(spare_bytes)[1] >= self._useful_walks()
+        return spare_bytes >= self.limits()[0] and self.round_sizes(spare_bytes)[1] >= self._useful_walks()
 
     def stored_walks(self) -> int:
         """The most that are drawn ahead into scratch, which they fill no more than I would."""
@@ -110,10 +110,9 @@ class Budget:
 
     def swept_walks(self, spare_bytes: int) -> int:
         """The walks to draw in one series of sweeps, while there are no rows in memory."""
-        entry_bytes = (
-            4 * self.shape.weighted * self.shape.entries // -(-self.shape.nodes // self.settings.ingest.block_rows)
-        )
-        room = 0.8 * spare_bytes - self.resources.threads * entry_bytes
+        blocks = -(-self.shape.nodes // self.settings.ingest.block_rows)
+        shares_bytes = 4 * self.shape.weighted * self.shape.entries // blocks  # a block's cumulative weights
+        room = 0.8 * spare_bytes - self.resources.threads * shares_bytes
         return max(min(int(room / self._walker_bytes), self._useful_walks()), self.phase.batch_walks)
 
     def resident_walks(self, spare_bytes: int) -> int:
@@ -163,7 +162,9 @@ class Budget:
 
     def _fixed_bytes(self, tasks_bytes: int) -> int:
         if self.fused and not self.phase.trains_encoder:
-            rooms = min(self.resources.threads, 32) * (32 * self.visits + 2**21)
+            group, width = self.settings.train.group_walks, self.identity_width
+            room = 64 * self.visits + 4 * group * ((self.phase.walk.steps + 3) * (width + 36) + group)
+            rooms = min(self.resources.threads, self.phase.batch_walks // group) * room
             return tasks_bytes + 4 * self.visits * self.identity_width + 6 * max(self.visits, 2**20) + rooms
         lanes = 2 * (GPU_DEPTH + 1) if self.cuda else 1  # pinned buffers round up to a power of two
         staging = lanes * self.visits * (self.row_bytes + 2 * self.identity_width)

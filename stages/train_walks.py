@@ -24,12 +24,12 @@ Source = Callable[[int, int], NDArray[np.int32]]
 """The walks from a number on, so many."""
 
 _PIECE_VISITS = 2**20
-_DRAWING_BYTES = 2**25  # beside a graph that is held
+_DRAWING_BYTES = 2**26  # beside a graph that is held
 
 
 def hold_graph(context: Context, budgets: Sequence[Budget]) -> HeldGraph | None:
     """For all these phases, if it is worth it and takes no room from their rows."""
-    left = context.resources.spare_bytes() - context.shape.graph_bytes
+    left = context.resources.spare_bytes() - context.shape.graph_bytes - _DRAWING_BYTES
     if any(budget.gains_from_graph for budget in budgets) and all(budget.is_roomy(left) for budget in budgets):
         return _held(context)
     return None
@@ -58,7 +58,7 @@ def _draw_ahead(context: Context, budget: Budget, rules: Rules, numbers: range, 
         graph, most = _held(context), piece
     else:
         stored = Graph.open(context.stores["ingest"])
-        graph, most = SweptGraph(stored.blocks.rows, stored.blocks.block_rows, stored.block), budget.swept_walks(spare)
+        graph, most = SweptGraph(stored.blocks.rows, stored.blocks.block_rows, stored.around), budget.swept_walks(spare)
     at_once = -(-len(numbers) // -(-len(numbers) // most))  # even rounds
     with progress.bar("draw walks", len(numbers), "walks") as advance:
         for first in range(0, len(numbers), at_once):

@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,20 @@ def has_block(store: Store, block: int) -> bool:
 def write_block(store: Store, block: int, rows: Adjacency) -> None:
     for part, values in rows._asdict().items():
         store.put(part_name(block, part), values)
+
+
+def _mapping(values: NDArray[Any]) -> mmap.mmap | None:
+    """None for an empty file."""
+    mapping = getattr(values.base, "base", None)
+    return mapping if isinstance(mapping, mmap.mmap) else None
+
+
+def _ask_for(values: NDArray[Any], starts: NDArray[np.int64], stops: NDArray[np.int64]) -> None:
+    """Have the disk read these stretches side by side, without waiting for it."""
+    if mapping := _mapping(values):
+        firsts = starts * values.itemsize // mmap.PAGESIZE * mmap.PAGESIZE
+        for first, end in np.column_stack([firsts, stops * values.itemsize])[starts < stops].tolist():
+            mapping.madvise(mmap.MADV_WILLNEED, first, end - first)
 
 
 @dataclass(frozen=True)
@@ -72,9 +86,23 @@ class Graph:
             self.store.mapped(part_name(block, "weights"), np.float32),
         )
         for values in rows:
-            if isinstance(mapping := getattr(values.base, "base", None), mmap.mmap):
+            if mapping := _mapping(values):
                 mapping.madvise(mmap.MADV_SEQUENTIAL if read_ahead else mmap.MADV_RANDOM)
         return rows
+
+    def around(self, block: int, rows: NDArray[np.int64] | None) -> Adjacency:
+        """Map one block, to read these of its rows or, with None, much of it in no order.
+
+        Left to page faults, a disk would be asked for one page at a time.
+        """
+        mapped = self.block(block, read_ahead=rows is None)
+        if rows is None:
+            mapped.neighbours[:: mmap.PAGESIZE // 4].max(initial=0)
+            return mapped
+        _ask_for(mapped.offsets, rows, rows + 2)
+        for values in mapped[1:]:
+            _ask_for(values, mapped.offsets[rows], mapped.offsets[rows + 1])
+        return mapped
 
     def read_whole(self, each: Callable[[Callable[[int], None], Iterable[int]], object]) -> Adjacency:
         """All rows in the caller's own memory. `each` runs a task for every block, on as many threads as it likes."""

@@ -21,7 +21,7 @@ def walked(folder, adjacency, count, block_rows=4, weighted=False, first=0, thre
     graph = store_graph(Store(folder, durable=False), adjacency, block_rows, weighted)
     rules = Rules.of(FixedWalk(**settings), 7)
     with Team(threads) as team:
-        walks = SweptGraph(graph.blocks.rows, graph.blocks.block_rows, graph.block).walks(rules, first, count, team)
+        walks = SweptGraph(graph.blocks.rows, graph.blocks.block_rows, graph.around).walks(rules, first, count, team)
         held = HeldGraph(*graph.read_whole(team.each), team)
         np.testing.assert_array_equal(held.walks(rules, first, count, team), walks)
     return walks

@@ -17,8 +17,7 @@ from graphshoal.compute.s3gc.walk_steps import NEEDS, NONE, PATH, Rules, advance
 from graphshoal.compute.threads import Team
 
 _CACHED_VALUES = 2**17
-_PAGE_ENTRIES = 1024
-_CROWDED = 64  # walkers, for whom reading a block in order costs less than seeking
+_CROWDED = 128  # walkers, for whom reading a block in order costs less than seeking
 
 
 class HeldGraph:
@@ -54,8 +53,8 @@ class SweptGraph:
 
     nodes: int
     block_rows: int
-    read_block: Callable[[int, bool], tuple[NDArray[Any], ...]]
-    """A block's offsets, neighbours and weights; told whether much of it will be used."""
+    read_block: Callable[[int, NDArray[np.int64] | None], tuple[NDArray[Any], ...]]
+    """A block's offsets, neighbours and weights; told which rows will be read, or None for many."""
 
     @staticmethod
     def walker_bytes(rules: Rules) -> int:
@@ -67,15 +66,13 @@ class SweptGraph:
 
         def serve(task: tuple[int, NDArray[np.int64], bool]) -> None:
             block, cuts, crowded = task
-            offsets, neighbours, weights = self.read_block(block, crowded)
-            if crowded:  # touch the pages in order, or the walkers' random reads defeat reading ahead
-                neighbours[::_PAGE_ENTRIES].max(initial=0)
             own = np.concatenate([order[begin:end] for begin, end in cuts[:, block : block + 2].tolist()])
-            shares, first_node = np.empty(len(weights), np.float32), block * self.block_rows
+            first_node = block * self.block_rows
+            rows = None if crowded else np.unique(walkers[own, NEEDS]) - np.int64(first_node)
+            offsets, neighbours, weights = self.read_block(block, rows)
+            shares = np.empty(len(weights), np.float32)
             if len(weights):
-                is_few = len(own) < len(offsets)
-                rows = np.unique(walkers[own, NEEDS]) - np.int64(first_node) if is_few else np.arange(len(offsets) - 1)
-                cumulate(rows, offsets, weights, shares)
+                cumulate(np.arange(len(offsets) - 1) if rows is None else rows, offsets, weights, shares)
             advance(walkers, own, first, rules, first_node, offsets, neighbours, shares, blocks == 1)
 
         team.split(start, count, walkers, first, self.nodes, rules.stream, least=4096)
