@@ -123,7 +123,7 @@ class Bench:
 
         import peers
 
-        self.graph("peer")
+        self.command("peer")  # makes the graph, and compiles our kernels
         edges, features, labels = (
             np.load(self.work / "peer" / f"{name}.npy") for name in ("edges", "features", "labels")
         )

@@ -16,18 +16,21 @@ def inputs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("joint", [False, True])
-def test_walks_that_are_stored_ahead_train_as_those_of_a_held_graph(inputs, tmp_path, monkeypatch, joint):
-    settings = {"train.epochs": 20, "train.encoder_steps": 5, "train.joint": joint, "train.use_features": True}
+def test_stored_walks_and_rounds_of_rows_change_no_bit(inputs, tmp_path, monkeypatch, joint):
+    settings = {"train.epochs": 6, "train.encoder_steps": 5, "train.joint": joint, "train.use_features": True}
     job = make_job(inputs, overrides=settings | {"walk.steps": 4, "walk.q": 2, "ingest.block_rows": 512})
 
     def trained(name, threads):
         folder = runner.run(tmp_path / name, job, Resources(2**32, threads, "cpu"), until="train", durable=False)
+        assert ("in rounds" in folder.facts("train")["backend"]) == (name == "rounds")
         return folder.facts("train")["loss"], folder.store("train").hash("learned.zarr/c.1.0")
 
     held = trained("held", 1)
     monkeypatch.setattr(train_budget, "_ENTRIES_A_VISIT", 0)  # so the graph is swept
     monkeypatch.setattr(train_budget, "_LEAST_STORED_BYTES", 10_000)  # and both phases take several turns
     assert trained("stored", 2) == held
+    monkeypatch.setattr(Resources, "spare_bytes", lambda _: 0)
+    assert trained("rounds", 2) == held
 
 
 def test_training_on_a_cpu_does_not_import_torch(inputs, tmp_path):
