@@ -17,8 +17,9 @@ from graphshoal.stages import fetch
 from graphshoal.storage import datasets
 from graphshoal.storage.run_folder import RunFolder
 
-LIBRARY_BYTES = 400 * 2**20
-"""Python with torch, Numba's compiler and the rest loaded."""
+LIBRARY_BYTES = 300 * 2**20
+"""Python with its libraries loaded, after Numba has compiled every kernel."""
+TORCH_BYTES = 150 * 2**20
 CUDA_BYTES = 3 * 2**29
 """An allowance for CUDA's own host memory, which stays taken from the first stage that uses the GPU."""
 
@@ -38,8 +39,8 @@ def needs(job: Job, shape: Shape, resources: Resources, names: Sequence[str] | N
     for stage in chain.stages(job.settings):
         if names is None or stage.name in names:
             need = stage.module().estimate(shape, job.settings, resources)
-            if re.search("cuda|gpu", need.backend, re.IGNORECASE):
-                more = CUDA_BYTES
+            uses_gpu = bool(re.search("cuda|gpu", need.backend, re.IGNORECASE))
+            more = max(more, uses_gpu * CUDA_BYTES + ("torch" in need.backend) * TORCH_BYTES)
             least, ample = need.least_memory_bytes + more, need.ample_memory_bytes + more
             planned[stage.name] = replace(need, least_memory_bytes=least, ample_memory_bytes=ample)
     return planned

@@ -113,6 +113,6 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         ample_memory_bytes=least + resources.threads * task,
         disk_bytes=16 * k,
         scratch_bytes=shape.nodes * np.min_scalar_type(k - 1).itemsize,
-        seconds=0.1 + (shape.entries / 4e8 + shape.nodes / 2e7 + refit) / resources.threads,
+        seconds=0.05 + (shape.entries / 6e8 + shape.nodes / 5e7 + refit) / resources.threads,
         backend="numba, scipy",
     )

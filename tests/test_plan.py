@@ -81,7 +81,7 @@ def test_the_meter_sees_a_peak_that_has_passed():
 
 @pytest.fixture(scope="module")
 def graph(tmp_path_factory):
-    return synthesize(tmp_path_factory.mktemp("graph"), 400_000, 1_200_000, 64, 10, half=True, threads=1)
+    return synthesize(tmp_path_factory.mktemp("graph"), 700_000, 1_400_000, 64, 10, half=True, threads=1)
 
 
 # Rows this wide make I and a hop's columns outgrow the budget on a graph that is quick to train.
@@ -91,7 +91,7 @@ WIDE += ["embed.smoothing_hops=1", "cluster.sweeps=1"]
 
 @pytest.mark.parametrize("settings", [WIDE, ["method=segsc", "landmarks.count=100"]], ids=["s3gc", "segsc"])
 def test_every_stage_keeps_to_the_plan_and_to_the_budget(settings, graph, tmp_path):
-    resources = Resources(580 * MIB, 2, "cpu")
+    resources = Resources(550 * MIB, 2, "cpu")
     files = [part for role, path in graph if path for part in (f"--{role}", path)]
     changes = [
         part
@@ -118,5 +118,5 @@ def test_every_stage_keeps_to_the_plan_and_to_the_budget(settings, graph, tmp_pa
     for name, need in planned.items():
         assert measured[name]["peak_memory_bytes"] <= plan.memory_bytes(need, resources), name
         assert measured[name]["disk_bytes"] <= 1.05 * need.disk_bytes + 2 * MIB, name
-    assert 0.6 < disk / plan.peak_disk_bytes(state.job, planned) < 1.02
+    assert 0.5 < disk / plan.peak_disk_bytes(state.job, planned) < 1.02  # the plan has room to store every hop
     assert 0.75 < state.size_bytes() / sum(need.disk_bytes for need in planned.values()) < 1.05
