@@ -77,9 +77,8 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         fit += 64 * 2**20 + min(2 * shape.table_bytes, 128 * 2**20) + 4 * shape.nodes
     tasks = min(resources.threads, -(-shape.nodes // settings.ingest.block_rows))
     is_sparse = shape.values < shape.nodes * shape.columns
-    # A file smaller than its values is packed, and is unpacked onto disk once. So are sparse files and tables.
-    in_place = not (is_sparse or shape.table_bytes) and shape.input_bytes >= 4 * shape.values
-    seconds = shape.values * ((2.5e-9 + reduced * width * 2e-11) / tasks + (0 if in_place else 1e-8))
+    in_place = not (shape.packed or shape.table_bytes)  # the others are unpacked onto disk once
+    seconds = shape.values * ((2.5e-9 + reduced * width * 2e-11) / tasks + (0 if in_place else 1.5e-8))
     seconds = 3e-8 * shape.table_bytes or seconds
     return Need(
         max(fit, task),

@@ -37,7 +37,8 @@ class Dataset:
 
 
 def _shape(nodes: int, edges: int, columns: int, megabytes: int, values: int = 0, labelled: int = 0) -> Shape:
-    return Shape(nodes, 2 * edges, False, columns, values or nodes * columns, labelled or nodes, megabytes * 10**6)
+    values, labelled = values or nodes * columns, labelled or nodes
+    return Shape(nodes, 2 * edges, False, columns, values, labelled, megabytes * 10**6, packed=columns > 0)
 
 
 _SUMS = dict(line.split()[::-1] for line in files(__package__).joinpath("datasets.sha256").read_text().splitlines())

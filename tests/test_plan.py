@@ -57,6 +57,16 @@ def test_papers100m_is_refused_before_its_download(tmp_path):
         plan.describe(job, Resources(GIB, 1, "cpu"), tmp_path)
 
 
+def test_only_features_that_are_unpacked_need_scratch(tmp_path):
+    rows = np.random.default_rng(0).random((500, 8), np.float32)
+    np.save(tmp_path / "halves.npy", rows.astype(np.float16))
+    np.savez(tmp_path / "stored.npz", x=rows)
+    for name, scratch_bytes in {"halves.npy": 0, "stored.npz": rows.nbytes}.items():
+        job = make_job(Inputs(features=str(tmp_path / name)))
+        planned = plan.needs(job, plan.guess_shape(job), Resources(GIB, 1, "cpu"), ["features"])
+        assert planned["features"].scratch_bytes == scratch_bytes
+
+
 def test_the_peak_disk_counts_only_the_bulk_that_is_still_needed():
     def peak(unit):
         sizes = {"features": (2, 0), "propagate": (4, 0), "train": (2, 0), "embed": (1, 0), "report": (0, 50)}

@@ -19,6 +19,8 @@ class Shape:
     input_bytes: int = 0
     table_bytes: int = 0
     """What the features take once read, where they are a table and no matrix."""
+    packed: bool = False
+    """The features are a matrix that can only be read from its start, as in an archive."""
 
     @property
     def graph_bytes(self) -> int:

@@ -12,6 +12,7 @@ _BACKEND = "Arrow, Numba"
 _LEAST_BYTES = 96 * 2**20
 _ID_BYTES = 64
 _SECONDS_AN_ENTRY = 20e-9
+_SECONDS_A_PACKED_ENTRY = 20e-9
 _SECONDS_AN_INPUT_BYTE = 1.5e-9
 
 
@@ -35,6 +36,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     scratch = max(6 * words * shape.entries - shape.graph_bytes, 0)
     # One thread reads. Of the input, it passes over what dense features take.
     reading = _SECONDS_AN_INPUT_BYTE * max(shape.input_bytes - 4 * shape.values, 4 * shape.entries)
+    reading += _SECONDS_A_PACKED_ENTRY * shape.entries * shape.packed  # the edges are then in an archive too, as a rule
     seconds = reading + _SECONDS_AN_ENTRY * shape.entries / resources.threads
     ample = least + max(grouping, sorting, 4 * _ID_BYTES * shape.nodes)
     return Need(least, ample, shape.graph_bytes + 8 * shape.nodes, scratch, 0.5 + seconds, _BACKEND)

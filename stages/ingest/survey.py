@@ -13,7 +13,7 @@ from graphshoal.shape import Shape
 from graphshoal.storage.readers.cells import integers
 from graphshoal.storage.readers.edges import Edges, open_edges
 from graphshoal.storage.readers.labels import Labels, open_labels
-from graphshoal.storage.readers.matrices import open_matrix
+from graphshoal.storage.readers.matrices import SeekableMatrix, open_matrix
 from graphshoal.storage.readers.roles import NodeTable, beside_labels, open_node_table
 from graphshoal.storage.sources import RowMatrix, files
 
@@ -87,7 +87,8 @@ class Survey:
         input_bytes = sum(path.stat().st_size for path in {path for source in sources for path in files(source)})
         sample = self.features.table.sample if self.features else None
         table_bytes = nodes * sample.nbytes // len(sample) if sample else 0
-        return Shape(nodes, entries, weighted, columns, values, labelled, input_bytes, table_bytes)
+        packed = self.matrix is not None and not isinstance(self.matrix, SeekableMatrix)
+        return Shape(nodes, entries, weighted, columns, values, labelled, input_bytes, table_bytes, packed)
 
     def guess(self) -> Shape:
         edges, labels = self.edges, self.labels
