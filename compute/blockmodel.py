@@ -33,7 +33,7 @@ _LEAD_BITS = 7
 _SURE = 2**_LEAD_BITS - 1
 _PIECE_ROWS = 1024
 _AHEAD = 32
-_SMOOTHED_WEIGHT = np.float32(0.5)  # of the embedding's columns, beside a node's own features
+_SMOOTHED_WEIGHT, _LEARNED_WEIGHT = np.float32(0.5), np.float32(0.15)  # beside a node's own features
 _NEGLIGIBLE = 9.0  # a cluster this many nats behind the best gets no share of a node
 _UNSEEN_EDGES = 0.1  # between any two clusters, so that no edge is impossible
 _LEAST_VARIANCE = 1e-3  # within clusters, as a share of the mean variance
@@ -166,9 +166,10 @@ class Model:
 
 @dataclass(frozen=True)
 class Lens:
-    """Makes v: the main components of the direction of some columns of the embedding, plus the node's own features.
+    """Makes v: the main components of the direction of some columns of the embedding.
 
-    With all of the components, the model would have the freedom to confirm whatever it started from.
+    The node's own features are added to the last of them, which are the same features smoothed. With all of the
+    components, the model would have the freedom to confirm whatever it started from.
     """
 
     columns: slice
@@ -181,7 +182,8 @@ class Lens:
         mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
         rows -= mean
         axes = np.linalg.eigh((rows.T @ rows).astype(np.float64))[1][:, ::-1]
-        return cls(columns, mean, np.ascontiguousarray(axes[:, : max(_LEAST_COMPONENTS, 2 * k)], np.float32))
+        kept = min(max(_LEAST_COMPONENTS, 2 * k), len(axes) if own is None else own.shape[1])
+        return cls(columns, mean, np.ascontiguousarray(axes[:, :kept], np.float32))
 
     def project(self, embedded: NDArray[Any], own: NDArray[Any] | None = None) -> Rows:
         out = np.empty((len(embedded), self.axes.shape[1]), np.float32)
@@ -202,10 +204,15 @@ def _direction(embedded: NDArray[Any], columns: slice, own: NDArray[Any] | None)
 
 @kernel
 def _add_and_scale(embedded: Rows, first: int, own: Rows, out: Rows) -> None:
+    learned = out.shape[1] - own.shape[1]
     for row in range(len(out)):
-        smoothed, square = embedded[row, first:], np.float32(0)
+        source, smoothed, added = embedded[row, first:], embedded[row, first + learned :], out[row, learned:]
+        for column in range(learned):
+            out[row, column] = _LEARNED_WEIGHT * source[column]
+        for column in range(len(added)):
+            added[column] = own[row, column] + _SMOOTHED_WEIGHT * smoothed[column]
+        square = np.float32(0)
         for column in range(out.shape[1]):
-            out[row, column] = own[row, column] + _SMOOTHED_WEIGHT * smoothed[column]
             square += out[row, column] * out[row, column]
         scale = np.float32(1) / (np.sqrt(square) + np.float32(1e-9))
         for column in range(out.shape[1]):

@@ -15,7 +15,7 @@ from graphshoal.compute.kmeans import KMeans, thinned
 from graphshoal.compute.randomness import generator, key
 from graphshoal.compute.threads import Team
 
-_VOTERS = 6  # on each view, for ten restarts and up to 50 clusters
+_VOTERS_A_RESTART = 2
 _STARTS = 6
 _ITERATIONS = 10
 
@@ -23,13 +23,12 @@ _ITERATIONS = 10
 def agreed_centres(method: KMeans, rows: Rows, views: Sequence[slice], k: int) -> Rows:
     """The means of the rows in each agreed cluster. Each run sees one view's columns of a few of the rows."""
     rows = thinned(rows, max(8192, 64 * k), generator(method.seed, "voting"))
-    seen = [np.ascontiguousarray(rows[:, columns]) for columns in views]
-    voters = len(views) * max(round(_VOTERS * method.restarts / 10 * min(50 / k, 1)), 1)
+    voters = max(round(_VOTERS_A_RESTART * method.restarts * min(25 / k, 1)), len(views), 3)
 
     def vote(voter: int) -> Labels:
-        own, alone = seen[voter % len(views)], replace(method, seed=key(method.seed, "voter", voter), restarts=1)
-        few = thinned(own, max(2048, 64 * k), generator(alone.seed, "rows"))
-        return assign(own, replace(alone, threads=1).fit(few, k).centres)[0]
+        own, seed = rows[:, views[voter % len(views)]], key(method.seed, "voter", voter)
+        few = np.ascontiguousarray(thinned(own, max(2048, 64 * k), generator(seed, "rows")))
+        return assign(own, replace(method, seed=seed, restarts=1, threads=1).fit(few, k).centres)[0]
 
     with Team(1 if method.gpu else method.threads) as team:
         votes = np.stack(team.each(vote, range(voters)), axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphshoal.compute.blockmodel import Counts
 
-_CLEAR_NATS = 0.05
+_NEARLY = 0.1
 _CRUDE_WEIGHT = 2 / 3
 
 
@@ -21,15 +21,14 @@ def _edge_nats(rivals: Sequence[Counts]) -> list[float]:
     return [counts.edge_nats(correlation) for counts in rivals]
 
 
-def unless_clearly_beaten(rivals: Sequence[Counts]) -> int:
-    """The first, unless another saves clearly more, and also more for each nat that its labels cost.
+def most_efficient(rivals: Sequence[Counts]) -> int:
+    """Of those that save nearly the most, the one that saves most for each nat that its labels cost.
 
     Savings alone favour clusters of equal size, even where that cuts a large one in two and merges two small ones.
     """
     saved = np.array(savings(rivals))
     rates = saved / [max(counts.label_nats, 1e-9) for counts in rivals]
-    is_better = (saved > saved[0] + _CLEAR_NATS) & (rates > rates[0])
-    return int(np.argmax(np.where(is_better, rates, -np.inf)))
+    return int(np.argmax(np.where(saved >= saved.max() - _NEARLY * abs(saved.max()), rates, -np.inf)))
 
 
 def unrelated_savings(graph: Counts, features: Counts) -> list[float]:

@@ -60,6 +60,7 @@ _PROPAGATE = Stage(
     ("propagate",),
     bulk=("near.zarr", "far.zarr"),
     needs_bulk=("features.zarr",),
+    version=2,
 )
 _TRAIN = Stage(
     "train",
@@ -75,6 +76,7 @@ _EMBED = Stage(
     ("embed",),
     publishes=("embeddings.zarr",),
     needs_bulk=("far.zarr", "learned.zarr"),
+    version=2,
 )
 _LANDMARKS = Stage(
     "landmarks",

@@ -51,7 +51,9 @@ def starts(context: Context, embeddings: Matrix) -> list[Start]:
         refined = not is_narrow(embeddings.width - split)
         features = Start("the features", smoothed, smoothed, voters=(slice(None),), refined=refined)
         return [whole(context, embeddings), features]
-    graph = Start("the learned columns", learned, smoothed, adds_own=True)
+    seen, voters = everything if found.close else smoothed, (smoothed, everything, smoothed, everything, smoothed)
+    graph = Start("the learned columns", learned, seen, adds_own=True)
+    agreed = Start("a consensus", everything, seen, adds_own=True, voters=voters)
     if found.close:
-        return [Start("a consensus", everything, smoothed, True, (everything, learned, smoothed)), graph]
-    return [graph, Start("the smoothed features", smoothed, smoothed, adds_own=True)]
+        return [agreed, graph]
+    return [graph, Start("the smoothed features", smoothed, seen, adds_own=True), agreed]

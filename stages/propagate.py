@@ -21,10 +21,11 @@ from graphshoal.stages.graph_sample import sampled_rows
 from graphshoal.storage.graph import Adjacency, Graph
 from graphshoal.storage.matrix import Matrix
 
-_BACKEND = "Numba SpMM under Dask"
+_BACKEND = "Numba SpMM"
 _SAMPLED_WEDGES = 2**11
 _SAMPLED_NODES = 2**14
 _SAMPLED_ENTRIES = 2**19
+_GATHERED_ROWS = 2**15
 
 
 def run(context: Context) -> Facts:
@@ -48,7 +49,8 @@ def run(context: Context) -> Facts:
 
 
 def _closure(context: Context) -> float:
-    """The graph's mean clustering coefficient, from one wedge at each node of a sample."""
+    """The graph's mean clustering coefficient, from one wedge at each node of a sample, less what the degrees explain:
+    a hub closes many wedges by chance."""
     graph, blocks, random = Graph.open(context.stores["ingest"]), context.blocks, generator(0, "wedges")
 
     def by_block(nodes: NDArray[Any]) -> Iterator[tuple[Adjacency, NDArray[Any], slice]]:
@@ -61,24 +63,26 @@ def _closure(context: Context) -> float:
     ends = np.hstack([wedges.draw(rows.offsets, rows.neighbours, own, random) for rows, own, _ in by_block(centres)])
     one, other = ends[:, np.argsort(ends[0])]
     closed = sum(wedges.count_closed(*rows[:2], own, other[part]) for rows, own, part in by_block(one))
-    return round(closed / max(len(one), 1), 4)
+    nodes, places = np.unique(ends.ravel(), return_inverse=True)
+    degrees = np.concatenate([[], *(rows.offsets[own + 1] - rows.offsets[own] for rows, own, _ in by_block(nodes))])
+    by_chance = np.minimum(degrees[places].reshape(2, -1).prod(axis=0) / max(graph.entries, 1), 1).sum()
+    return round(float(closed - by_chance) / max(len(one), 1), 4)
 
 
 def _measure(context: Context, features: Matrix) -> Agreement:
     """On a sample of nodes and of their edges, with one sweep over the graph and two over the features."""
-    graph, blocks = Graph.open(context.stores["ingest"]), context.blocks
-    nodes = sample_rows(blocks.rows, _SAMPLED_NODES, key(0, "agreement"))
+    graph = Graph.open(context.stores["ingest"])
+    nodes = sample_rows(graph.blocks.rows, _SAMPLED_NODES, key(0, "agreement"))
     offsets, neighbours, weights = sampled_rows(graph, nodes, _SAMPLED_ENTRIES // len(nodes))
     owners = np.repeat(np.arange(len(nodes)), np.diff(offsets))
     weights = weights if graph.weighted else np.ones(len(neighbours), np.float32)
-    totals = np.bincount(owners, weights, len(nodes))
-    shares, order = (weights / totals[owners]).astype(np.float32), np.argsort(neighbours)
-    around, cuts = np.zeros((len(nodes), features.width), np.float32), blocks.cuts(neighbours[order])
-    for block in np.flatnonzero(np.diff(cuts)).tolist():
-        part, (start, stop) = order[cuts[block] : cuts[block + 1]], blocks.span(block)
-        picks = sparse.coo_array((shares[part], (owners[part], neighbours[part] - start)), (len(nodes), stop - start))
-        around += picks @ to_single(features.view(block))
-    rows_of_nodes = to_single(features.take(nodes))
+    shares = (weights / np.bincount(owners, weights, len(nodes))[owners]).astype(np.float32)
+    reached, places = np.unique(neighbours, return_inverse=True)
+    picks = sparse.csc_array((shares, (owners, places)), (len(nodes), len(reached)))
+    around, rows_of_nodes = np.zeros((len(nodes), features.width), np.float32), to_single(context.take(features, nodes))
+    for start in range(0, len(reached), _GATHERED_ROWS):
+        part = slice(start, start + _GATHERED_ROWS)
+        around += picks[:, part] @ to_single(context.take(features, reached[part]))
     usable = rows_of_nodes.any(axis=1) & around.any(axis=1)
     return Agreement.measure(rows_of_nodes[usable], around[usable])
 
@@ -88,7 +92,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     if not width:
         return Need(0, 0, 0, 0, 0, "nothing: there are no features")
     hops, matrix_bytes = max(len(hop_weights(settings, shape)) - 1, 2), 2 * shape.nodes * width
-    measuring = 64 * min(shape.entries, _SAMPLED_ENTRIES) + 24 * width * min(shape.nodes, _SAMPLED_NODES)
+    measuring = 64 * min(shape.entries, _SAMPLED_ENTRIES) + 36 * width * min(shape.nodes, _SAMPLED_NODES)
     least, ample = (max(needed, measuring) for needed in hop_memory_bytes(shape, settings, resources, width))
     seconds = hops * hop_seconds(shape, resources, width)
     return Need(least, ample, 2 * matrix_bytes, matrix_bytes * (hops > 2), seconds, _BACKEND)

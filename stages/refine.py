@@ -98,7 +98,7 @@ def _judge(context: Context, trials: list[Trial], sweeps: int, is_large: bool) -
     else:  # refined, even noise would seem to have clusters
         rivals = [trials[0].judged(heat), trials[1].judged(0)]
         savings = verdicts.unrelated_savings(*rivals)
-    best = verdicts.unless_clearly_beaten(rivals) if found.close else int(np.argmax(savings))
+    best = verdicts.most_efficient(rivals) if found.close else int(np.argmax(savings))
     if found.related and not found.close:
         rivals[best] = trials[best].judged(sweeps) if is_large else rivals[best]
         is_narrow = blockmodel.is_narrow(len(trials[0].traits.lens.mean))

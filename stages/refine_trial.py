@@ -58,7 +58,7 @@ class Traits:
 
     @classmethod
     def fit(cls, matrices: list[Matrix], columns: slice, k: int, sample: Sample, team: Team) -> "Traits":
-        taken = team.each(lambda matrix: matrix.take(sample.nodes), matrices)
+        taken = [matrix.take(sample.nodes, team.each) for matrix in matrices]
         if not np.isfinite(to_single(taken[0])).all():
             raise CollapseError(NOT_FINITE)
         lens = Lens.fit(columns, k, *taken)

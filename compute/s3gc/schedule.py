@@ -12,6 +12,7 @@ _CPU_BATCH_LIMIT = 4096
 _BATCHES_AN_EPOCH = 8
 _HOP_ENTRIES = 2e9  # that the hops of a stage may read, unless the fewest hops read more
 _ONE_HOP_DEGREE = 60
+_REACH = 40  # hops of S_k times the mean degree: a sparse graph takes more to pool as many nodes
 _ENCODER_STEPS = 8
 _MOST_STEPS, _TREE_STEPS, _ONE_STEP_DEGREE = 16, 3, 90  # of the walks that train I
 _KNIT = 0.08  # clustering coefficient
@@ -54,7 +55,7 @@ def hop_weights(settings: Settings, shape: Shape, related: bool = True) -> tuple
     """α_0..α_k of S_k. Smoothing over edges that have nothing to do with the features would only blur them."""
     hops = settings.propagate.hops
     if hops == "auto":
-        hops = _affordable_hops(shape, 2, 6) if related else 0
+        hops = _affordable_hops(shape, 2, min(max(round(_REACH / _degree(shape)), 6), 10)) if related else 0
     return settings.propagate.weights or (1 / (hops + 1),) * (hops + 1)
 
 
