@@ -5,7 +5,6 @@ would return zeros for a missing chunk.
 """
 
 import json
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -50,10 +49,17 @@ class Matrix:
     @classmethod
     def create(cls, store: Store, name: str, blocks: Blocks, width: int, dtype: DTypeLike) -> "Matrix":
         """Describe the array. Blocks that an earlier process finished are kept."""
-        matrix = cls(store, name, Blocks(blocks.rows, min(blocks.block_rows, blocks.rows)), width, np.dtype(dtype))
+        chunk_rows = min(blocks.block_rows, blocks.rows)
         if not store.has(f"{name}/zarr.json"):
-            store.put(f"{name}/zarr.json", json.dumps(matrix._description(), indent=2).encode())
-        return matrix
+            from zarr import create_array
+
+            described: dict[str, Any] = {}
+            create_array(
+                described, shape=(blocks.rows, width), chunks=(chunk_rows, width), dtype=np.dtype(dtype),
+                compressors=None, chunk_key_encoding={"name": "default", "separator": "."},
+            )  # fmt: skip
+            store.put(f"{name}/zarr.json", described["zarr.json"].to_bytes())
+        return cls(store, name, Blocks(blocks.rows, chunk_rows), width, np.dtype(dtype))
 
     @classmethod
     def open(cls, store: Store, name: str) -> "Matrix":
@@ -113,24 +119,6 @@ class Matrix:
 
         list(each(gather, np.flatnonzero(np.diff(cuts)).tolist()))
         return out
-
-    def _description(self) -> dict[str, Any]:
-        """What Zarr itself would write, which takes longer to import than most stages of a small run take."""
-        return {
-            "shape": [int(self.blocks.rows), int(self.width)],
-            "data_type": self.dtype.name,
-            "chunk_grid": {
-                "name": "regular",
-                "configuration": {"chunk_shape": [int(self.blocks.block_rows), int(self.width)]},
-            },
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": self.dtype.type(0).item(),
-            "codecs": [{"name": "bytes", "configuration": {"endian": sys.byteorder}}],
-            "attributes": {},
-            "zarr_format": 3,
-            "node_type": "array",
-            "storage_transformers": [],
-        }
 
     def _chunk(self, block: int) -> str:
         return f"{self.name}/c.{block}.0"

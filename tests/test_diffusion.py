@@ -1,4 +1,3 @@
-import json
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from graphshoal.settings import Inputs, Settings
 from graphshoal.stages import diffusion
 from graphshoal.stages.context import Context
 from graphshoal.stages.diffusion import diffuse, diffuse_into, unit_gain
-from graphshoal.storage.matrix import Blocks, Matrix
+from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.store import Store
 from stored_graphs import random_graph, store_graph, store_matrix
 
@@ -98,17 +97,6 @@ def test_a_stored_hop_outlives_a_crash(tmp_path, monkeypatch):
     context.out.remove(source.name)  # so that only the second hop can lead to the third
     monkeypatch.undo()
     np.testing.assert_array_equal(diffuse(context, source, [0, 0, 0, 1], "s.zarr").read_all(), expected)
-
-
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int32, np.uint16])
-def test_a_matrix_is_described_as_zarr_would(tmp_path, dtype):
-    Matrix.create(Store(tmp_path), "ours", Blocks(100, 64), 3, dtype)
-    keys = {"name": "default", "separator": "."}
-    zarr.create_array(
-        tmp_path / "theirs", shape=(100, 3), chunks=(64, 3), dtype=dtype, compressors=None, chunk_key_encoding=keys
-    )
-    ours, theirs = (json.loads((tmp_path / name / "zarr.json").read_bytes()) for name in ("ours", "theirs"))
-    assert ours == theirs
 
 
 def test_a_hub_is_not_rounded_away():
