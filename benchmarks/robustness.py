@@ -38,6 +38,7 @@ PLANTED = {
     "degree 4": {"degree": 4},
     "degree 40": {"degree": 40},
     "no edge prefers its cluster": {"inside": 0.0},
+    "half of the edges lead to the next cluster": {"shift": 1},
     "20% of edges inside": {"inside": 0.2},
     "85% of edges inside": {"inside": 0.85},
     "faint features": {"signal": 0.1},
@@ -46,22 +47,26 @@ PLANTED = {
     "30 clusters": {"k": 30},
     "one telling number": {"columns": 1, "signal": 2.0},
     "three yes-or-no features": {"columns": 3, "signal": 0.7, "binary": True},
-    "one category, right for half of the nodes": {"signal": None},
+    "one category, right for half of the nodes": {"signal": None, "columns": 8},
+    "the same with 40 values": {"signal": None, "columns": 40},
 }
 
 
-def planted(seed, k=8, degree=12, inside=0.5, signal=0.3, skew=0.0, columns=32, binary=False, nodes=3000):
-    """A block model with power-law degrees. The share `inside` of edges stays in a cluster; the rest go anywhere."""
+def planted(seed, k=8, degree=12, inside=0.5, signal=0.3, skew=0.0, columns=32, binary=False, shift=0, nodes=3000):
+    """A block model with power-law degrees. The share `inside` of edges stays in a cluster, or goes `shift`
+    clusters on; the rest go anywhere."""
     random = np.random.default_rng(seed)
     sizes = np.arange(1.0, k + 1) ** -skew
     labels = np.sort(random.choice(k, nodes, p=sizes / sizes.sum()))
     reach = np.concatenate([[0], np.cumsum(random.pareto(2.5, nodes) + 1)])
     bounds, count = reach[np.searchsorted(labels, np.arange(k + 1))], nodes * degree // 2
     sources = np.searchsorted(reach, random.uniform(0, reach[-1], count)) - 1
-    within = random.uniform(bounds[labels[sources]], bounds[labels[sources] + 1])
+    preferred = (labels[sources] + shift) % k
+    within = random.uniform(bounds[preferred], bounds[preferred + 1])
     places = np.where(random.random(count) < inside, within, random.uniform(0, reach[-1], count))
     if signal is None:
-        features = np.eye(k)[np.where(random.random(nodes) < 0.5, labels, random.integers(k, size=nodes))]
+        told = np.where(random.random(nodes) < 0.5, labels, random.integers(k, size=nodes))
+        features = np.eye(columns)[told + k * random.integers(columns // k, size=nodes)]
     else:
         features = signal * random.normal(size=(k, columns))[labels] + random.normal(size=(nodes, columns))
     graph = _symmetric(sources, np.searchsorted(reach, places) - 1, nodes)

@@ -15,7 +15,8 @@ class Cluster(Section):
     k: int | str = "auto"
     """The number of clusters, a range to choose it from such as 5..20, or auto, which is 2..128."""
     restarts: int = Field(10, ge=1, le=1000)
-    """Runs of k-means, of which the tightest is kept. Above 50 clusters there are fewer in proportion."""
+    """Runs of k-means, of which the tightest is kept. Above 50 clusters there are fewer in proportion. S3GC's
+    consensus takes twice as many quick ones."""
     sample_rows: int | None = Field(None, ge=1, le=2**24)
     """Nodes that the centres are fitted on. By default 65,536, or 256 a cluster while that fits in 128 MiB."""
     sweeps: int | None = Field(None, ge=0, le=1000)

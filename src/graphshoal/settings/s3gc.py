@@ -11,8 +11,8 @@ Hops = Annotated[int, Field(ge=0, le=64)] | Literal["auto"]
 
 class Propagate(Section):
     hops: Hops = "auto"
-    """k in S_k, whose hops 0..k count equally. `auto` is 6, falling to 2 on the largest graphs, and 0 where the
-    features have nothing to do with the edges."""
+    """k in S_k, whose hops 0..k count equally. `auto` is 6, up to 10 on sparse graphs, down to 2 on the largest,
+    and 0 where the features have nothing to do with the edges."""
     weights: tuple[NonNegativeFloat, ...] | None = Field(None, min_length=1, max_length=65)
     """The weights α_0..α_k of S_k. They replace `hops`."""
     normalise: Literal["walk", "symmetric"] = "walk"
