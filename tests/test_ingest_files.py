@@ -249,16 +249,26 @@ def test_the_header_that_pandas_makes_up_is_no_edge(run, edges):
     assert run(rows([("", *header), *((at, *edge) for at, edge in enumerate(edges))])).edges == clean
 
 
-def test_a_list_may_start_with_the_edge_0_1(run):
-    others = [(a, b) for a, b in PAIRS if min(a, b) > 1]
-    for edges in (sorted([(0, 9), *others]), [(1, 2), *others], [(2, 3), *others], [(7, 5), (5, 9)]):
-        assert run(rows([(0, 1), *edges])).edges.keys() == {(0, 1), *run(rows(edges)).edges}
-    shuffled = rows([(0, 1), *others])
-    with pytest.raises(InputError, match="--source-column 0 if it is a header, or --source-column 1 if"):
-        run(shuffled)
-    assert run(shuffled, source_column="0").edges == run(rows(others)).edges
-    assert (0, 1) in run(shuffled, source_column="1").edges
-    assert (0, 1) in run(shuffled + "0,1\n", source_column="0").edges
+@pytest.mark.parametrize("separator", ", ")
+def test_a_list_may_start_with_the_edge_0_1(run, separator):
+    others = PAIRS[(PAIRS > 1).all(axis=1)]
+    for edges in (np.unique(others, axis=0), others, others * 1000, others + 100, [(7, 5), (5, 9)]):
+        result = run(rows([(0, 1), *edges]).replace(",", separator))
+        assert len(result.edges) == len(run(rows(edges)).edges) + 1 and (0, 1) in result.edges
+        assert "the first row (0, 1) is read as an edge" in result.facts["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0,1\n1,0.5\n2,0.7\n3,0.1\n", "u0,0,1\nu1,.5,.3\nu2,.2,.1\nu3,.9,.4\n", "0,1,a\n.5,.3,a\n.2,.1,b\n.9,.4,b\n"],
+)
+def test_a_node_may_have_the_values_0_1(run, text):
+    assert run(None, text).facts["shape"]["nodes"] == 4
+
+
+@pytest.mark.parametrize("text", ["0,1\n2,NA\n1,NA\n", "0,1\n37,0\n25,1\n"])
+def test_node_0_may_have_the_label_1(run, text):
+    assert run(PAIRS, None, text).by_id("labels.zarr")[0] >= 0
 
 
 @pytest.mark.parametrize("header", ["0", "0,1", "0,1,2", "0,1,2,3", "sku,0,1", "0,1,y"])
@@ -270,6 +280,7 @@ def test_the_header_that_pandas_makes_up_is_no_node(run, header, values):
     elif header != "0":
         with pytest.raises(InputError, match="the header that pandas gives"):
             run(None, f"{header}\n{body}")
+        assert run(None, f"{header}\n{body}", id_column="none").facts["shape"]["nodes"] == len(values) + 1
 
 
 @pytest.mark.parametrize("ids", [(2, 0, 1), (2.0, 0.0, 1.0, 3.0), (2, 0, 1, 1), (2, 0, 1, 7, 4), (3, "", 0, 1, 2)])
@@ -289,12 +300,18 @@ def test_features_and_labels_are_joined_by_the_column_that_they_share(run):
 
 
 def test_a_first_row_of_one_word_is_not_lost_as_a_title(run):
-    assert run(None, "ann,\nbo,40\ncy,50\n").ids == ["ann", "bo", "cy"]
     assert run(None, "Users,\nbo,40\ncy,50\n").ids == run(None, "users\nname,age\nbo,40\ncy,50\n").ids == ["bo", "cy"]
     assert len(run(list(EDGES), None, "tools\nred garden hose\nblue pan\nbig old tent pole\n").facts["classes"]) == 4
-    for text in ("ann\nbo,40\ncy,50\n", "Ann,,\nBo,40,1\nCy,50,2\n", "u1\nu2 40\nu3 50\n"):
-        with pytest.raises(InputError, match=r"line 1: is '\w+' a title, or a row"):
+    assert run("from,to\nann,bo\nbo,cy\n", "ann,\nbo,40\ncy,50\n").ids == ["ann", "bo", "cy"]
+    for text in ("ann\nbo,40\ncy,50\n", "ann,\nbo,40\ncy,50\n", "Ann,,\nBo,40,1\nCy,50,2\n", "u1\nu2 40\nu3 50\n"):
+        with pytest.raises(InputError, match=r"is '\w+', above the table, a title or a row"):
             run(None, text)
+
+
+@pytest.mark.parametrize("title", ["friends", "friends,"])
+def test_a_title_may_be_written_like_the_ids(run, title):
+    assert run(f"{title}\nann,bo\nbo,cy\n").edges == NAMED
+    assert run("ann,bo\nbo,cy\n", f"{title}\nann,30\nbo,40\ncy,50\n").ids == ["ann", "bo", "cy"]
 
 
 def test_a_label_that_the_feature_table_has_too_is_no_feature(run):

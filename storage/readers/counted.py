@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from graphshoal.storage.readers.cells import MISSING
+
 _SURE_COUNT = 4
 _ENOUGH_ROWS = 10
-_SMALL_ID = 10
+_FAR_ID = 1000
 
 
 def counts(cells: Sequence[str]) -> bool:
@@ -17,37 +19,29 @@ def is_unlike(top: list[str], columns: list[list[str]]) -> bool:
     A weight may be whole by chance, so a third column has to show more rows than one of ids.
     """
     for place, column in enumerate(columns):
-        filled = [cell for cell in column if cell]
+        filled = [cell for cell in column if cell.casefold() not in MISSING]
         if len(filled) >= (1 if place < 2 <= len(top) else _ENOUGH_ROWS) and not any(map(_is_whole, filled)):
             return True
     return len(top) >= _SURE_COUNT
 
 
-def is_header(top: list[str], body: list[list[str]]) -> bool | None:
-    """Whether a first row that `counts` is a header, or None where the rows below fit either reading."""
+def is_header(top: list[str], body: list[list[str]]) -> bool:
+    """Whether a first row that `counts` is a header. It is data unless the rows below speak against that."""
+    if len(top) < _SURE_COUNT and counts([row[0] for row in (top, *body)]):  # the row of node 0
+        return False
     if is_unlike(top, [list(column) for column in zip(*body, strict=True)]):
         return True
-    if len(top) < 2 or not body or not all(_is_whole(cell) for row in body for cell in row[:2]):
+    if len(top) < 2 or len(body) < _ENOUGH_ROWS or not all(_is_whole(cell) for row in body for cell in row[:2]):
         return False
     pairs = [(int(row[0]), int(row[1])) for row in body]
-    if len(pairs) >= _ENOUGH_ROWS:
-        least, most = min(map(min, pairs)), max(map(max, pairs))
-        if least > max(most - least, 1) or _lacks_only_its_reverse(pairs):
-            return True
-        if len(top) > 2 and pairs[0] == (0, 1) and len(set(pairs)) == len(pairs):
-            return True
-    return False if _goes_on(pairs) else None
+    if len(top) > 2 and pairs[0] == (0, 1) and len(set(pairs)) == len(pairs):
+        return True
+    least, most = min(map(min, pairs)), max(map(max, pairs))
+    return least >= max(most - least, _FAR_ID) or _lacks_only_its_reverse(pairs)
 
 
 def _is_whole(cell: str) -> bool:
     return cell.removeprefix("-").isdecimal() and len(cell) < 30
-
-
-def _goes_on(pairs: list[tuple[int, int]]) -> bool:
-    """A list starts with 0,1 for a reason: it is sorted, it numbers nodes as it meets them, or it has few of them."""
-    is_sorted = pairs[0][0] <= _SMALL_ID and sorted(pairs, key=lambda pair: pair[0]) == pairs
-    is_small = max(map(max, pairs)) <= 2 * _SMALL_ID
-    return is_sorted or is_small or min(pairs[0]) <= 1 or max(pairs[0]) <= _SMALL_ID
 
 
 def _lacks_only_its_reverse(pairs: list[tuple[int, int]]) -> bool:

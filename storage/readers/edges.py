@@ -170,5 +170,7 @@ def _of_table(columns: EdgeTable) -> Edges:
     note += f", weighted by column {weight}" if weight else ", without weights"
     if unused := [name for name in table.names if name not in (*used, table.index)]:
         note += f"; not used: column {', '.join(unused[:8])}" + ("" if weight else " (see --weight-column)")
+    if table.counting_row:
+        note += f"; the first row ({table.counting_row}) is read as an edge, so delete it if it is a header"
     notes = (note, *table.notes)
     return Edges(table.source, table.estimate_rows(), bool(weight), read, table.place, table=table, notes=notes)

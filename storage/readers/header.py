@@ -25,8 +25,7 @@ def is_header(top: list[str], body: list[list[str]], named: Collection[str]) -> 
         return True
     words = [cell for cell in top if not is_number(cell) and cell.casefold() not in MISSING]
     if counted.counts(top):
-        verdict = counted.is_header(top, body)
-        return True if verdict is None and "0" in named else verdict
+        return counted.is_header(top, body)
     if _counts_beside_names(top, body):
         return True
     if not words:
@@ -63,6 +62,8 @@ def _counts_beside_names(top: list[str], body: list[list[str]]) -> bool:
         return top == ["", *numbers]
     columns = dict(zip(top, zip(*body, strict=True), strict=True))
     given = [cell for cell in top if not is_number(cell) and cell.casefold() not in MISSING]
+    if any(form(name) in map(form, columns[name]) for name in given):  # a class that recurs, or u1 above u2
+        return False
     if any(all(map(is_number, columns[name])) for name in given):
         return True
     if top[0] in given and _stands_out(top[0], list(columns[top[0]])):

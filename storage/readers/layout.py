@@ -43,6 +43,8 @@ class Layout:
     numbered: bool = True
     """Whether the first column holds numbers, so that every line that starts with a mark is a comment."""
     titles: int = 0
+    lone_id: str | None = None
+    """The last title, where it could as well be a row that has only its id."""
     quoted: bool = False
     line_bytes: int = 0
 
@@ -111,11 +113,7 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
     start = top.next_line + (top.next_line in rules) if heading else top.line
     if not found and header is not False and (above := _commented_header(lines[: top.line], separator, width, named)):
         heading, start = above, top.line
-    if first and not heading and _is_lone_id((lone := rows[first - 1]).cells, rows[first:]):
-        raise InputError(
-            f"{path}, line {lone.line + 1}: is {lone.cells[0][:40]!r} a title, or a row that lacks its other cells? "
-            "Start the line with # if it is a title. If it is a row, complete it, or put a header above it."
-        )
+    is_lone = first and not heading and _is_lone_id(rows[first - 1].cells, rows[first:])
     return Layout(
         separator,
         width,
@@ -124,6 +122,7 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
         unsure=found is None and header is None and not heading,
         numbered=numbered,
         titles=first,
+        lone_id=rows[first - 1].cells[0] if is_lone else None,
         quoted=any('"' in line for line in lines[top.line :]),
         line_bytes=max(map(len, raw)),
     )
@@ -218,7 +217,6 @@ def _first(rows: list[_Row], width: int, named: Collection[str]) -> int:
     if first:
         above = top[first - 1]
         is_coded = "9" in form(above[0]) and form(above[0]) == form(top[first][0])
-        is_coded = is_coded or (above[0].islower() and _is_lone_id(above, rows[first:]))  # titles have capitals
         lone_id = len(above) == width and (first > 1 or is_coded or is_number(above[0]) or not above[0])
         if lone_id and not is_header(top[first], [cells for cells in top[first + 1 :] if len(cells) == width], named):
             return next(at for at, cells in enumerate(top) if len(cells) == width)  # rows with empty cells

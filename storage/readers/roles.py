@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
-from graphshoal.storage.readers import cells, counted, names
+from graphshoal.storage.readers import cells, names
 from graphshoal.storage.readers.tables import Table, open_table
 
 NONE = "none"
@@ -86,6 +86,11 @@ def open_node_table(source: str, flags: Ingest, edge_ids: set[str] | None, label
     id_column = _id_column(table, flags, edge_ids, label)
     if not (id_column or flags.id_column):
         _require_positions(table, edge_ids, label)
+    if table.layout and table.layout.lone_id and not (edge_ids and id_column):  # else its edges still make it a node
+        raise InputError(
+            f"{source}: is {table.layout.lone_id[:40]!r}, above the table, a title or a row that lacks its other "
+            "cells? Start the line with # if it is a title. If it is a row, complete it and put a header above it."
+        )
     if label is None and (flags.label_column is None or labels_apart):
         label = _usual_label(table, [name for name in table.names if name != id_column])
     return NodeTable(table, id_column, label)
@@ -232,8 +237,6 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
             if str(table.head(best)[0]) not in edge_ids:
                 _require_header(table, (), "--id-column")
             return best
-    if table.layout and table.layout.unsure:
-        _require_no_counting(table)
     _require_header(table, (flags.label_column,), "--id-column")
     unique = [name for name in candidates if len(table.head(name).unique()) == len(table.sample)]
     shares = {name: share for name in unique if (share := _share_held(table, name, edge_ids)) >= 0.9}
@@ -258,18 +261,13 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
 
 def _require_positions(table: Table, edge_ids: set[str] | None, label: str | None) -> None:
     """Nothing later can check a join by position, so any sign against one stops the run."""
-    _require_no_counting(table)
+    if table.counting_row:
+        raise InputError(
+            f"{table.source}: is the first row ({table.counting_row}) the header that pandas gives to columns without "
+            f"names, or data? Put names in its place if it is a header, or give --id-column {NONE} if it is data."
+        )
     free = [name for name in (*table.names[:64], *table.names[64:][-2:]) if name != label]
     _require_no_rival(table, None, [name for name in free if _resembles_ids(table, name, edge_ids)])
-
-
-def _require_no_counting(table: Table) -> None:
-    row = [str(table.head(name)[0]) for name in table.names[:4]]
-    if not table.has_header and len(row) > 1 and counted.counts(row):
-        raise InputError(
-            f"{table.source}: is the first row ({', '.join(row)}) the header that pandas gives to columns without "
-            "names, or data? Put names in its place if it is a header, or above it if it is data."
-        )
 
 
 def _resembles_ids(table: Table, name: str, edge_ids: set[str] | None) -> bool:

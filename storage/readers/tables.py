@@ -143,6 +143,12 @@ class Table:
         return not counted.counts([name for name in self.parts[0].names if not names.is_index(name)])
 
     @property
+    def counting_row(self) -> str | None:
+        """The first row, where it is read as data but is also what pandas writes above columns without names."""
+        row = [] if self.has_header else [str(self.head(name)[0]) for name in self.names[:4]]
+        return ", ".join(row) if len(row) > 1 and counted.counts(row) else None
+
+    @property
     def notes(self) -> tuple[str, ...]:
         skipped = self.layout.titles if self.layout else 0
         return (f"{self.parts[0].path.name}: {skipped} lines above the table were skipped",) if skipped else ()
