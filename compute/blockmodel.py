@@ -14,7 +14,7 @@ share 16 bits, a belief, so that an edge costs one look-up.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,15 @@ from graphshoal.compute.simd import LANES, if_less, load, lowest, padded, prefet
 Rows = NDArray[np.float32]
 Beliefs = NDArray[np.uint16]
 Sums = NDArray[np.float64]
+Kind = Literal["plain", "wary", "broad"]
+"""What Σ is. Plain: the covariance within clusters, of the features' main components.
+
+Wary: one that does not depend on the clusters. Features with few values would confirm themselves: the more the
+clusters follow them, the smaller Σ gets and the more they count.
+
+Broad: of all components, and half way to a sphere. Where edges are too weak to hold the clusters, the plain model
+drifts to whichever few directions are the sharpest.
+"""
 
 MOST_CLUSTERS = 512
 
@@ -146,11 +155,11 @@ class Model:
     correlation: float
 
     @classmethod
-    def fit(cls, counts: Counts, wary: bool = False) -> "Model":
-        """Features with few values confirm themselves: the more the clusters follow them, the smaller Σ gets and the
-        more they count. A wary model takes a Σ that does not depend on the clusters."""
+    def fit(cls, counts: Counts, kind: Kind = "plain") -> "Model":
         total, within = counts.covariances()
-        slopes = np.linalg.solve(_WARY * total if wary else within, counts.means.T)
+        sphere = np.eye(len(within)) * np.trace(within) / len(within)
+        covariance = {"plain": within, "wary": _WARY * total, "broad": (within + sphere) / 2}[kind]
+        slopes = np.linalg.solve(covariance, counts.means.T)
         intercepts = np.log(counts.shares) - (counts.means.T * slopes).sum(axis=0) / 2
         # The links lead to the clusters as they were before the sweep. Unless B follows their growth, the change
         # pushes every node of a dense graph the same way.

@@ -7,6 +7,7 @@ import numpy as np
 from graphshoal.compute.blockmodel import Counts
 
 _NEARLY = 0.1
+_WEAK = 0.65
 _CRUDE_WEIGHT = 2 / 3
 
 
@@ -25,10 +26,18 @@ def most_efficient(rivals: Sequence[Counts]) -> int:
     """Of those that save nearly the most, the one that saves most for each nat that its labels cost.
 
     Savings alone favour clusters of equal size, even where that cuts a large one in two and merges two small ones.
+    The first stands if its edges do not pay for its labels, since merging then looks efficient too.
     """
+    if rivals[0].edge_nats(rivals[0].correlation) < rivals[0].label_nats:
+        return 0
     saved = np.array(savings(rivals))
     rates = saved / [max(counts.label_nats, 1e-9) for counts in rivals]
     return int(np.argmax(np.where(saved >= saved.max() - _NEARLY * abs(saved.max()), rates, -np.inf)))
+
+
+def edges_are_weak(counts: Counts) -> bool:
+    """Whether they say far too little to pay for the labels."""
+    return counts.edge_nats(counts.correlation) < _WEAK * counts.label_nats
 
 
 def unrelated_savings(graph: Counts, features: Counts) -> list[float]:

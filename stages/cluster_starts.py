@@ -24,7 +24,6 @@ class Start:
     voters: tuple[slice, ...] = ()
     """Parts of `columns`. If there are any, the start is the consensus of runs on them, not the tightest run."""
     refined: bool = True
-    wary: bool = False
 
     def view(self, stored: NDArray[Any]) -> Rows:
         return to_single(stored[:, self.columns])

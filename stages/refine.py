@@ -1,7 +1,6 @@
 """The second half of S3GC's cluster stage: the block model improves k-means' starts on the graph, and one is kept."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -28,7 +27,7 @@ from graphshoal.storage.matrix import Matrix
 
 _SWEEPS = 2, 100
 _WORK = 1e10  # operations for each start; a graph that needs more gets fewer sweeps
-_STATES, _WARY, _FACTS = "refining", "refining/wary.npz", "refined.json"
+_STATES, _FACTS = "refining", "refined.json"
 
 
 def applies(shape: Shape, settings: Settings, k: int) -> bool:
@@ -65,7 +64,7 @@ def _trials(context: Context, team: Team, embeddings: Matrix, centres: Sequence[
         return shared[start.seen.start]
 
     return [
-        Trial(context, team, sample, traits(start), start, points, f"{_STATES}/{number}.npz")
+        Trial(context, team, sample, traits(start), start, points, f"{_STATES}/{number}")
         for number, (start, points) in enumerate(zip(starts(context, embeddings), centres, strict=True))
         if len(points) == k
     ]
@@ -80,6 +79,7 @@ def _refine(context: Context, trials: list[Trial]) -> Facts:
     done = f"refined the clusters on the graph in {state.sweeps} sweep{'s' * (state.sweeps > 1)}"
     return {
         "start": best.start.name,
+        "model": best.kind,
         "traits": [matrix.name for matrix in best.traits.matrices],
         "sweeps": state.sweeps,
         "savings_nats": {name: round(nats, 4) for name, nats in savings.items()},
@@ -99,14 +99,16 @@ def _judge(context: Context, trials: list[Trial], sweeps: int, is_large: bool) -
         rivals = [trials[0].judged(heat), trials[1].judged(0)]
         savings = verdicts.unrelated_savings(*rivals)
     best = verdicts.most_efficient(rivals) if found.close else int(np.argmax(savings))
+    named = {trial.start.name: nats for trial, nats in zip(trials, savings, strict=True)}
+    winner, counts = trials[best], rivals[best]
+    is_narrow = blockmodel.is_narrow(context.facts["propagate"]["width"])
     if found.related and not found.close:
-        rivals[best] = trials[best].judged(sweeps) if is_large else rivals[best]
-        is_narrow = blockmodel.is_narrow(len(trials[0].traits.lens.mean))
-        if is_narrow or rivals[best].repeats_a_feature:
-            wary = replace(trials[0], start=replace(trials[0].start, name="the graph", wary=True), name=_WARY)
-            if verdicts.wary_wins(wary.judged(sweeps), rivals[best], is_narrow):
-                trials, best = [*trials, wary], -1
-    return trials[best], {trial.start.name: nats for trial, nats in zip(trials, savings, strict=False)}
+        refined = winner.judged(sweeps) if is_large else counts
+        if is_narrow or refined.repeats_a_feature:
+            wary = trials[0].again("wary")
+            return wary if verdicts.wary_wins(wary.judged(sweeps), refined, is_narrow) else winner, named
+    hears_features = found.related or best > 0
+    return winner.again("broad") if hears_features and verdicts.edges_are_weak(counts) else winner, named
 
 
 def _write(context: Context, trial: Trial, state: State) -> None:

@@ -1,6 +1,6 @@
 """One start of k-means on its way through the block model's sweeps, and the sample that starts are judged on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from graphshoal import progress
 from graphshoal.compute import blockmodel
 from graphshoal.compute.assignment import NOT_FINITE, assign
-from graphshoal.compute.blockmodel import Beliefs, Counts, Lens, Model, Rows, believed, clusters_of
+from graphshoal.compute.blockmodel import MOST_CLUSTERS, Beliefs, Counts, Kind, Lens, Model, Rows, believed, clusters_of
 from graphshoal.compute.halves import to_single
 from graphshoal.compute.randomness import key, sample_rows
 from graphshoal.compute.threads import Team
@@ -94,6 +94,7 @@ class Trial:
     start: Start
     points: Rows
     name: str
+    kind: Kind = "plain"
 
     def judged(self, sweeps: int) -> Counts:
         """The sample's counts after this many sweeps. With none, the other nodes need no clusters."""
@@ -115,8 +116,15 @@ class Trial:
                 count(1)
         return state
 
+    def again(self, kind: Kind) -> "Trial":
+        """From the same start, under another kind of model."""
+        traits = self.traits
+        if kind == "broad":
+            traits = Traits.fit(traits.matrices, self.start.seen, MOST_CLUSTERS, self.sample, self.team)
+        return replace(self, traits=traits, name=f"{self.name}.{kind}", kind=kind)
+
     def model(self, state: State) -> Model:
-        return Model.fit(state.counts, self.start.wary)
+        return Model.fit(state.counts, self.kind)
 
     def _counts(self, beliefs: Beliefs) -> Counts:
         clusters = clusters_of(beliefs[self.sample.nodes])

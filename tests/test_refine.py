@@ -24,7 +24,12 @@ def run_of(folder, graph, features, learned, related=True, **options):
     smoothed = features + related * (graph @ features) / np.maximum(graph.sum(axis=1), 1)[:, None]
     run = Embedded(folder, np.hstack([learned, smoothed]), graph, **options)
     run._save("features", "features.zarr", features, np.float16)
-    run.facts["propagate"] = {"agreement": 0.05 * related, "related": related, "close": False}
+    run.facts["propagate"] = {
+        "agreement": 0.05 * related,
+        "related": related,
+        "close": False,
+        "width": features.shape[1],
+    }
     run.facts["embed"] = {"learned_width": learned.shape[1]}
     return run
 
@@ -123,7 +128,8 @@ def test_features_with_clusters_of_their_own_do_not_overrule_a_clear_graph(tmp_p
 def test_the_features_decide_where_the_graph_is_noise(tmp_path, planted):
     labels, other = planted[0], np.roll(planted[0], 1)
     run = run_of(tmp_path, planted_graph(other, inside=0), around(labels, 0.5, 1), around(other, 9, 2), related=False)
-    assert run.run("cluster", k=4)["start"] == "the features"
+    facts = run.run("cluster", k=4)
+    assert (facts["start"], facts["model"]) == ("the features", "broad")
     assert nmi(labels, run.read("cluster", ASSIGNMENTS)) > 0.95
 
 
@@ -149,7 +155,7 @@ def test_a_category_that_is_often_wrong_does_not_become_the_clusters(tmp_path, p
     codes = np.eye(4 * levels, dtype="f4")[told * levels + random.integers(levels, size=1500)]
     monkeypatch.setattr(refine, "_WORK", 1 if is_large else refine._WORK)
     run = run_of(tmp_path, graph, codes - codes.mean(axis=0), around(labels, 1.5, 2))
-    assert run.run("cluster", k=4)["start"] == "the graph"
+    assert run.run("cluster", k=4)["model"] == "wary"
     assert nmi(labels, run.read("cluster", ASSIGNMENTS)) > 0.8 > 2 * nmi(labels, told)
 
 
