@@ -127,7 +127,10 @@ def new_rows(data: Any, layout: dict[str, Any], id_column: str | None) -> Iterat
         return
     columns = [Column(**column) for column in layout["table"]]
     own = [column.name for column in columns]
-    table = open_table(str(data), own if layout["has_header"] else (), None if layout["has_header"] else False)
+    if layout["has_header"]:  # a few new rows cannot show that numbers are names
+        table = open_table(str(data), own, all(map(str.isdecimal, own)) or None)
+    else:
+        table = open_table(str(data), header=False)
     found = _matched(table, own)
     id_column = None if id_column is None else table.column(id_column, "--id-column")
     if id_column in found:

@@ -221,6 +221,16 @@ def test_new_rows_are_prepared_like_the_old(tmp_path):
         list(preparer.rows(pa.table(few).drop_columns("age")))
 
 
+@pytest.mark.parametrize("header", ["0,1,2", "2019,2020,2021"])
+def test_a_few_new_rows_may_have_numbers_for_names(tmp_path, header):
+    lines = [header, *(f"{at % 7},{at % 5},{at}.5" for at in range(N))]
+    (tmp_path / "old.csv").write_text("\n".join(lines))
+    (tmp_path / "new.csv").write_text("\n".join(lines[:4]))
+    rows, run = prepared(tmp_path / "old.csv")
+    ((_, found),) = Preparer.open(run.store("features")).rows(tmp_path / "new.csv")
+    np.testing.assert_array_equal(found, rows[:3])
+
+
 def test_a_lost_block_is_rebuilt(tmp_path):
     rows, run = prepared(write_csv(tmp_path, people()))
     store = run.store("features")
