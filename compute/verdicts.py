@@ -8,7 +8,7 @@ from graphshoal.compute.blockmodel import Counts
 
 _NEARLY = 0.1
 _WEAK = 0.65
-_CRUDE_WEIGHT = 2 / 3
+_MORE, _FAR_MORE = 1.1, 2
 
 
 def savings(rivals: Sequence[Counts]) -> list[float]:
@@ -49,11 +49,8 @@ def unrelated_savings(graph: Counts, features: Counts) -> list[float]:
 def wary_wins(wary: Counts, best: Counts, is_narrow: bool) -> bool:
     """Whether the clusters of a wary model replace the best, which may have merely followed crude features.
 
-    A Gaussian's likelihood has no bound on those, so here they can pay for the labels and no more. With many columns
-    they may still be right, unless the wary clusters pay for their labels and say twice as much about the edges.
+    A Gaussian's likelihood has no bound on those, so the edges alone decide: they must pay for the wary labels, and
+    say more about them. With many columns they must say far more, since the features may well be right.
     """
-    if not (is_narrow or wary.edge_nats() > max(wary.label_nats, 2 * best.edge_nats())):
-        return False
-    unpaid = [max(own.label_nats - own.feature_nats, 0) for own in (wary, best)]
-    edges = _edge_nats([wary, best])
-    return edges[0] - edges[1] > _CRUDE_WEIGHT * (unpaid[0] - unpaid[1])
+    own, other = _edge_nats([wary, best])
+    return own > max(wary.label_nats, (_MORE if is_narrow else _FAR_MORE) * other)
