@@ -73,6 +73,12 @@ def test_a_walk_depends_only_on_its_number(tmp_path):
     np.testing.assert_array_equal(walked(tmp_path / "b", adjacency, 9000, 64, first=1000, **settings), whole[1000:])
 
 
+def test_a_few_walkers_in_one_block_follow_the_weights_to_their_ends(tmp_path):
+    adjacency = random_graph(500, 3000, 2, weighted=True)
+    few = walked(tmp_path / "a", adjacency, 20, 500, weighted=True, steps=8)
+    np.testing.assert_array_equal(few, walked(tmp_path / "b", adjacency, 1000, 64, weighted=True, steps=8)[:20])
+
+
 @pytest.mark.parametrize("nodes", [5, 1000, 2**31 - 1])
 def test_batches_list_each_row_once_with_all_its_visits(nodes):
     walks = np.random.default_rng(0).integers(nodes, size=(192, 3), dtype=np.int32)

@@ -82,8 +82,9 @@ class SweptGraph:
             if not waiting.any():
                 return walkers[:, PATH : PATH + rules.steps + 1]
             shares = np.array_split(cuts, min(len(cuts), -(-4 * team.size // blocks)))
-            busy = np.flatnonzero(waiting).tolist()
-            team.each(serve, [(block, share, waiting[block] > _CROWDED) for block in busy for share in shares])
+            # In a graph of one block, a walker goes on to rows that nobody can name beforehand.
+            busy, crowded = np.flatnonzero(waiting).tolist(), (waiting > _CROWDED) | (blocks == 1)
+            team.each(serve, [(block, share, crowded[block]) for block in busy for share in shares])
 
 
 @kernel
