@@ -5,13 +5,12 @@ have in common is, and it depends less on the seed.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from graphshoal.compute.assignment import Labels, Rows, Tally, assign
-from graphshoal.compute.kmeans import KMeans, thinned
+from graphshoal.compute.kmeans import KMeans, Solver, thinned
 from graphshoal.compute.randomness import generator, key
 from graphshoal.compute.threads import Team
 
@@ -21,19 +20,22 @@ _ITERATIONS = 10
 
 
 def agreed_centres(method: KMeans, rows: Rows, views: Sequence[slice], k: int) -> Rows:
-    """The means of the rows in each agreed cluster. Each run sees one view's columns of a few of the rows."""
+    """The means of the agreed clusters, less any that no row is nearest to.
+
+    Each run sees one view's columns of a few of the rows, which is too little work to repay setting up a GPU.
+    """
     rows = thinned(rows, max(8192, 64 * k), generator(method.seed, "voting"))
     voters = max(round(_VOTERS_A_RESTART * method.restarts * min(25 / k, 1)), len(views), 3)
 
     def vote(voter: int) -> Labels:
         own, seed = rows[:, views[voter % len(views)]], key(method.seed, "voter", voter)
         few = np.ascontiguousarray(thinned(own, max(2048, 64 * k), generator(seed, "rows")))
-        return assign(own, replace(method, seed=seed, restarts=1, threads=1).fit(few, k).centres)[0]
+        return assign(own, KMeans(seed, restarts=1).fit(few, k).centres)[0]
 
-    with Team(1 if method.gpu else method.threads) as team:
+    with Team(method.threads) as team:
         votes = np.stack(team.each(vote, range(voters)), axis=1)
     tally = Tally.of(rows, consensus(votes, k), np.zeros((k, rows.shape[1]), np.float32))
-    return tally.means[tally.sizes > 0].astype(np.float32)
+    return Solver(rows.shape[1]).place(rows, tally.means[tally.sizes > 0].astype(np.float32)).centres
 
 
 def consensus(votes: Labels, k: int) -> Labels:

@@ -30,3 +30,9 @@ def test_two_views_outvote_a_third_whose_own_clusters_are_far_tighter():
     np.testing.assert_array_equal(*centres)
     nearest = np.square(rows[:, None] - centres[0][:, :16]).sum(axis=2).argmin(axis=1)
     assert adjusted_rand_score(labels, nearest) > 0.95
+
+
+def test_every_agreed_centre_has_a_nearest_row():
+    rows = np.random.default_rng(0).normal(size=(300, 3)).astype("f4")
+    centres = agreed_centres(KMeans(0), rows, (slice(0, 1), slice(1, 2)), 200)
+    assert len(np.unique(np.square(rows[:, None] - centres).sum(axis=2).argmin(axis=1))) == len(centres) > 100
