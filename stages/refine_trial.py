@@ -22,7 +22,7 @@ from graphshoal.storage.graph import Adjacency, Graph
 from graphshoal.storage.matrix import Matrix
 
 SAMPLE_ROWS, SAMPLE_ENTRIES = 32768, 2**20
-CACHED_ROWS = 2**18
+CACHED_ROWS, _CACHED_WIDTH = 2**18, 64
 PIECE_ROWS = 8192
 
 _LEAST_SAMPLE_ROWS, _MOST_NEIGHBOURS = 2048, 512
@@ -67,7 +67,7 @@ class Traits:
     def of(self, block: int, piece: slice, stored: list[NDArray[Any]]) -> Rows:
         if (rows := self._cache.get((block, piece.start))) is None:
             rows = self.lens.project(*(values[piece] for values in stored))
-            if self.matrices[0].blocks.rows <= CACHED_ROWS:
+            if self.matrices[0].blocks.rows * max(rows.shape[1], _CACHED_WIDTH) <= CACHED_ROWS * _CACHED_WIDTH:
                 self._cache[block, piece.start] = rows
         return rows
 
