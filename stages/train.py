@@ -184,7 +184,8 @@ def _train(context: Context, cuda: bool) -> Facts:
         raise InputError("Without features there is only I to train. Set train.epochs above 0.")
     names = ("near.zarr", "far.zarr") if plan.uses_encoder else ()
     inputs = [Matrix.open(context.stores["propagate"], name) for name in names]
-    if not (reached := Checkpoint.latest(context.out, plan.epochs.walks, plan.epoch_count)):
+    reached = Checkpoint.latest(context.out, plan.epochs.walks, plan.epoch_count)
+    if not (reached and reached.encoder_walks + reached.epoch_walks):  # other epochs may have begun without Θ
         reached, weights = Checkpoint(context.out, 0, 0), {}
         if plan.uses_encoder:
             gains, random = context.facts["propagate"]["gains"], generator(settings.seed, "encoder")

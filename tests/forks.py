@@ -30,7 +30,10 @@ _MATRICES = {"edges": "edges.npy", "features": "features.npy", "labels": "labels
 NODES, K = 600, 4
 RECIPES = {  # a checkpoint comes every 128 minibatches
     "encoder": (_MATRICES, ["train.epochs=0", "train.encoder_steps=132"]),
-    "encoder and I": ({"edges": "edges.csv", "features": "nodes.csv"}, ["train.epochs=8", "train.encoder_steps=10"]),
+    "encoder and I": (
+        {"edges": "edges.csv", "features": "nodes.csv"},
+        ["train.epochs=8", "train.encoder_steps=10", "train.use_features=true"],
+    ),
     "joint": (_MATRICES, ["train.epochs=3.6", "train.encoder_steps=4", "train.joint=true"]),
     "featureless": ({"edges": "edges.npy"}, ["train.epochs=12"]),
     "segsc": ({"features": "features.npy", "labels": "labels.npy"}, []),

@@ -45,6 +45,23 @@ def test_a_few_telling_columns_are_not_enough_to_leave_out_i():
     assert found.agreement > 0.5
     assert found.related
     assert not found.close
+    assert found.crude
+
+
+def test_wide_features_are_crude_only_if_they_are_categories():
+    labels, random = np.arange(3000) % 4, np.random.default_rng(0)
+    told, noise = np.eye(4, dtype="f4")[labels], random.normal(size=(3000, 20)).astype("f4")
+    graph = planted_graph(labels)
+    assert measured(np.hstack([told, noise > 1]), graph)[1:] == (True, False, True)
+    assert measured(np.hstack([told, noise]), graph)[1:] == (True, False, False)
+
+
+def test_crude_features_do_not_start_i_off_unless_the_settings_need_the_encoder():
+    crude = LOOSE._replace(crude=True)
+    assert schedule(Settings(), HUGE, crude, cuda=False) == schedule(Settings(), HUGE, None, cuda=False)
+    for train in ({"epochs": 0}, {"joint": True}, {"use_features": True}):
+        assert schedule(Settings(train=train), HUGE, crude, cuda=False).uses_encoder
+    assert Agreement.recorded({"agreement": 0.03, "related": True, "close": False}) == LOOSE
 
 
 def test_long_rows_are_sampled_evenly_and_short_ones_whole():

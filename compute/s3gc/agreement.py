@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal.compute.blockmodel import is_narrow
+
 _STANDARD_ERRORS = 3
 _CLOSE = 0.15
 _CLOSE_DIRECTIONS = 12
+_FLAG_SHARE = 0.8  # of a column's variance that its sign explains: 1 for a one-hot code, 0.64 for a Gaussian
 
 
 class Agreement(NamedTuple):
@@ -19,6 +22,9 @@ class Agreement(NamedTuple):
     close: bool
     """Whether features say so much about edges that the encoder needs no I. They must do so in many directions:
     one telling column cannot set many clusters apart."""
+    crude: bool = False
+    """Whether they are related, but not closely, and are few columns or mostly categories. Rows of I that start from
+    so little stay in the few groups that those make."""
 
     @classmethod
     def measure(cls, own: NDArray[np.float32], around: NDArray[np.float32]) -> "Agreement":
@@ -34,12 +40,19 @@ class Agreement(NamedTuple):
         cross = whitening.T @ (own.T @ around / len(own)) @ whitening
         directions = np.count_nonzero(np.linalg.eigvalsh((cross + cross.T) / 2) >= _CLOSE)
         close = related and bool(products.mean() >= _CLOSE and directions >= _CLOSE_DIRECTIONS)
-        return cls(round(float(products.mean()), 4), related, close)
+        crude = related and not close and (is_narrow(own.shape[1]) or _mostly_flags(own))
+        return cls(round(float(products.mean()), 4), related, close, crude)
 
     @classmethod
     def recorded(cls, facts: Mapping[str, Any]) -> "Agreement | None":
         """From the facts of the propagate stage. None without features."""
-        return cls(*(facts[name] for name in cls._fields)) if "agreement" in facts else None
+        return cls(*(facts[name] for name in cls._fields if name in facts)) if "agreement" in facts else None
+
+
+def _mostly_flags(centred: NDArray[np.float32]) -> bool:
+    above = (centred > 0).mean(axis=0)
+    explained = np.square(centred.clip(0).mean(axis=0)) / np.maximum(above * (1 - above), 1e-12)
+    return bool((explained > _FLAG_SHARE * centred.var(axis=0)).mean() > 0.5)
 
 
 def spaced_entries(offsets: NDArray[np.int64], rows: NDArray[Any], most: int) -> tuple[NDArray[Any], NDArray[Any]]:

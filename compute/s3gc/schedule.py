@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from graphshoal.compute.s3gc.agreement import Agreement
 from graphshoal.settings import Settings
-from graphshoal.settings.s3gc import FixedWalk
+from graphshoal.settings.s3gc import FixedWalk, Train
 from graphshoal.shape import Shape
 
 _CPU_BATCH_LIMIT = 4096
@@ -89,10 +89,17 @@ def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
     return max(round(epochs), _LEAST_EPOCHS_ALONE)
 
 
+def _uses_encoder(train: Train, agreement: Agreement) -> bool:
+    """Crude features make a worse start for I than none. They still count in S_kX and in the block model."""
+    if train.use_features != "auto":
+        return train.use_features
+    return agreement.related and (not agreement.crude or train.joint or train.epochs == 0)
+
+
 def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda: bool, closure: float = 0) -> Schedule:
     """`agreement` is None without features. `closure` is the graph's clustering coefficient."""
     train = settings.train
-    uses_encoder = agreement is not None and (agreement.related if train.use_features == "auto" else train.use_features)
+    uses_encoder = agreement is not None and _uses_encoder(train, agreement)
     epochs, batch = train.epochs, train.batch_walks
     steps = _identity_steps(shape, closure) if settings.walk.steps == "auto" else settings.walk.steps
     if epochs == "auto":
