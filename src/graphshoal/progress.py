@@ -32,11 +32,20 @@ def say(message: str) -> None:
 def bar(label: str, total: float, unit: str, done: float = 0) -> Iterator[Advance]:
     """Yield a function that counts finished work. `done` is what an earlier process finished."""
     started = last_line = time.monotonic()
-    count = done
+    count, is_first = done, True
+
+    def add(amount: float) -> None:
+        """The rate counts from the end of the first piece of work, which also waits for set-up."""
+        nonlocal count, done, started, is_first
+        count += amount
+        if is_first:
+            done, started, is_first = count, time.monotonic(), False
 
     def pace() -> str:
         rate = (count - done) / max(time.monotonic() - started, 1e-9)
-        left = timedelta(seconds=round(max(total - count, 0) / rate)) if rate else "?"
+        if not rate:
+            return "under way"
+        left = timedelta(seconds=round(max(total - count, 0) / rate))
         return f"{rate:,.{0 if rate >= 100 else 1}f} {unit}/s, {left} left"
 
     if _shown.get() and sys.stderr.isatty():
@@ -48,16 +57,15 @@ def bar(label: str, total: float, unit: str, done: float = 0) -> Iterator[Advanc
             task = live.add_task("", total=total, completed=int(done))
 
             def draw(amount: float) -> None:
-                nonlocal count
-                count += amount
+                add(amount)
                 live.update(task, completed=count, description=pace())
 
             yield draw
         return
 
     def log(amount: float) -> None:
-        nonlocal count, last_line
-        count += amount
+        nonlocal last_line
+        add(amount)
         if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             say(f"  {label}: {count / max(total, count, 1):.0%}, {pace()}")
