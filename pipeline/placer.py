@@ -14,6 +14,7 @@ from graphshoal.compute import blockmodel
 from graphshoal.compute.assignment import assign, blended
 from graphshoal.compute.halves import to_half, to_single
 from graphshoal.compute.lengths import unit
+from graphshoal.compute.lens import Lens
 from graphshoal.compute.newcomers import Links, Neighbourhood, Rows
 from graphshoal.compute.segsc import model as segsc
 from graphshoal.compute.threads import Team
@@ -61,7 +62,7 @@ class Smoothing(NamedTuple):
 
 class Refinement(NamedTuple):
     model: blockmodel.Model
-    lens: blockmodel.Lens
+    lens: Lens
     traits: list[str]
 
 

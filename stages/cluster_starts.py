@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from graphshoal.compute.blockmodel import Rows, is_narrow
 from graphshoal.compute.halves import to_single
+from graphshoal.compute.lens import Rows, is_narrow
 from graphshoal.compute.s3gc.agreement import Agreement
 from graphshoal.stages.context import Context
 from graphshoal.storage.matrix import Matrix

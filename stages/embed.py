@@ -11,8 +11,9 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.diffusion import Halves, Join, Term, diffuse_into, hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.stages.diffusion import diffuse_into
 from graphshoal.stages.embedding_width import embedding_width
+from graphshoal.stages.hops import Halves, Join, Term, hop_memory_bytes, hop_seconds, unit_gain
 from graphshoal.storage.matrix import Matrix
 
 _LEARNED_WEIGHT = 0.7

@@ -15,7 +15,7 @@ from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages import graph_rows
 from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.diffusion import hop_memory_bytes, hop_seconds
+from graphshoal.stages.hops import hop_memory_bytes, hop_seconds
 from graphshoal.storage.landmark_codes import LANDMARK_GRAPH, LANDMARKS, Codes
 from graphshoal.storage.matrix import Matrix
 

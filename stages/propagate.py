@@ -16,8 +16,9 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.diffusion import diffuse, hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.stages.diffusion import diffuse
 from graphshoal.stages.graph_sample import sampled_rows
+from graphshoal.stages.hops import hop_memory_bytes, hop_seconds, unit_gain
 from graphshoal.storage.graph import Adjacency, Graph
 from graphshoal.storage.matrix import Matrix
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from graphshoal.compute import blockmodel, verdicts
+from graphshoal.compute import blockmodel, lens, verdicts
 from graphshoal.compute.blockmodel import MOST_CLUSTERS, Rows
 from graphshoal.compute.threads import Team
 from graphshoal.settings import Settings
@@ -101,7 +101,7 @@ def _judge(context: Context, trials: list[Trial], sweeps: int, is_large: bool) -
     best = verdicts.most_efficient(rivals) if found.close else int(np.argmax(savings))
     named = {trial.start.name: nats for trial, nats in zip(trials, savings, strict=True)}
     winner, counts = trials[best], rivals[best]
-    is_narrow = blockmodel.is_narrow(context.facts["propagate"]["width"])
+    is_narrow = lens.is_narrow(context.facts["propagate"]["width"])
     if found.related and not found.close:
         refined = winner.judged(sweeps) if is_large else counts
         if is_narrow or refined.repeats_a_feature:
@@ -146,5 +146,5 @@ def estimate(shape: Shape, settings: Settings, threads: int) -> Need:
         return Need(0, 0, 0, 0, 0, "")
     state, task = _state_bytes(shape), _task_bytes(k)
     passes = 1 + (settings.cluster.sweeps or _affordable(shape, k))
-    seconds = passes * _sweep_work(shape, k) / 8e9 / threads
+    seconds = passes * _sweep_work(shape, k) / 1.4e10 / threads
     return Need(state + task, state + threads * task, 0, 12 * shape.nodes, seconds, "numba")

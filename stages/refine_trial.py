@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from graphshoal import progress
 from graphshoal.compute import blockmodel
 from graphshoal.compute.assignment import NOT_FINITE, assign
-from graphshoal.compute.blockmodel import MOST_CLUSTERS, Beliefs, Counts, Kind, Lens, Model, Rows, believed, clusters_of
+from graphshoal.compute.blockmodel import MOST_CLUSTERS, Beliefs, Counts, Kind, Model, Rows, believed, clusters_of
 from graphshoal.compute.halves import to_single
+from graphshoal.compute.lens import Lens
 from graphshoal.compute.randomness import key, sample_rows
 from graphshoal.compute.threads import Team
 from graphshoal.errors import CollapseError

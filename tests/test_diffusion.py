@@ -8,9 +8,10 @@ from graphshoal.compute.halves import bits, to_half, to_single
 from graphshoal.compute.spmm import neighbour_sums
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Settings
-from graphshoal.stages import diffusion
+from graphshoal.stages import hops
 from graphshoal.stages.context import Context
-from graphshoal.stages.diffusion import diffuse, diffuse_into, unit_gain
+from graphshoal.stages.diffusion import diffuse, diffuse_into
+from graphshoal.stages.hops import unit_gain
 from graphshoal.storage.matrix import Matrix
 from graphshoal.storage.store import Store
 from stored_graphs import random_graph, store_graph, store_matrix
@@ -56,7 +57,7 @@ def test_memory_files_and_column_slabs_give_the_same_bits(tmp_path, monkeypatch,
     run = partial(run, normalise=normalise)
     held = run(tmp_path / "held")
     np.testing.assert_array_equal(run(tmp_path / "slabs", memory=1), held)
-    monkeypatch.setattr(diffusion, "SECONDS_AT_RISK", 0)
+    monkeypatch.setattr(hops, "SECONDS_AT_RISK", 0)
     np.testing.assert_array_equal(run(tmp_path / "stored"), held)
 
 
@@ -91,7 +92,7 @@ def test_a_stored_hop_outlives_a_crash(tmp_path, monkeypatch):
     context, source = prepared(tmp_path, random_graph(300, 1500, 0), rows)
     expected = diffuse(context, source, [0, 0, 0, 1], "plain.zarr").read_all()
     target = Matrix.create(context.out, "s.zarr", source.blocks, 16, np.float16)
-    monkeypatch.setattr(diffusion, "SECONDS_AT_RISK", 0)
+    monkeypatch.setattr(hops, "SECONDS_AT_RISK", 0)
     with pytest.raises(ZeroDivisionError):
         diffuse_into(context, source, [0, 0, 0, 1], target, join=lambda *_: 1 / 0)
     context.out.remove(source.name)  # so that only the second hop can lead to the third

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.blockmodel import is_narrow
+from graphshoal.compute.lens import is_narrow
 
 _STANDARD_ERRORS = 3
 _CLOSE = 0.15
