@@ -26,6 +26,7 @@ from graphshoal.storage.clusters import BLOCK_MODEL, refined_answers
 from graphshoal.storage.matrix import Matrix
 
 _SWEEPS = 2, 100
+_HEAT = 20  # sweeps after which the starts are compared
 _WORK = 1e10  # operations for each start; a graph that needs more gets fewer sweeps
 _STATES, _FACTS = "refining", "refined.json"
 
@@ -91,7 +92,7 @@ def _judge(context: Context, trials: list[Trial], sweeps: int, is_large: bool) -
     """The trial to keep, and the nats that each saves. On a large graph, starts are compared unrefined."""
     if (found := agreement(context)) is None or len(trials) == 1:
         return trials[0], {}
-    heat = 0 if is_large else sweeps
+    heat = 0 if is_large else min(sweeps, _HEAT)
     if found.related:
         rivals = [trial.judged(heat) for trial in trials]
         savings = verdicts.savings(rivals)
@@ -106,7 +107,7 @@ def _judge(context: Context, trials: list[Trial], sweeps: int, is_large: bool) -
         refined = winner.judged(sweeps) if is_large else counts
         if is_narrow or refined.repeats_a_feature:
             wary = trials[0].again("wary")
-            return wary if verdicts.wary_wins(wary.judged(sweeps), refined, is_narrow) else winner, named
+            return wary if verdicts.wary_wins(wary.judged(heat or sweeps), refined, is_narrow) else winner, named
     hears_features = found.related or best > 0
     return winner.again("broad") if hears_features and verdicts.edges_are_weak(counts) else winner, named
 
