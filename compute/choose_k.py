@@ -65,11 +65,21 @@ def sweep(
     trials, tried, wanted = dict[int, _Trial](), set[int](), [least]
     while (k := wanted[-1]) < most:
         wanted.append(min(k + 1 if k < least + _FEW - 2 else round(k * _STEP), most))
-    jumps = None
-    while wanted:
-        tried.update(wanted)
-        for trial in kmeans.side_by_side(solver, lambda solver, k: _try(solver, rows, edges, k, kmeans.seed), wanted):
-            trials.setdefault(len(trial.fit.centres), trial)  # there are fewer than k where fewer rows differ
+    jumps, split, best = None, set[int](), least
+
+    def afresh(solver: Solver, k: int) -> _Trial:
+        return _try(solver, rows, edges, _start(solver, rows, k, kmeans.seed))
+
+    while wanted or (best < most and best not in split):
+        if wanted:
+            tried.update(wanted)
+            found = kmeans.side_by_side(solver, afresh, wanted)
+        else:  # a fresh start with one more cluster may have lost only by a fault of its own
+            split.add(best)
+            found = [_try(solver, rows, edges, _with_a_split(solver, rows, trials[best].fit))]
+        for trial in found:
+            k = len(trial.fit.centres)  # fewer than asked for where fewer rows differ
+            trials[k] = min(trials.get(k, trial), trial, key=lambda one: one.fit.inertia)
         curve = _curve(trials, total, bool(edges and edges.alone))
         best = max(curve, key=lambda point: point["score"])["k"]
         below = max((k for k in tried if k < best), default=best)
@@ -111,11 +121,19 @@ def _lead(trials: dict[int, _Trial], k: int) -> float:
     return max(trials[k].silhouette / max(trials[k - 1].silhouette, trials[k + 1].silhouette, _FAINT_SILHOUETTE), 1)
 
 
-def _try(solver: Solver, rows: Rows, edges: Edges | None, k: int, seed: int) -> _Trial:
+def _start(solver: Solver, rows: Rows, k: int, seed: int) -> Rows:
     # With few clusters a start is cheap, and the repair has little to work with.
     starts = (solver.seed(rows, k, generator(seed, "sweep", k, start)) for start in range(3 if k <= _FEW else 1))
-    start = min((solver.iterate(rows, centres, 8) for centres in starts), key=lambda fit: fit.inertia)
-    fit = solver.settle(rows, start.centres, 6)
+    return min((solver.iterate(rows, centres, 8) for centres in starts), key=lambda fit: fit.inertia).centres
+
+
+def _with_a_split(solver: Solver, rows: Rows, fit: Fit) -> Rows:
+    gains, halves, means = solver.splits(rows, fit)
+    return np.concatenate([np.delete(means, gains.argmax(), axis=0), halves[gains.argmax()]])
+
+
+def _try(solver: Solver, rows: Rows, edges: Edges | None, start: Rows) -> _Trial:
+    fit, k = solver.settle(rows, start, 6), len(start)
     if len(fit.centres) == 1:
         return _Trial(fit, 0, 0, 0)
     sizes = np.bincount(fit.labels)
