@@ -98,10 +98,16 @@ class Trial:
     kind: Kind = "plain"
 
     def judged(self, sweeps: int) -> Counts:
-        """The sample's counts after this many sweeps. With none, the other nodes need no clusters."""
-        if sweeps and self.start.refined:
-            return self._counts(self.advance(sweeps).beliefs)
-        return self._counts(self._place(self.sample.reached))
+        """The sample's counts after this many sweeps. With none, the other nodes need no clusters.
+
+        They are kept, since a resumed run may find the state further on.
+        """
+        out, name = self.context.out, f"{self.name}.after{sweeps}"
+        if not out.has(name):
+            is_swept = sweeps and self.start.refined
+            beliefs = self.advance(sweeps).beliefs if is_swept else self._place(self.sample.reached)
+            out.save_arrays(name, self._counts(beliefs)._asdict())
+        return Counts(**out.load_arrays(name))
 
     def advance(self, sweeps: int) -> State:
         """The state after this many sweeps, or after fewer if it settles."""

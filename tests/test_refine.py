@@ -173,6 +173,7 @@ def test_far_too_many_clusters_all_keep_members(tmp_path, planted):
 
 def test_threads_and_an_interruption_change_nothing(tmp_path, planted, monkeypatch):
     labels, graph = planted
+    monkeypatch.setattr(refine, "_HEAT", 1)  # so that the winner has moved on from where it was judged
     first, second = (
         run_of(tmp_path / name, graph, around(labels, 3, 1), around(labels, 5, 2), block_rows=200) for name in "ab"
     )
