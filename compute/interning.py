@@ -8,6 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from graphshoal.compute.halves import frozen
 from graphshoal.compute.jit import inline, kernel
 from graphshoal.compute.simd import prefetch
 from graphshoal.compute.threads import Team
@@ -48,9 +49,7 @@ class Interner:
         self.offsets = with_room(self.offsets, self.count + 1, most)
         self.data = with_room(self.data, used, used + offsets[-1] - offsets[0])
         codes = np.empty(len(offsets) - 1, np.int32)
-        data = data.view()
-        data.flags.writeable = False  # one compiled version serves every caller
-        shared = offsets, data, self.slots, self.offsets, self.data, self.count, codes
+        shared = offsets, frozen(data), self.slots, self.offsets, self.data, self.count, codes
         team.split(_intern, len(codes), np.arange(len(codes)), False, *shared, least=_LEAST_SHARE)
         new = np.flatnonzero(codes < 0)
         self.count = _intern(0, len(new), new, True, *shared)

@@ -212,9 +212,9 @@ class Solver:
 
     def fill(self, rows: Rows, fit: Fit, k: int, random: np.random.Generator) -> Fit:
         """Make up for centres that are missing, without a new search among those that are there."""
-        if (had := len(fit.centres)) == k or len(
-            centres := self.grow(rows, fit.centres, fit.squares, k, random)
-        ) == had:
+        had = len(fit.centres)
+        centres = fit.centres if had == k else self.grow(rows, fit.centres, fit.squares, k, random)
+        if len(centres) == had:
             return fit
         labels, squares, _ = self.nearest(rows, centres[had:])
         moves = squares < fit.squares

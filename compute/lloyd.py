@@ -14,7 +14,7 @@ _SPLIT_ROUNDS = 4
 
 
 @inline
-def _gap(rows: Rows, row: int, centres: Rows, centre: int) -> np.float32:
+def square_gap(rows: Rows, row: int, centres: Rows, centre: int) -> np.float32:
     square = np.float32(0)
     for column in range(rows.shape[1]):
         difference = rows[row, column] - centres[centre, column]
@@ -31,7 +31,7 @@ def _add_row(rows: Rows, row: int, sign: float, sums: Sums, cluster: int) -> Non
 @kernel
 def own_squares(start: int, stop: int, rows: Rows, labels: Labels, centres: Rows, out: Values) -> None:
     for row in range(start, stop):
-        out[row] = _gap(rows, row, centres, labels[row])
+        out[row] = square_gap(rows, row, centres, labels[row])
 
 
 @kernel
@@ -39,7 +39,7 @@ def lower_squares(start: int, stop: int, rows: Rows, centres: Rows, squares: Val
     """Take further centres into the rows' squared distances to their nearest."""
     for row in range(start, stop):
         for centre in range(len(centres)):
-            squares[row] = min(squares[row], _gap(rows, row, centres, centre))
+            squares[row] = min(squares[row], square_gap(rows, row, centres, centre))
 
 
 @kernel
@@ -195,7 +195,7 @@ def split_clusters(
                     points[cut, 1, column] = sums[cut, column] / counts[cut]
         gains[cluster] = -1
         for cut in range(2):
-            gain = _gap(points[cut], 0, points[cut], 1) * counts[cut] * (size - counts[cut]) / size
+            gain = square_gap(points[cut], 0, points[cut], 1) * counts[cut] * (size - counts[cut]) / size
             if gain > gains[cluster]:
                 gains[cluster] = gain
                 for column in range(width):

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.jit import kernel
+from graphshoal.compute.lloyd import square_gap
 
 _LEAST_Z = 3.5  # standard errors; a smaller difference turns up by chance among a table's columns
 
@@ -23,13 +24,8 @@ def square_gaps(
 ) -> None:
     """Each row's squared distance to its cluster's point. Rows of clusters without a point are passed over."""
     for row in range(len(rows)):
-        cluster = clusters[row]
-        if cluster < len(points):
-            square = np.float32(0)
-            for column in range(rows.shape[1]):
-                gap = rows[row, column] - points[cluster, column]
-                square += gap * gap
-            out[row] = square
+        if clusters[row] < len(points):
+            out[row] = square_gap(rows, row, points, clusters[row])
 
 
 def most_central(clusters: NDArray[Any], squares: NDArray[Any], count: int) -> NDArray[np.intp]:

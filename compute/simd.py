@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 LANES = 16
 
 _INT = ir.IntType(32)
-_FLOATS, _HALVES, _INTS = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), ir.HalfType(), _INT))
+FLOATS, _HALVES, INTS = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), ir.HalfType(), _INT))
 _FAST = ("contract", "nsz")
 
 
@@ -32,7 +32,7 @@ _lanes = _Lanes("lanes")
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+        super().__init__(manager, kind, FLOATS)
 
 
 def _builtin(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,7 +40,7 @@ def _builtin(typer: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
 
 
@@ -50,7 +50,7 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 def _everywhere(value: float) -> Any:
-    return ir.Constant(_FLOATS, [value] * LANES)
+    return ir.Constant(FLOATS, [value] * LANES)
 
 
 def padded(width: int) -> int:
@@ -70,9 +70,9 @@ def load(_: Any, array: Any, position: Any) -> Any:
     half = array.dtype == types.uint16
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _address(context, builder, signature, args)
-        value = builder.load(builder.bitcast(pointer, (_HALVES if half else _FLOATS).as_pointer()), align=2)
-        return builder.fpext(value, _FLOATS) if half else value
+        pointer = address(context, builder, signature, args)
+        value = builder.load(builder.bitcast(pointer, (_HALVES if half else FLOATS).as_pointer()), align=2)
+        return builder.fpext(value, FLOATS) if half else value
 
     return (_lanes(array, types.intp), emit) if half or array.dtype == types.float32 else None
 
@@ -83,7 +83,7 @@ def store(_: Any, array: Any, position: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         stored = builder.fptrunc(args[2], _HALVES) if half else args[2]
-        pointer = _address(context, builder, signature, args)
+        pointer = address(context, builder, signature, args)
         builder.store(stored, builder.bitcast(pointer, stored.type.as_pointer()), align=2)
 
     return (types.void(array, types.intp, _lanes), emit) if half or array.dtype == types.float32 else None
@@ -94,7 +94,7 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Start fetching the cache line of an element of any array. A position out of range is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        pointer = builder.bitcast(address(context, builder, signature, args), cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
 
     return types.void(array, types.intp), emit
@@ -103,15 +103,15 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
 @_builtin
 def splat(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), args[0], _INT(0))
-        return builder.shuffle_vector(first, first, ir.Constant(_INTS, [0] * LANES))
+        first = builder.insert_element(ir.Constant(FLOATS, ir.Undefined), args[0], _INT(0))
+        return builder.shuffle_vector(first, first, ir.Constant(INTS, [0] * LANES))
 
     return _lanes(types.float32), emit
 
 
 def _fold(builder: Any, value: Any, join: Callable[[Any, Any], Any]) -> Any:
     for step in (8, 4, 2, 1):
-        swapped = ir.Constant(_INTS, [lane ^ step for lane in range(LANES)])
+        swapped = ir.Constant(INTS, [lane ^ step for lane in range(LANES)])
         value = join(value, builder.shuffle_vector(value, value, swapped))
     return builder.extract_element(value, _INT(0))
 
@@ -150,13 +150,13 @@ def exp(_: Any, value: Any) -> Any:
         low = _everywhere(-60.0)
         x = builder.select(builder.fcmp_ordered("<", args[0], low), low, args[0])
         twos = builder.fmul(x, _everywhere(1.4426950408889634))
-        whole = _call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, twos)
+        whole = _call(builder, f"llvm.rint.v{LANES}f32", FLOATS, twos)
         rest = builder.fmul(builder.fsub(twos, whole), _everywhere(0.6931471805599453))
         series = _everywhere(1 / 120)
         for term in (1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
             series = builder.fadd(builder.fmul(series, rest, flags=_FAST), _everywhere(term), flags=_FAST)
-        exponent = builder.add(builder.fptosi(whole, _INTS), ir.Constant(_INTS, [127] * LANES))
-        scale = builder.bitcast(builder.shl(exponent, ir.Constant(_INTS, [23] * LANES)), _FLOATS)
+        exponent = builder.add(builder.fptosi(whole, INTS), ir.Constant(INTS, [127] * LANES))
+        scale = builder.bitcast(builder.shl(exponent, ir.Constant(INTS, [23] * LANES)), FLOATS)
         return builder.fmul(series, scale)
 
     return _lanes(_lanes), emit

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from graphshoal.compute import blockmodel
 from graphshoal.compute.assignment import assign, blended
-from graphshoal.compute.halves import to_half, to_single
+from graphshoal.compute.halves import frozen, to_half, to_single
 from graphshoal.compute.lengths import unit
 from graphshoal.compute.lens import Lens
 from graphshoal.compute.newcomers import Links, Neighbourhood, Rows
@@ -167,9 +167,7 @@ def _refine(
     model, lens, traits = refinement
     rows, old = around.adjacency, len(around.known)
     seen = lens.project(*(parts[name] for name in traits))
-    adjacency = rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data
-    for array in adjacency:  # as a stored graph's are, so that the compiled kernel is the same
-        array.flags.writeable = False
+    adjacency = frozen(rows.indptr.astype(np.int64)), frozen(rows.indices.astype(np.int32)), frozen(rows.data)
     for _ in range(_SWEEPS):
         chosen = blockmodel.sweep(model, adjacency, seen, beliefs)[0]
         if np.array_equal(chosen, beliefs[old:]):

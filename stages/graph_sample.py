@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal.compute.halves import frozen
 from graphshoal.compute.s3gc.agreement import spaced_entries
 from graphshoal.storage.graph import Adjacency, Graph
 
@@ -18,7 +19,4 @@ def sampled_rows(graph: Graph, ascending_nodes: NDArray[Any], most: int) -> Adja
         counts, entries = spaced_entries(rows.offsets, own, most)
         parts.append((counts, rows.neighbours[entries], rows.weights[entries if graph.weighted else slice(0)]))
     counts, neighbours, weights = map(np.concatenate, zip(*parts, strict=True))
-    sample = Adjacency(np.concatenate([[0], np.cumsum(counts)]), neighbours, weights)
-    for values in sample:
-        values.flags.writeable = False
-    return sample
+    return Adjacency(frozen(np.concatenate([[0], np.cumsum(counts)])), frozen(neighbours), frozen(weights))

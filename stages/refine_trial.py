@@ -11,7 +11,7 @@ from graphshoal import progress
 from graphshoal.compute import blockmodel
 from graphshoal.compute.assignment import NOT_FINITE, assign
 from graphshoal.compute.blockmodel import MOST_CLUSTERS, Beliefs, Counts, Kind, Model, Rows, believed, clusters_of
-from graphshoal.compute.halves import to_single
+from graphshoal.compute.halves import frozen, to_single
 from graphshoal.compute.lens import Lens
 from graphshoal.compute.randomness import key, sample_rows
 from graphshoal.compute.threads import Team
@@ -137,8 +137,7 @@ class Trial:
         clusters = clusters_of(beliefs[self.sample.nodes])
         edges = self.sample.rows
         sure = believed(clusters_of(beliefs[edges.neighbours]))
-        own = Adjacency(edges.offsets, np.arange(len(sure), dtype=np.int32), edges.weights)
-        own.neighbours.flags.writeable = False
+        own = Adjacency(edges.offsets, frozen(np.arange(len(sure), dtype=np.int32)), edges.weights)
         return blockmodel.count(len(self.points), own, self.traits.of_sample, clusters, sure)
 
     def _place(self, nodes: NDArray[Any] | None = None) -> Beliefs:

@@ -12,6 +12,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from graphshoal.compute.simd import address
+
 TAKEN, DONE = 0, 16  # on cache lines of their own
 
 
@@ -19,20 +21,16 @@ def new_counters() -> NDArray[np.int64]:
     return np.zeros(DONE + 1, np.int64)
 
 
-def _counter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
-
-
 def _read(_: Any, counters: Any, which: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load_atomic(_counter(context, builder, signature, args), "acquire", 8)
+        return builder.load_atomic(address(context, builder, signature, args), "acquire", 8)
 
     return types.int64(counters, types.intp), emit
 
 
 def _add_one(_: Any, counters: Any, which: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.atomic_rmw("add", _counter(context, builder, signature, args), ir.IntType(64)(1), "acq_rel")
+        builder.atomic_rmw("add", address(context, builder, signature, args), ir.IntType(64)(1), "acq_rel")
 
     return types.void(counters, types.intp), emit
 
@@ -41,7 +39,7 @@ def _claim(_: Any, counters: Any, which: Any, expected: Any) -> Any:
     """Add one if the counter is still as expected, and say whether it was."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, raised = _counter(context, builder, signature, args), builder.add(args[2], args[2].type(1))
+        pointer, raised = address(context, builder, signature, args), builder.add(args[2], args[2].type(1))
         return builder.extract_value(builder.cmpxchg(pointer, args[2], raised, "acq_rel", "acquire"), 1)
 
     return types.boolean(counters, types.intp, types.int64), emit

@@ -12,23 +12,21 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from graphshoal.compute.jit import kernel
-from graphshoal.compute.simd import LANES, load, splat, store
+from graphshoal.compute.simd import FLOATS, INTS, LANES, load, splat, store
 
 Floats = NDArray[np.float32]
-
-_FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 
 def _tile(context: Any, builder: Any, kind: Any, array: Any, at: Any, stride: Any) -> list[Any]:
     """Pointers to sixteen rows."""
     data = context.make_array(kind)(context, builder, array).data
     places = (builder.add(at, builder.mul(stride, at.type(row))) for row in range(LANES))
-    return [builder.bitcast(builder.gep(data, [place]), _FLOATS.as_pointer()) for place in places]
+    return [builder.bitcast(builder.gep(data, [place]), FLOATS.as_pointer()) for place in places]
 
 
 def _alternate(builder: Any, rows: list[Any], odd: int) -> list[Any]:
     """Every other value of the rows, in half as many."""
-    lanes = ir.Constant(_INTS, list(range(odd, 2 * LANES, 2)))
+    lanes = ir.Constant(INTS, list(range(odd, 2 * LANES, 2)))
     return [builder.shuffle_vector(*pair, lanes) for pair in zip(rows[::2], rows[1::2], strict=True)]
 
 
