@@ -16,17 +16,18 @@ from scipy.optimize import linear_sum_assignment
 
 import graphshoal
 from graphshoal.pipeline import chain
+from graphshoal.pipeline.cli.synth import synthesize
 from graphshoal.pipeline.meter import metered
-from graphshoal.pipeline.synth import synthesize
 from graphshoal.resources import Resources, anonymous_bytes
 from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Shape
 from graphshoal.stages.context import Context
-from graphshoal.storage.graph import Adjacency, Graph, write_block
-from graphshoal.storage.ids import NodeIds
-from graphshoal.storage.matrix import Blocks, Matrix
-from graphshoal.storage.run_folder import RunFolder
-from graphshoal.storage.store import Store
+from graphshoal.storage.artifacts.graph import Adjacency, Graph, write_block
+from graphshoal.storage.artifacts.ids import NodeIds
+from graphshoal.storage.artifacts.matrix import Blocks, Matrix
+from graphshoal.storage.run.folder import RunFolder
+from graphshoal.storage.run.results import Results
+from graphshoal.storage.run.store import Store
 from markdown_rows import header, row
 
 GRAPHS = ("cora", "citeseer", "pubmed", "photo", "physics", "blogcatalog", "arxiv-graph")
@@ -100,14 +101,20 @@ def scale(folder, options):
     shape = generate(stores, options.nodes, options.k)
     settings = Settings(cluster={"k": options.k, "sweeps": 0})
     resources = Resources.resolve(options.memory, options.threads, "cpu")
-    facts = {"ingest": {"shape": asdict(shape), "backend": "generated", "seconds": 0, "peak_memory_bytes": 0}}
+    facts = {
+        "ingest": {"backend": "generated", "shape": asdict(shape)},
+        "propagate": {"backend": "generated", "width": 0, "closure": 0},
+        "train": {"backend": "generated", "uses_encoder": False, "loss": [], "walks_per_second": {}},
+    }
     header("stage", "seconds", "CPU seconds", "planned seconds", "peak MiB", "MiB added", "MiB planned")
     for stage in chain.stages(settings)[-3:]:
         module, name = stage.module(), stage.name
         need, started, held = module.estimate(shape, settings, resources), time.process_time(), anonymous_bytes()
         with metered() as readings:
-            found = module.run(Context(Inputs(dataset="generated"), settings, resources, stores[name], stores, facts))
-        facts[name], peak = found | readings, readings["peak_memory_bytes"]
+            found = module.run(
+                Context(Inputs(dataset="generated"), settings, resources, stores[name], stores, Results(facts), shape)
+            )
+        facts[name], peak = found.model_dump() | readings, readings["peak_memory_bytes"]
         seconds = (readings["seconds"], time.process_time() - started, need.seconds)
         row(name, *(f"{s:.1f}" for s in seconds), *(b >> 20 for b in (peak, peak - held, need.ample_memory_bytes)))
     page_bytes = stores["report"].path("report.html").stat().st_size

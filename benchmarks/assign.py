@@ -16,8 +16,8 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 import graphshoal
-from graphshoal.storage.bundles import open_bundle
-from graphshoal.storage.datasets import dataset, fetch
+from graphshoal.storage.datasets.catalogue import dataset, fetch
+from graphshoal.storage.readers.bundles import open_bundle
 from markdown_rows import header, row
 
 

@@ -22,14 +22,14 @@ from numba.extending import intrinsic
 from threadpoolctl import threadpool_limits
 
 import shapes
-from graphshoal.compute.s3gc.agreement import Agreement
+from graphshoal.compute.s3gc.homophily import Homophily
 from graphshoal.compute.s3gc.schedule import schedule, smoothing_hops
-from graphshoal.pipeline.flags import parse_count
+from graphshoal.pipeline.cli.flags import parse_count
 from graphshoal.pipeline.plan import needs
 from graphshoal.resources import Resources
 from graphshoal.shape import Shape
-from graphshoal.storage.graph import Graph
-from graphshoal.storage.run_folder import RunFolder
+from graphshoal.storage.artifacts.graph import Graph
+from graphshoal.storage.run.folder import RunFolder
 from markdown_rows import header, row
 
 FILE_BYTES, PIECE_BYTES, LINE_BYTES = 2**28, 2**20, 64
@@ -128,11 +128,11 @@ class Machine:
 
 def terms(run, machine):
     """For each stage, the work beside writing its artifacts."""
-    settings, facts = run.job.settings, {name: run.facts(name) for name in run.finished()}
+    settings, facts = run.job.settings, {name: run.require(name).facts for name in run.finished()}
     shape, spread, answer = Shape(**facts["ingest"]["shape"]), facts["propagate"], facts["cluster"]
     n, entries, k, width, learned = shape.nodes, shape.entries, answer["k"], spread["width"], settings.train.dimensions
     sizes = {role: Path(path).stat().st_size if path else 0 for role, path in run.job.inputs}
-    plan = schedule(settings, shape, Agreement.recorded(spread), False, spread["closure"])
+    plan = schedule(settings, shape, Homophily.recorded(spread), False, spread["closure"])
     steps = sum(phase.walks * phase.walk.steps for phase in (plan.encoder, plan.epochs))
     encoder_visits, visits = (phase.walks * (phase.walk.steps + 1) for phase in (plan.encoder, plan.epochs))
     hops, sweeps = max(len(spread.get("hop_weights", ())) - 1, bool(width)), answer.get("sweeps", 0)
@@ -190,7 +190,9 @@ def table(name, folder, threads):
         f"\n{name}, on {threads} threads: write {machine.write_rate / 1e9:.1f} GB/s, read {machine.read_rate / 1e9:.1f}"
         f" GB/s, sort {machine.sort_rate / 1e6:.0f}M keys/s, sgemm {machine.product_rate / 1e9:.0f}G products/s\n"
     )
-    planned = needs(run.job, Shape(**run.facts("ingest")["shape"]), Resources.resolve(threads=threads, device="cpu"))
+    planned = needs(
+        run.job, Shape(**run.require("ingest").facts["shape"]), Resources.resolve(threads=threads, device="cpu")
+    )
     header("stage", "planned", "seconds", "floor", "ratio", "the floor's terms, with their seconds")
     for stage, work in terms(run, machine).items():
         record = run.record(stage)

@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 import graphshoal
-from graphshoal.compute.metrics import contingency, label_scores
-from graphshoal.pipeline.synth import synthesize
-from graphshoal.storage import datasets
-from graphshoal.storage.run_folder import RunFolder
+from graphshoal.compute.clustering.metrics import contingency, label_scores
+from graphshoal.pipeline.cli.synth import synthesize
+from graphshoal.storage.datasets import catalogue
+from graphshoal.storage.run.folder import RunFolder
 
 GRAPHS = {  # nodes, edges, features, clusters
     "peer": (500_000, 7_300_000, 128, 40),
@@ -55,7 +55,7 @@ class Bench:
         if done.returncode:
             raise RuntimeError(done.stderr[-3000:])
         folder = RunFolder.open(out)
-        facts = {stage: folder.facts(stage) for stage in folder.finished()}
+        facts = {stage: folder.require(stage).facts for stage in folder.finished()}
         return {
             "seconds": seconds,
             "nmi": round(facts["evaluate"]["scores"]["nmi"], 4) if "evaluate" in facts else None,
@@ -67,9 +67,11 @@ class Bench:
         }
 
     def tests(self):
-        command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short", "tests/test_gpu.py"]
+        command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short", "tests/pipeline/test_gpu.py"]
         done = subprocess.run(
-            [*command, "tests/test_trainer.py", "tests/test_segsc_maths.py"], capture_output=True, text=True
+            [*command, "tests/compute/test_trainer.py", "tests/compute/test_segsc_maths.py"],
+            capture_output=True,
+            text=True,
         )
         if done.returncode:
             raise RuntimeError(done.stdout[-6000:])
@@ -78,7 +80,7 @@ class Bench:
     def quality(self):
         """Mean NMI on each device, for the real graphs that are on this machine."""
         scores = {}
-        for name in filter(datasets.locate, REAL):
+        for name in filter(catalogue.locate, REAL):
             for device in dict.fromkeys(("cpu", self.device)):
                 runs = (
                     graphshoal.run(self.work / f"{name}-{device}", dataset=name, seed=seed, device=device, threads=4)
@@ -146,7 +148,7 @@ class Bench:
             files = {name: self.work / "peer" / f"{name}.npy" for name in ("edges", "features", "labels")}
             chosen = dict(setting.split("=") for setting in settings)
             run = graphshoal.run(self.work / "run", **files, k=k, settings=chosen, device=self.device)
-            seconds = {stage: RunFolder.open(run.path).facts(stage)["seconds"] for stage in TO_CLUSTERS}
+            seconds = {stage: RunFolder.open(run.path).require(stage).facts["seconds"] for stage in TO_CLUSTERS}
             ours[name] = seconds | {"nmi": round(run.scores["nmi"], 4)}
         return {
             "peer walks_per_second": round(10 * training.nodes_seen / training.train_seconds),

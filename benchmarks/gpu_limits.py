@@ -5,17 +5,17 @@ import time
 import numpy as np
 import torch
 
-from graphshoal.compute.halves import bits
+from graphshoal.compute.kernels.float16 import bits
+from graphshoal.compute.kernels.simd import aligned
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.s3gc.batches import batches
 from graphshoal.compute.s3gc.engines import HostEngine
 from graphshoal.compute.s3gc.rows import Tables, gather
 from graphshoal.compute.s3gc.step import Step, torch_threads
 from graphshoal.compute.s3gc.trainer import train
 from graphshoal.compute.s3gc.weights import first_weights
-from graphshoal.compute.simd import aligned
-from graphshoal.compute.threads import Team
 from graphshoal.settings.s3gc import Train
-from graphshoal.stages.train_budget import GPU_DEPTH
+from graphshoal.stages.train.budget import GPU_DEPTH
 
 FEATURES, DIMENSIONS, LENGTH, BATCHES = 128, 64, 5, 64
 

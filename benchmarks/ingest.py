@@ -21,13 +21,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from graphshoal.pipeline.synth import synthesize
+from graphshoal.pipeline.cli.synth import synthesize
 from graphshoal.progress import size
 from graphshoal.resources import Resources, anonymous_bytes
 from graphshoal.settings import Inputs, Settings
 from graphshoal.stages import ingest
 from graphshoal.stages.context import Context
-from graphshoal.storage.store import Store
+from graphshoal.storage.run.results import Results
+from graphshoal.storage.run.store import Store
 
 PIECE_EDGES = 2**20
 WARM_UP_EDGES = 1000
@@ -56,7 +57,7 @@ def write_parquet(npy, path, edges):
 
 
 def run_ingest(folder, path, resources):
-    ingest.run(Context(Inputs(edges=str(path)), Settings(), resources, Store(folder), {}, {}))
+    ingest.run(Context(Inputs(edges=str(path)), Settings(), resources, Store(folder), {}, Results({})))
 
 
 def sort_and_disk(folder, path, resources):

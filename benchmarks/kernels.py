@@ -11,25 +11,25 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from graphshoal.compute.halves import bits
+from graphshoal.compute.graph.spmm import neighbour_sums
+from graphshoal.compute.kernels.float16 import bits
+from graphshoal.compute.kernels.simd import aligned
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.s3gc.fused import FusedEngine
 from graphshoal.compute.s3gc.rows import Tables, gather
 from graphshoal.compute.s3gc.trainer import train
 from graphshoal.compute.s3gc.walk_steps import Rules
 from graphshoal.compute.s3gc.walks import HeldGraph, SweptGraph
-from graphshoal.compute.simd import aligned
-from graphshoal.compute.spmm import neighbour_sums
-from graphshoal.compute.threads import Team
 from graphshoal.pipeline import runner
+from graphshoal.pipeline.cli.synth import synthesize
 from graphshoal.pipeline.jobs import make_job
-from graphshoal.pipeline.synth import synthesize
 from graphshoal.resources import Resources
 from graphshoal.settings.s3gc import FixedWalk, Train
+from graphshoal.stages.blockwise.diffusion import diffuse
 from graphshoal.stages.context import Context
-from graphshoal.stages.diffusion import diffuse
-from graphshoal.storage.graph import Graph
-from graphshoal.storage.matrix import Matrix
-from graphshoal.storage.store import Store
+from graphshoal.storage.artifacts.graph import Graph
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.run.store import Store
 
 WIDTH, WALKS, BATCH = 64, 2**21, 4096
 
@@ -62,7 +62,15 @@ def measure(folder, resources, team, clock):
 
     def hop():
         out = Store(Path(tempfile.mkdtemp(dir=folder.root)))
-        context = Context(folder.job.inputs, folder.job.settings, resources, out, {"ingest": graph.store}, {})
+        context = Context(
+            folder.job.inputs,
+            folder.job.settings,
+            resources,
+            out,
+            {"ingest": graph.store},
+            folder.results,
+            folder.results.ingest.shape,
+        )
         diffuse(context, features, (0, 1), "near.zarr")
 
     seconds = {

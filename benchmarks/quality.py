@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from graphshoal.pipeline.cli.synth import synthesize
 from graphshoal.pipeline.meter import metered
-from graphshoal.pipeline.synth import synthesize
-from graphshoal.storage import datasets
-from graphshoal.storage.bundles import open_bundle
+from graphshoal.storage.datasets import catalogue
+from graphshoal.storage.readers.bundles import open_bundle
 
 OURS = "graphshoal"
 PEERS = ("pyagc-s3gc", "pyagc-ssgc", "pyagc-ms2cag", "pyagc-ns4gc")
@@ -62,14 +62,14 @@ def load(name, seed):
             made = synthesize(Path(folder), 1000, None, 32, 10, seed=seed, p=p, q=q, sigma_c=sigma_c, sigma=1.5)
             edges, features, labels = map(np.load, (made.edges, made.features, made.labels))
         return Problem(name, _symmetric(*edges.T, 1000), features, 10), labels
-    inputs = datasets.fetch(name)
+    inputs = catalogue.fetch(name)
     bundle = open_bundle(inputs.labels)
     sources, targets = np.hstack([batch[:2] for batch in bundle.edges().batches(2**20)])
     features = None
     if inputs.features:
         features = sparse.vstack([sparse.csr_array(rows) for rows in bundle.features().batches(2**16)], dtype="f4")
     graph = _symmetric(sources, targets, bundle.nodes)
-    return Problem(name, graph, features, datasets.dataset(name).classes), bundle.labels()
+    return Problem(name, graph, features, catalogue.dataset(name).classes), bundle.labels()
 
 
 def _symmetric(sources, targets, nodes):

@@ -23,8 +23,8 @@ import psutil
 from dask.utils import parse_bytes
 
 import twin
-from graphshoal.pipeline.synth import synthesize
-from graphshoal.storage.datasets import dataset
+from graphshoal.pipeline.cli.synth import synthesize
+from graphshoal.storage.datasets.catalogue import dataset
 
 ROOT = Path(__file__).parent.parent
 GRAPHS = {  # nodes, edges, the neighbours of one hub, the budget

@@ -22,14 +22,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
-from graphshoal.compute.metrics import contingency, label_scores
+from graphshoal.compute.clustering.metrics import contingency, label_scores
 from graphshoal.pipeline import runner
 from graphshoal.pipeline.jobs import make_job
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
-from graphshoal.storage import datasets
-from graphshoal.storage.graph import Graph
-from graphshoal.storage.matrix import Matrix
+from graphshoal.storage.artifacts.graph import Graph
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.datasets import catalogue
 from markdown_rows import header, row
 
 # Table 5 of the paper.
@@ -62,7 +62,7 @@ def ours(options, name, overrides, seed):
         started = time.perf_counter()
         done = cluster(options, Path(folder), name, seed, overrides, until="report")
         seconds = time.perf_counter() - started
-        return [*(done.facts("evaluate")["scores"][score] for score in SCORES), seconds]
+        return [*(done.require("evaluate").facts["scores"][score] for score in SCORES), seconds]
 
 
 def prepared(options, name):
@@ -70,7 +70,7 @@ def prepared(options, name):
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
         done = cluster(options, Path(folder), name, 0, {}, until="features")
         labels = Matrix.open(done.store("ingest"), "labels.zarr").read_all().ravel()
-        if done.facts("features")["width"]:
+        if done.require("features").facts["width"]:
             rows = Matrix.open(done.store("features"), "features.zarr").read_all()
             return normalize(rows.astype(np.float32)), labels
         graph = Graph.open(done.store("ingest"))
@@ -123,7 +123,7 @@ def table(options, names):
         methods["SEG_SC"](0)  # compiles the kernels, so that no timed run does
         rows, labels = prepared(options, name)
         if options.peers:
-            for method, (given, make) in peers(rows, datasets.dataset(name).classes).items():
+            for method, (given, make) in peers(rows, catalogue.dataset(name).classes).items():
                 methods[method] = partial(theirs, options, given, labels, make)
         title = f"{name}, {len(labels):,} rows"
         for method, measure in methods.items():
@@ -145,7 +145,9 @@ def sweep(options, names, setting, values):
             # One folder, so that stages that the setting does not touch run once.
             with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
                 for place, value in enumerate(values):
-                    scores = cluster(options, Path(folder), name, seed, {setting: value}).facts("evaluate")["scores"]
+                    scores = (
+                        cluster(options, Path(folder), name, seed, {setting: value}).require("evaluate").facts["scores"]
+                    )
                     results[seed, place] = scores["accuracy"], scores["nmi"]
         row(name, *(f"{accuracy:.3f} / {nmi:.3f}" for accuracy, nmi in results.mean(0)))
 
@@ -191,7 +193,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scratch", help="the folder for temporary runs; 20m needs 10 GB")
     options = parser.parse_args()
-    names = options.datasets or [name for name in PAPER_ACCURACY if datasets.locate(name)]
+    names = options.datasets or [name for name in PAPER_ACCURACY if catalogue.locate(name)]
     absent = [name for name in PAPER_ACCURACY if name not in names]
     if absent and not options.datasets and set(options.parts) - set(SHAPES):
         print(f"Not on this machine, so left out: {', '.join(absent)}. Name them after --datasets to download them.")

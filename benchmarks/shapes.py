@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from graphshoal.pipeline.synth import synthesize
+from graphshoal.pipeline.cli.synth import synthesize
 from markdown_rows import header, row
 from scale import evict
 

@@ -19,8 +19,8 @@ import numpy as np
 from isal import isal_zlib
 from scipy import sparse
 
-from graphshoal.pipeline.synth import synthesize
-from graphshoal.storage.datasets import dataset
+from graphshoal.pipeline.cli.synth import synthesize
+from graphshoal.storage.datasets.catalogue import dataset
 
 NAMES = ("arxiv", "products", "reddit", "papers100m")
 _PIECE_VALUES = 2**22

@@ -11,17 +11,29 @@ from typing import Any
 import xxhash
 
 from graphshoal.settings import Settings
+from graphshoal.storage.artifacts.handles import (
+    CHECKPOINTS,
+    CLUSTERS_TABLE,
+    DIFFUSED,
+    EMBEDDINGS,
+    FEATURES,
+    LANDMARK_WEIGHTS,
+    LEARNED,
+    NEAREST_LANDMARKS,
+    ONE_HOP,
+    REPORT,
+)
 
 _FINGERPRINT_SCHEME = 1
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Its module has `run(context) -> Facts` and `estimate(shape, settings, resources) -> Need`."""
+    """Its module has `run(context) -> StageResult` and `estimate(shape, settings, resources) -> Need`."""
 
     name: str
     needs: tuple[str, ...]
-    """The stages whose artifacts it opens."""
+    """The stages whose artifacts and results it sees."""
     reads: tuple[str, ...] = ()
     """The settings that its result depends on."""
     continues: tuple[str, ...] = ()
@@ -39,6 +51,8 @@ class Stage:
     version: int = 1
     """Raised when the stage can no longer finish or repair the files that it used to write: it then starts afresh
     on them. A finished stage stands whatever its version, so later stages must go on reading what it wrote."""
+    sees_all: bool = False
+    """It describes the run, so it also sees the results of earlier stages that it does not need."""
     module_name: str = ""
 
     def module(self) -> ModuleType:
@@ -50,16 +64,16 @@ _FEATURES = Stage(
     "features",
     ("ingest",),
     ("features", "method", "seed"),
-    bulk=("features.zarr",),
-    derived=("features.zarr",),
+    bulk=(FEATURES.name,),
+    derived=(FEATURES.name,),
     opens=("features",),
 )
 _PROPAGATE = Stage(
     "propagate",
     ("ingest", "features"),
     ("propagate",),
-    bulk=("near.zarr", "far.zarr"),
-    needs_bulk=("features.zarr",),
+    bulk=(ONE_HOP.name, DIFFUSED.name),
+    needs_bulk=(FEATURES.name,),
     version=2,
 )
 _TRAIN = Stage(
@@ -67,32 +81,32 @@ _TRAIN = Stage(
     ("ingest", "propagate"),
     ("walk", "train", "seed"),
     continues=("train.epochs", "train.placement", "train.gpu_batch_limit", "train.checkpoint_seconds"),
-    bulk=("checkpoints", "learned.zarr"),
-    needs_bulk=("near.zarr", "far.zarr"),
+    bulk=(CHECKPOINTS.name, LEARNED.name),
+    needs_bulk=(ONE_HOP.name, DIFFUSED.name),
 )
 _EMBED = Stage(
     "embed",
     ("ingest", "propagate", "train"),
     ("embed",),
-    publishes=("embeddings.zarr",),
-    needs_bulk=("far.zarr", "learned.zarr"),
+    publishes=(EMBEDDINGS.name,),
+    needs_bulk=(DIFFUSED.name, LEARNED.name),
     version=2,
 )
 _LANDMARKS = Stage(
     "landmarks",
     ("ingest", "features"),
     ("landmarks", "propagate", "seed"),
-    bulk=("nearest.zarr", "weights.zarr"),
-    needs_bulk=("features.zarr",),
+    bulk=(NEAREST_LANDMARKS.name, LANDMARK_WEIGHTS.name),
+    needs_bulk=(FEATURES.name,),
 )
 _AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "cluster", "seed"), needs_bulk=_LANDMARKS.bulk)
 _ENCODE = replace(_EMBED, needs=("landmarks", "autoencode"), reads=(), needs_bulk=_LANDMARKS.bulk, module_name="encode")
 _ANSWERS = (
-    Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=("clusters.parquet",), version=2),
+    Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=(CLUSTERS_TABLE.name,), version=2),
     Stage("evaluate", ("ingest", "embed", "cluster")),
-    Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=("report.html",)),
+    Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=(REPORT.name,), sees_all=True),
 )
-_REFINED = replace(_ANSWERS[0], needs=("ingest", "features", "propagate", "embed"), needs_bulk=("features.zarr",))
+_REFINED = replace(_ANSWERS[0], needs=("ingest", "features", "propagate", "embed"), needs_bulk=(FEATURES.name,))
 _CHAINS = {
     "s3gc": (_INGEST, _FEATURES, _PROPAGATE, _TRAIN, _EMBED, _REFINED, *_ANSWERS[1:]),
     "segsc": (_INGEST, _FEATURES, _LANDMARKS, _AUTOENCODE, _ENCODE, *_ANSWERS),

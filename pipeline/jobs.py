@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from graphshoal.errors import InputError
 from graphshoal.pipeline.presets import preset
 from graphshoal.settings import Inputs, Job, Settings
-from graphshoal.storage.earlier_run import embedding_path
+from graphshoal.storage.run.earlier_run import embedding_path
 
 
 def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Job:

@@ -14,8 +14,8 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job
 from graphshoal.shape import Need, Shape
 from graphshoal.stages import fetch
-from graphshoal.storage import datasets
-from graphshoal.storage.run_folder import RunFolder
+from graphshoal.storage.datasets import catalogue
+from graphshoal.storage.run.folder import RunFolder
 
 LIBRARY_BYTES = 300 * 2**20
 """Python with its libraries loaded, after Numba has compiled every kernel."""
@@ -30,7 +30,7 @@ def guess_shape(job: Job) -> Shape:
 
     inputs = fetch.at_hand(job.inputs)
     if inputs is None and job.inputs.dataset:
-        return datasets.nominal_shape(job.inputs.dataset)
+        return catalogue.nominal_shape(job.inputs.dataset)
     return probe(inputs or job.inputs, job.settings)
 
 
@@ -94,7 +94,7 @@ def require_room(folder: Path, job: Job, shape: Shape, resources: Resources, nam
 def require_fit(state: RunFolder, inputs: Inputs, resources: Resources, pending: Sequence[str]) -> None:
     job = state.job
     if state.record("ingest"):
-        shape = Shape(**state.facts("ingest")["shape"])
+        shape = state.results.ingest.shape
         _require_sense(job, shape)
     else:
         shape = guess_shape(job.model_copy(update={"inputs": inputs}))

@@ -16,8 +16,9 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job
 from graphshoal.stages import fetch
 from graphshoal.stages.context import Context
-from graphshoal.storage.manifest import Data, Target
-from graphshoal.storage.run_folder import RunFolder
+from graphshoal.storage.run.folder import RunFolder
+from graphshoal.storage.run.manifest import Data, Target
+from graphshoal.storage.run.results import Results, StageResult
 
 _MOST_REPAIRS = 3
 
@@ -118,28 +119,33 @@ def _discard_damage(state: RunFolder, quick: bool) -> None:
 
 def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Resources, client: Any) -> None:
     progress.say(stage.name)
+    finished = state.results
+    seen = [name for name in state.finished() if name in stage.needs or (stage.sees_all and name != stage.name)]
     context = Context(
         inputs,
         state.job.settings,
         resources,
         state.begin(stage.name, stage.version),
         {name: state.store(name) for name in stage.needs},
-        {name: state.facts(name) for name in state.finished() if name != stage.name},
+        Results({name: finished.stored[name] for name in seen}),
+        finished.ingest.shape if stage.needs else None,
         client,
     )
     try:
         with metered() as readings:
             module = stage.module()
             with threadpool_limits(resources.threads):
-                facts = module.run(context)
+                result: StageResult = module.run(context)
     finally:
         context.out.clear_scratch()
-    state.commit(stage.name, facts | readings, stage.publishes, stage.derived)
+    result = result.model_copy(update=readings)
+    state.commit(stage.name, result, stage.publishes, stage.derived)
     state.save_metrics()
-    for note in facts.get("notes", ()):
+    for note in result.notes:
         progress.say(f"  {note}")
-    peak = progress.size(readings["peak_memory_bytes"])
-    progress.say(f"  done in {readings['seconds']:.1f} s, peak {peak}, on {facts['backend']}")
+    progress.say(
+        f"  done in {result.seconds:.1f} s, peak {progress.size(result.peak_memory_bytes)}, on {result.backend}"
+    )
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 from graphshoal import progress
 from graphshoal.errors import InputError
 from graphshoal.pipeline import chain
-from graphshoal.storage.run_folder import RunFolder
+from graphshoal.storage.run.folder import RunFolder
 
 LARGE_BYTES = 2**30
 """A stage with more than this loses its bulk as soon as that is spent. A smaller one keeps it until `clean`."""
@@ -84,8 +84,9 @@ def status(folder: Path) -> str:
             lines.append(f"{stage:<11}" + (f"started, {saved:,} files saved" if saved else "to do"))
             continue
         word = "damaged" if not state.sound(stage) else "freed" if record.freed else "done"
-        seconds, peak, backend = (record.facts[key] for key in ("seconds", "peak_memory_bytes", "backend"))
-        lines.append(f"{stage:<11}{word:<8}{seconds:>9.1f} s  peak {progress.size(peak):>9}  {backend}")
+        result = state.results.each()[stage]
+        peak = progress.size(result.peak_memory_bytes)
+        lines.append(f"{stage:<11}{word:<8}{result.seconds:>9.1f} s  peak {peak:>9}  {result.backend}")
     unfinished = pending(state, list(state.target.steps))
     lines.append(f"Unfinished: `graphshoal resume {folder}` goes on." if unfinished else "Finished.")
     return "\n".join(lines)

@@ -1,14 +1,13 @@
 """Solve the linear case on the landmark graph, then train the autoencoder on a sample of the rows of S."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
-from graphshoal.compute.curves import thinned
-from graphshoal.compute.randomness import key, sample_rows
+from graphshoal.compute.kernels.randomness import key, sample_rows
+from graphshoal.compute.report.loss_curve import thinned
 from graphshoal.compute.segsc import spectrum
 from graphshoal.compute.segsc.landmarks import Sphere
 from graphshoal.compute.segsc.model import MODEL, Model
@@ -17,27 +16,26 @@ from graphshoal.errors import CollapseError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import Context, Facts
-from graphshoal.storage.landmark_codes import LANDMARK_GRAPH, LANDMARKS, Codes
+from graphshoal.stages.context import Context
+from graphshoal.storage.artifacts.landmark_codes import CODES, LANDMARK_GRAPH, LANDMARKS, Codes
+from graphshoal.storage.run.results import AutoencodeResult
 
 _FACTS, _CHECKPOINTS = "model.json", "checkpoints"
 _SAMPLE_ROWS = 16384
 
 
-def run(context: Context) -> Facts:
+def run(context: Context) -> AutoencodeResult:
     out = context.out
     if not (out.has(MODEL) and out.has(_FACTS)):
         # The matrices are too small to gain from threads, whose number would change the rounding.
         with threadpool_limits(1):
-            model, width, facts = _solve_linear(context)
+            model, width, result = _solve_linear(context)
             if not _is_linear(context, width, len(model.landmarks)):
-                model, trained = _train(context, model, width)
-                facts |= trained
+                model, result = _train(context, model, width, result)
         out.save_arrays(MODEL, model.to_arrays())
-        out.save_json(_FACTS, facts | {"width": model.width})
+        out.save_json(_FACTS, result.model_dump(exclude_unset=True))
     out.remove(_CHECKPOINTS)
-    saved: Facts = out.load_json(_FACTS)
-    return saved
+    return AutoencodeResult(**out.load_json(_FACTS))
 
 
 def _is_linear(context: Context, width: int, landmarks: int) -> bool:
@@ -45,9 +43,9 @@ def _is_linear(context: Context, width: int, landmarks: int) -> bool:
     return context.settings.autoencode.linear or width >= landmarks
 
 
-def _solve_linear(context: Context) -> tuple[Model, int, Facts]:
+def _solve_linear(context: Context) -> tuple[Model, int, AutoencodeResult]:
     """The model without layers, and the width that its embedding is to have."""
-    settings, store = context.settings, context.stores["landmarks"]
+    settings, store = context.settings, context.store("landmarks")
     fitted, entries = store.load_arrays(LANDMARKS), store.load_arrays(LANDMARK_GRAPH)
     landmarks = fitted.pop("landmarks")
     graph = np.zeros((len(landmarks), len(landmarks)))
@@ -66,14 +64,14 @@ def _solve_linear(context: Context) -> tuple[Model, int, Facts]:
     basis = found.vectors[:, :width] if is_linear else spectrum.diffusion_basis(found, width)
     neighbours = Codes.open(store).nearest.width
     model = Model(Sphere(**fitted), landmarks, neighbours, basis, (), settings.autoencode.activation)
-    return model, width, {"backend": "scipy (cpu)", "pieces": found.pieces, "loss": [], "notes": notes}
+    return model, width, AutoencodeResult(backend="scipy (cpu)", notes=notes, width=model.width, pieces=found.pieces)
 
 
-def _train(context: Context, model: Model, width: int) -> tuple[Model, Facts]:
+def _train(context: Context, model: Model, width: int, linear: AutoencodeResult) -> tuple[Model, AutoencodeResult]:
     out, settings, seed = context.out, context.settings.autoencode, context.settings.seed
     device = "cuda" if context.resources.uses_cuda() else None
     chosen = sample_rows(context.shape.nodes, _SAMPLE_ROWS, key(seed, "autoencode"))
-    rows = model.inputs(*Codes.open(context.stores["landmarks"]).take(chosen))
+    rows = model.inputs(*CODES.open(context).take(chosen))
     schedule = rounds(settings)
     done = max((count for count in range(len(schedule) + 1) if out.has(_checkpoint(count))), default=0)
     training = Training.from_arrays(out.load_arrays(_checkpoint(done))) if done else Training()
@@ -85,9 +83,15 @@ def _train(context: Context, model: Model, width: int) -> tuple[Model, Facts]:
             out.save_arrays(_checkpoint(count), training.to_arrays())
             out.remove(_checkpoint(count - 1))
             advance(1)
-    facts: dict[str, Any] = {"backend": "torch (cuda)" if device else "numpy (cpu)", "loss": thinned(training.costs)}
-    facts["units"] = [rows.shape[1], *(layer.weights.shape[1] for layer in training.layers)]
-    return replace(model, layers=training.layers), facts
+    model = replace(model, layers=training.layers)
+    return model, AutoencodeResult(
+        backend="torch (cuda)" if device else "numpy (cpu)",
+        notes=linear.notes,
+        width=model.width,
+        pieces=linear.pieces,
+        loss=thinned(training.costs),
+        units=[rows.shape[1], *(layer.weights.shape[1] for layer in training.layers)],
+    )
 
 
 def _checkpoint(rounds_done: int) -> str:

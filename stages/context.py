@@ -6,24 +6,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
-from graphshoal.compute.threads import Team
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Shape
-from graphshoal.storage.matrix import Blocks, Matrix
-from graphshoal.storage.store import Store
+from graphshoal.storage.artifacts.matrix import Blocks, Matrix
+from graphshoal.storage.run.results import Results
+from graphshoal.storage.run.store import Store
+
+if TYPE_CHECKING:
+    from graphshoal.compute.s3gc.homophily import Homophily
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-Facts = dict[str, Any]
-"""What a stage found or chose, as JSON. It is kept in the manifest, and `backend` says what really ran."""
 
 TASKS_A_THREAD = 16
 _whole_worker = threading.Lock()
@@ -38,19 +39,33 @@ class Context:
     out: Store
     """This stage's own files, with whatever an earlier process finished."""
     stores: Mapping[str, Store]
-    """The files of earlier stages, by stage name."""
-    facts: Mapping[str, Facts]
-    """The facts of earlier stages, with the `seconds` and `peak_memory_bytes` of each."""
+    """The files of the stages that this one declares as its `needs`."""
+    results: Results
+    """Their results."""
+    known_shape: Shape | None = None
+    """None during ingest, which finds it."""
     client: Any = None
     """A `distributed.Client`, when the run has a scheduler."""
 
     @property
     def shape(self) -> Shape:
-        return Shape(**self.facts["ingest"]["shape"])
+        assert self.known_shape
+        return self.known_shape
+
+    def store(self, stage: str) -> Store:
+        return self.stores[stage]
 
     @property
     def blocks(self) -> Blocks:
         return Blocks(self.shape.nodes, min(self.settings.ingest.block_rows, self.shape.nodes))
+
+    @property
+    def homophily(self) -> "Homophily | None":
+        """As the propagate stage measured it. None without features."""
+        from graphshoal.compute.s3gc.homophily import Homophily
+
+        found = self.results.propagate
+        return None if found.agreement is None else Homophily(found.agreement, found.related, found.close, found.crude)
 
     def local(self) -> "Context":
         """For tasks that share this process's memory."""

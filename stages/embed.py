@@ -4,47 +4,49 @@ from functools import partial
 
 import numpy as np
 
-from graphshoal.compute.halves import bits, frozen
+from graphshoal.compute.embedding_width import embedding_width
+from graphshoal.compute.graph.spmm import scale_rows
+from graphshoal.compute.kernels.float16 import bits, frozen
 from graphshoal.compute.s3gc.schedule import smoothing_hops
-from graphshoal.compute.spmm import scale_rows
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.diffusion import diffuse_into
-from graphshoal.stages.embedding_width import embedding_width
-from graphshoal.stages.hops import Halves, Join, Term, hop_memory_bytes, hop_seconds, unit_gain
-from graphshoal.storage.matrix import Matrix
+from graphshoal.stages.blockwise.diffusion import diffuse_into
+from graphshoal.stages.blockwise.hops import Float16Rows, Join, Term, hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.stages.context import Context
+from graphshoal.storage.artifacts.handles import DIFFUSED, EMBEDDINGS, LEARNED
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.run.results import EmbedResult
 
 _LEARNED_WEIGHT = 0.7
 _TASK_BYTES_A_VALUE = 4
 _BACKEND = "Numba SpMM"
 
 
-def run(context: Context) -> Facts:
-    features = context.facts["propagate"]["width"] * context.settings.embed.keep_features
-    learned, far = Matrix.open(context.stores["train"], "learned.zarr"), None
-    embeddings = Matrix.create(context.out, "embeddings.zarr", context.blocks, learned.width + features, np.float16)
+def run(context: Context) -> EmbedResult:
+    features = context.results.propagate.width * context.settings.embed.keep_features
+    learned, diffused = LEARNED.open(context), None
+    embeddings = EMBEDDINGS.create(context.out, context.blocks, learned.width + features)
     if features:
-        far = context.facts["propagate"]["gains"][1], Matrix.open(context.stores["propagate"], "far.zarr")
-    join = partial(_join, far)
+        diffused = context.results.propagate.diffused_scale, DIFFUSED.open(context)
+    join = partial(_join, diffused)
     if hops := smoothing_hops(context.settings, context.shape):
         diffuse_into(context, learned, [1 / (hops + 1)] * (hops + 1), embeddings, join=join)
     else:
         task = partial(_join_unsmoothed, join, unit_gain(learned), learned, embeddings)
         task_bytes = _TASK_BYTES_A_VALUE * context.blocks.block_rows * embeddings.width
         context.each(task, embeddings.missing(), "embed", task_bytes)
-    return {"learned_width": learned.width, "backend": _BACKEND}
+    return EmbedResult(backend=_BACKEND, learned_width=learned.width)
 
 
-def _join(far: Term | None, gain: float, block: int, learned: Halves, out: Halves) -> None:
+def _join(diffused: Term | None, gain: float, block: int, learned: Float16Rows, out: Float16Rows) -> None:
     """Each part is scaled to a mean squared length of 1, and then the learned one is weighed."""
-    _put(learned, gain * (_LEARNED_WEIGHT if far else 1), out, 0)
-    if far:
-        _put(far[1].view(block), far[0], out, learned.shape[1])
+    _put(learned, gain * (_LEARNED_WEIGHT if diffused else 1), out, 0)
+    if diffused:
+        _put(diffused[1].view(block), diffused[0], out, learned.shape[1])
 
 
-def _put(rows: Halves, gain: float, out: Halves, first_column: int) -> None:
+def _put(rows: Float16Rows, gain: float, out: Float16Rows, first_column: int) -> None:
     scale_rows(frozen(np.ascontiguousarray(rows)), np.full(len(rows), gain, np.float32), bits(out), first_column)
 
 

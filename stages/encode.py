@@ -2,34 +2,34 @@
 
 from functools import partial
 
-import numpy as np
-
-from graphshoal.compute.halves import to_half
+from graphshoal.compute.kernels.float16 import to_float16
 from graphshoal.compute.segsc import spectrum
 from graphshoal.compute.segsc.model import MODEL, PIECE_ROWS, Model
 from graphshoal.compute.segsc.training import hidden_units
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import Context, Facts
-from graphshoal.storage.landmark_codes import Codes
-from graphshoal.storage.matrix import Matrix
-from graphshoal.storage.store import Store
+from graphshoal.stages.context import Context
+from graphshoal.storage.artifacts.handles import EMBEDDINGS
+from graphshoal.storage.artifacts.landmark_codes import CODES, Codes
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.run.results import EmbedResult
+from graphshoal.storage.run.store import Store
 
 _BACKEND = "numpy (cpu)"
 
 
-def run(context: Context) -> Facts:
-    width = context.facts["autoencode"]["width"]
-    embeddings = Matrix.create(context.out, "embeddings.zarr", context.blocks, width, np.float16)
-    task = partial(_encode_block, context.stores["autoencode"], Codes.open(context.stores["landmarks"]), embeddings)
+def run(context: Context) -> EmbedResult:
+    width = context.results.autoencode.width
+    embeddings = EMBEDDINGS.create(context.out, context.blocks, width)
+    task = partial(_encode_block, context.store("autoencode"), CODES.open(context), embeddings)
     context.each(task, embeddings.missing(), "encode", _task_bytes(context.shape, context.settings, width))
-    return {"backend": _BACKEND, "width": width}
+    return EmbedResult(backend=_BACKEND)
 
 
 def _encode_block(fitted: Store, described: Codes, embeddings: Matrix, block: int) -> None:
     model = Model.from_arrays(fitted.load_arrays(MODEL))
-    embeddings.write(block, to_half(model.encode(*described.read(block))))
+    embeddings.write(block, to_float16(model.encode(*described.read(block))))
 
 
 def _task_bytes(shape: Shape, settings: Settings, width: int) -> int:

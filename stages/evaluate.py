@@ -9,27 +9,29 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute import kmeans, metrics
-from graphshoal.compute.assignment import Rows, assign
-from graphshoal.compute.halves import to_single
-from graphshoal.compute.randomness import key, sample_rows
+from graphshoal.compute.clustering import kmeans, metrics
+from graphshoal.compute.clustering.assignment import Rows, assign
+from graphshoal.compute.embedding_width import embedding_width
+from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.compute.kernels.randomness import key, sample_rows
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.embedding_width import embedding_width
-from graphshoal.storage.clusters import ASSIGNMENTS, Centres, Profiles
-from graphshoal.storage.graph import Graph
-from graphshoal.storage.matrix import Matrix
+from graphshoal.stages.context import Context
+from graphshoal.storage.artifacts.clusters import CENTRES, Profiles
+from graphshoal.storage.artifacts.graph import GRAPH, Graph
+from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS, LABELS
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.run.results import EvaluateResult
 
 
-def run(context: Context) -> Facts:
-    shape, sizes = context.shape, Centres.open(context.stores["cluster"]).sizes
-    clusters, k = Matrix.open(context.stores["cluster"], ASSIGNMENTS), len(sizes)
+def run(context: Context) -> EvaluateResult:
+    shape, sizes = context.shape, CENTRES.open(context).sizes
+    clusters, k = ASSIGNMENTS.open(context), len(sizes)
     scores: dict[str, Any] = {}
     table, (inside, volumes) = sparse.csr_array((k, 1)), np.zeros((2, k))
     if shape.labelled:
-        labels = Matrix.open(context.stores["ingest"], "labels.zarr")
+        labels = LABELS.open(context)
         table = _whole_table(context, partial(_table, labels, clusters, k))
         scores |= metrics.label_scores(table) | {"labelled_nodes": shape.labelled}
         if shape.labelled < shape.nodes:
@@ -40,7 +42,7 @@ def run(context: Context) -> Facts:
     Profiles(inside, volumes, *metrics.commonest(table)).save(context.out)
     scores["clusters"] = int(np.count_nonzero(sizes))
     scores["sizes"] = {"largest": int(sizes.max()), "median": float(np.median(sizes)), "smallest": int(sizes.min())}
-    return {"backend": "numba, scipy", "scores": scores}
+    return EvaluateResult(backend="numba, scipy", scores=scores)
 
 
 def _whole_table(context: Context, table_of_block: partial[sparse.csr_array], extra_bytes: int = 0) -> sparse.csr_array:
@@ -56,7 +58,7 @@ def _table(labels: Matrix, clusters: Matrix, k: int, block: int) -> sparse.csr_a
 def _among_labelled(context: Context, labels: Matrix, k: int) -> dict[str, float]:
     """The protocol of published results on partly labelled graphs: k-means sees only the labelled nodes."""
     settings, resources = context.settings, context.resources
-    embeddings = Matrix.open(context.stores["embed"], "embeddings.zarr")
+    embeddings = EMBEDDINGS.open(context)
     count = kmeans.sample_size(context.shape.labelled, k, embeddings.width, settings.cluster.sample_rows)
     ranks = sample_rows(context.shape.labelled, count, key(settings.seed, "labelled"))
     chosen, passed = [], 0
@@ -67,7 +69,7 @@ def _among_labelled(context: Context, labels: Matrix, k: int) -> dict[str, float
         passed += len(known)
     gpu = kmeans.uses_gpu(resources.device)
     method = kmeans.KMeans(settings.seed, settings.cluster.restarts, resources.threads, gpu)
-    points = method.fit(to_single(embeddings.take(np.concatenate(chosen))), k).centres
+    points = method.fit(to_float32(embeddings.take(np.concatenate(chosen))), k).centres
     block_bytes = 8 * embeddings.width * embeddings.blocks.block_rows
     task = partial(_table_among_labelled, labels, embeddings, points)
     return metrics.label_scores(_whole_table(context, task, block_bytes))
@@ -88,7 +90,7 @@ def _edge_weights(context: Context, clusters: Matrix, k: int) -> NDArray[np.floa
     with path.open("wb") as file:
         for block in blocks:
             file.write(clusters.read(block).astype(dtype).data)
-    task = partial(_weigh_blocks, Graph.open(context.stores["ingest"]), path, dtype, k)
+    task = partial(_weigh_blocks, GRAPH.open(context), path, dtype, k)
     step = int(np.clip(len(blocks) // 32, 1, 16))  # a task pays for the page faults of its own map
     groups = [blocks[start : start + step] for start in blocks[::step]]
     return sum(context.map(task, groups, "edges", 2**20 + 256 * k), np.zeros((2, k)))

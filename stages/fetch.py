@@ -8,17 +8,17 @@ import xxhash
 from graphshoal import progress
 from graphshoal.errors import InputError
 from graphshoal.settings import Inputs
-from graphshoal.storage import datasets
-from graphshoal.storage.earlier_run import EarlierRun
-from graphshoal.storage.manifest import Data
-from graphshoal.storage.sources import files
-from graphshoal.storage.store import digest
+from graphshoal.storage.datasets import catalogue
+from graphshoal.storage.readers.sources import files
+from graphshoal.storage.run.earlier_run import EarlierRun
+from graphshoal.storage.run.manifest import Data
+from graphshoal.storage.run.store import digest
 
 
 def at_hand(inputs: Inputs) -> Inputs | None:
     """The inputs as files, if all of them are on this machine."""
     if inputs.dataset:
-        return datasets.locate(inputs.dataset)
+        return catalogue.locate(inputs.dataset)
     try:
         _files(inputs)
     except InputError:
@@ -29,7 +29,7 @@ def at_hand(inputs: Inputs) -> Inputs | None:
 def run(inputs: Inputs, earlier: Data | None) -> Data:
     started = time.perf_counter()
     if inputs.dataset:
-        inputs = datasets.fetch(inputs.dataset)
+        inputs = catalogue.fetch(inputs.dataset)
     by_role = _files(inputs)
     stats = {str(path): path.stat() for paths in by_role.values() for path in paths}
     hashes = {}

@@ -1,4 +1,4 @@
-"""Measure what the schedule is chosen by, and precompute ÂX (`near.zarr`) and S_kX (`far.zarr`)."""
+"""Measure what the schedule is chosen by, and precompute ÂX and S_kX."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,20 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.halves import to_single
-from graphshoal.compute.randomness import generator, key, sample_rows
-from graphshoal.compute.s3gc import wedges
-from graphshoal.compute.s3gc.agreement import Agreement
+from graphshoal.compute.graph import wedges
+from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.compute.kernels.randomness import generator, key, sample_rows
+from graphshoal.compute.s3gc.homophily import Homophily
 from graphshoal.compute.s3gc.schedule import hop_weights
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.diffusion import diffuse
-from graphshoal.stages.graph_sample import sampled_rows
-from graphshoal.stages.hops import hop_memory_bytes, hop_seconds, unit_gain
-from graphshoal.storage.graph import Adjacency, Graph
-from graphshoal.storage.matrix import Matrix
+from graphshoal.stages.blockwise.diffusion import diffuse
+from graphshoal.stages.blockwise.graph_sample import sampled_rows
+from graphshoal.stages.blockwise.hops import hop_memory_bytes, hop_seconds, unit_gain
+from graphshoal.stages.context import Context
+from graphshoal.storage.artifacts.graph import GRAPH, Adjacency
+from graphshoal.storage.artifacts.handles import DIFFUSED, FEATURES, ONE_HOP
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.run.results import PropagateResult
 
 _BACKEND = "Numba SpMM"
 _SAMPLED_WEDGES = 2**11
@@ -29,30 +31,30 @@ _SAMPLED_ENTRIES = 2**19
 _GATHERED_ROWS = 2**15
 
 
-def run(context: Context) -> Facts:
-    if not context.facts["features"]["width"]:
-        return {"width": 0, "closure": _closure(context), "backend": "a sample of the graph: there are no features"}
-    features = Matrix.open(context.stores["features"], "features.zarr")
+def run(context: Context) -> PropagateResult:
+    if not context.results.features.width:
+        return PropagateResult(backend="NumPy", width=0, closure=_closure(context))
+    features = FEATURES.open(context)
     found = _measure(context, features)
     own, *others = hop_weights(context.settings, context.shape, found.related)
-    near = diffuse(context, features, (0, 1), "near.zarr")
-    far = diffuse(context, near, others or (0,), "far.zarr", [(own, features)])
+    one_hop = diffuse(context, features, (0, 1), ONE_HOP.name)
+    diffused = diffuse(context, one_hop, others or (0,), DIFFUSED.name, [(own, features)])
     verdict = "" if found.related else ", no more than by chance"
-    return {
-        "width": features.width,
-        "gains": [unit_gain(near), unit_gain(far)],
+    return PropagateResult(
+        width=features.width,
+        gains=(unit_gain(one_hop), unit_gain(diffused)),
         **found._asdict(),
-        "closure": _closure(context),
-        "hop_weights": [own, *others],
-        "notes": [f"linked nodes' features agree by {found.agreement:.3f}{verdict}; S_k has {len(others)} hops"],
-        "backend": _BACKEND,
-    }
+        closure=_closure(context),
+        hop_weights=[own, *others],
+        notes=[f"linked nodes' features agree by {found.agreement:.3f}{verdict}; S_k has {len(others)} hops"],
+        backend=_BACKEND,
+    )
 
 
 def _closure(context: Context) -> float:
     """The graph's mean clustering coefficient, from one wedge at each node of a sample, less what the degrees explain:
     a hub closes many wedges by chance."""
-    graph, blocks, random = Graph.open(context.stores["ingest"]), context.blocks, generator(0, "wedges")
+    graph, blocks, random = GRAPH.open(context), context.blocks, generator(0, "wedges")
 
     def by_block(nodes: NDArray[Any]) -> Iterator[tuple[Adjacency, NDArray[Any], slice]]:
         cuts = blocks.cuts(nodes)
@@ -70,9 +72,9 @@ def _closure(context: Context) -> float:
     return round(float(closed - by_chance) / max(len(one), 1), 4)
 
 
-def _measure(context: Context, features: Matrix) -> Agreement:
+def _measure(context: Context, features: Matrix) -> Homophily:
     """On a sample of nodes and of their edges, with one sweep over the graph and two over the features."""
-    graph = Graph.open(context.stores["ingest"])
+    graph = GRAPH.open(context)
     nodes = sample_rows(graph.blocks.rows, _SAMPLED_NODES, key(0, "agreement"))
     offsets, neighbours, weights = sampled_rows(graph, nodes, _SAMPLED_ENTRIES // len(nodes))
     owners = np.repeat(np.arange(len(nodes)), np.diff(offsets))
@@ -80,12 +82,15 @@ def _measure(context: Context, features: Matrix) -> Agreement:
     shares = (weights / np.bincount(owners, weights, len(nodes))[owners]).astype(np.float32)
     reached, places = np.unique(neighbours, return_inverse=True)
     picks = sparse.csc_array((shares, (owners, places)), (len(nodes), len(reached)))
-    around, rows_of_nodes = np.zeros((len(nodes), features.width), np.float32), to_single(context.take(features, nodes))
+    around, rows_of_nodes = (
+        np.zeros((len(nodes), features.width), np.float32),
+        to_float32(context.take(features, nodes)),
+    )
     for start in range(0, len(reached), _GATHERED_ROWS):
         part = slice(start, start + _GATHERED_ROWS)
-        around += picks[:, part] @ to_single(context.take(features, reached[part]))
+        around += picks[:, part] @ to_float32(context.take(features, reached[part]))
     usable = rows_of_nodes.any(axis=1) & around.any(axis=1)
-    return Agreement.measure(rows_of_nodes[usable], around[usable])
+    return Homophily.measure(rows_of_nodes[usable], around[usable])
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:

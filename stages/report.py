@@ -8,21 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from graphshoal.compute import portraits
-from graphshoal.compute.halves import to_single
-from graphshoal.compute.layout import layout
-from graphshoal.compute.randomness import key, sample_rows
-from graphshoal.compute.threads import Team
+from graphshoal.compute.embedding_width import embedding_width
+from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.compute.kernels.randomness import key, sample_rows
+from graphshoal.compute.kernels.threads import Team
+from graphshoal.compute.report import profiles
+from graphshoal.compute.report.layout import layout
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import Context, Facts
-from graphshoal.stages.embedding_width import embedding_width
-from graphshoal.storage.clusters import ASSIGNMENTS, CONFIDENCE, Centres, Profiles
-from graphshoal.storage.ids import NodeIds
-from graphshoal.storage.matrix import Matrix
-from graphshoal.storage.prepared import FeatureSample
-from graphshoal.storage.report import PAGE, Card, Patch, Report, Trait
+from graphshoal.stages.context import Context
+from graphshoal.storage.artifacts.clusters import CENTRES, PROFILES, Centres
+from graphshoal.storage.artifacts.handles import ASSIGNMENTS, CONFIDENCE, EMBEDDINGS, REPORT
+from graphshoal.storage.artifacts.ids import NODE_IDS
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.artifacts.prepared import FEATURE_SAMPLE
+from graphshoal.storage.report import Card, Patch, Report, Trait
+from graphshoal.storage.run.results import StageResult
 
 # These bound the page's size, whatever the graph and k.
 _CARDS, _MAP_NODES, _MEMBERS, _TRAITS, _NEAREST = 200, 3000, 5, 5, 3
@@ -42,8 +44,8 @@ class _Survey(NamedTuple):
     map_clusters: NDArray[np.int32]
 
 
-def run(context: Context) -> Facts:
-    centres, inputs = Centres.open(context.stores["cluster"]), context.inputs
+def run(context: Context) -> StageResult:
+    centres, inputs, results = CENTRES.open(context), context.inputs, context.results
     stream = key(context.settings.seed, "map")
     survey = _survey(context, centres.points[:_CARDS], sample_rows(context.shape.nodes, _MAP_NODES, stream))
     with threadpool_limits(1), Team(min(context.resources.threads, _MOST_THREADS)) as team:
@@ -53,22 +55,22 @@ def run(context: Context) -> Facts:
         title=inputs.dataset or PurePath(inputs.edges or inputs.features or "").name,
         method={"s3gc": "S3GC", "segsc": "SEG_SC"}[context.settings.method],
         shape=context.shape,
-        facts=context.facts,
+        results=results,
+        losses={"train": results.train.loss} if "train" in results else {"autoencode": results.autoencode.loss},
         cards=cards,
         patches=_patches(places, survey.map_clusters),
     )
-    context.out.put(PAGE, report.html())
-    return {"backend": _BACKEND}
+    context.out.put(REPORT.name, report.html())
+    return StageResult(backend=_BACKEND)
 
 
 def _survey(context: Context, points: NDArray[np.float32], map_nodes: NDArray[np.int64]) -> _Survey:
-    embeddings, store = Matrix.open(context.stores["embed"], "embeddings.zarr"), context.stores["cluster"]
-    answers = Matrix.open(store, ASSIGNMENTS), Matrix.open(store, CONFIDENCE)
+    embeddings, answers = EMBEDDINGS.open(context), (ASSIGNMENTS.open(context), CONFIDENCE.open(context))
     task, blocks = partial(_survey_block, embeddings, *answers, points, map_nodes), embeddings.blocks
     typical, confidence, rows, clusters = np.empty((3, 0)), np.zeros(len(points)), [], []
     for part in context.map(task, range(len(blocks)), "survey", _task_bytes(blocks.block_rows, embeddings.width)):
         typical = np.hstack([typical, part.typical])
-        typical = typical[:, portraits.most_central(typical[1], typical[2], _MEMBERS)]
+        typical = typical[:, profiles.most_central(typical[1], typical[2], _MEMBERS)]
         confidence += part.confidence
         rows.append(part.map_rows)
         clusters.append(part.map_clusters)
@@ -88,14 +90,14 @@ def _survey_block(
     squares = np.empty(len(stored), np.float32)
     for start in range(0, len(stored), _PIECE_ROWS):
         piece = slice(start, start + _PIECE_ROWS)
-        portraits.square_gaps(to_single(stored[piece]), numbers[piece], points, squares[piece])
+        profiles.square_gaps(to_float32(stored[piece]), numbers[piece], points, squares[piece])
     squares = squares[shown]
-    best = portraits.most_central(numbers[shown], squares, _MEMBERS)
+    best = profiles.most_central(numbers[shown], squares, _MEMBERS)
     mapped = map_nodes[slice(*np.searchsorted(map_nodes, [first, stop]))] - first
     return _Survey(
         np.array([shown[best] + first, numbers[shown[best]], squares[best]], np.float64),
         np.bincount(numbers[shown], confidence.read(block)[shown, 0], len(points)).astype(np.float64),
-        to_single(stored[mapped]),
+        to_float32(stored[mapped]),
         numbers[mapped],
     )
 
@@ -110,22 +112,22 @@ def _patches(places: NDArray[np.float64], numbers: NDArray[np.int32]) -> list[Pa
 
 
 def _cards(context: Context, centres: Centres, survey: _Survey) -> list[Card]:
-    profiles, names = Profiles.open(context.stores["evaluate"]), context.facts["ingest"].get("classes", [])
+    scored, names = PROFILES.open(context), context.results.ingest.classes
     shown, cards = len(survey.confidence), []
     members, traits = _members(context, survey.typical, shown), _traits(context, shown)
     for number, size in enumerate(centres.sizes[:shown].tolist()):
-        volume, label, label_share = profiles.volumes[number], profiles.labels[number], profiles.label_shares[number]
+        volume, label, label_share = scored.volumes[number], scored.labels[number], scored.label_shares[number]
         cards.append(
             Card(
                 number,
                 size,
                 radius=np.sqrt(centres.squares[number] / max(size, 1)),
                 confidence=survey.confidence[number] / max(size, 1),
-                edges_inside=profiles.inside[number] / volume if volume else None,
+                edges_inside=scored.inside[number] / volume if volume else None,
                 label=(names[label] if label < len(names) else f"number {label}", label_share) if label_share else None,
                 members=members[number],
                 traits=traits[number],
-                nearest=portraits.nearest_clusters(centres.means, number, _NEAREST),
+                nearest=profiles.nearest_clusters(centres.means, number, _NEAREST),
             )
         )
     return cards
@@ -134,17 +136,17 @@ def _cards(context: Context, centres: Centres, survey: _Survey) -> list[Card]:
 def _members(context: Context, typical: NDArray[np.float64], shown: int) -> list[list[str]]:
     nodes, numbers = typical[:2].astype(np.int64)
     ascending = np.sort(nodes)
-    ids = dict(zip(ascending, NodeIds.open(context.stores["ingest"]).take(ascending).to_pylist(), strict=True))
+    ids = dict(zip(ascending, NODE_IDS.open(context).take(ascending).to_pylist(), strict=True))
     return [[str(ids[node]) for node in nodes[numbers == number]] for number in range(shown)]
 
 
 def _traits(context: Context, shown: int) -> list[list[Trait]]:
-    sample = FeatureSample.open(context.stores["features"])
+    sample = FEATURE_SAMPLE.open(context)
     if sample is None:
         return [[] for _ in range(shown)]
     flags = np.array(sample.kinds) == "flag"
-    clusters = Matrix.open(context.stores["cluster"], ASSIGNMENTS).take(sample.rows).ravel()
-    found = portraits.contrasts(sample.values, flags, clusters, shown, _TRAITS)
+    clusters = ASSIGNMENTS.open(context).take(sample.rows).ravel()
+    found = profiles.contrasts(sample.values, flags, clusters, shown, _TRAITS)
     return [[Trait(sample.names[column], flags[column], *means) for column, *means in best] for best in found]
 
 

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphshoal.errors import InputError
-from graphshoal.storage.clusters import ASSIGNMENTS, cluster_batches
-from graphshoal.storage.ids import NodeIds
-from graphshoal.storage.matrix import Matrix
-from graphshoal.storage.store import Store
+from graphshoal.storage.artifacts.clusters import cluster_batches
+from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS
+from graphshoal.storage.artifacts.ids import NodeIds
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.run.store import Store
 
 # What a spreadsheet would run. A plain signed number is no formula, and stays as typed.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -29,9 +30,9 @@ def export(path: Path, ids: NodeIds, cluster_store: Store, embed_store: Store | 
     """
     suffix = _suffix(path, ".parquet", ".csv", ".npy")
     if embed_store is None:
-        matrix, batches = Matrix.open(cluster_store, ASSIGNMENTS), cluster_batches(cluster_store, ids)
+        matrix, batches = Matrix.open(cluster_store, ASSIGNMENTS.name), cluster_batches(cluster_store, ids)
     else:
-        matrix = Matrix.open(embed_store, "embeddings.zarr")
+        matrix = Matrix.open(embed_store, EMBEDDINGS.name)
         batches = embedding_batches(matrix, ids, as_list=suffix == ".parquet")
     if suffix != ".npy":
         write_table(path, batches)

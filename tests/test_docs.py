@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 import typer
 
-from graphshoal.pipeline import cli, estimators
+from graphshoal.pipeline.api import estimators
+from graphshoal.pipeline.cli.commands import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -67,7 +68,7 @@ def test_docstring_examples():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_flags_and_links_exist(page):
-    known = typer.main.get_command(cli.app).commands
+    known = typer.main.get_command(app).commands
     for name, rest in re.findall(r"(?:^|`)graphshoal ([a-z]+)( [^`#\n]*)", page.read_text(), re.MULTILINE):
         if name in known:
             flags = {"--help", *(flag for parameter in known[name].params for flag in parameter.opts)}

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.jit import kernel
-from graphshoal.compute.simd import LANES, load, padded, splat, store
-from graphshoal.compute.threads import Team
+from graphshoal.compute.kernels.jit import kernel
+from graphshoal.compute.kernels.simd import LANES, load, padded, splat, store
+from graphshoal.compute.kernels.threads import Team
 
 Rows = Any
 """A 2-D array, or a SciPy CSR array."""

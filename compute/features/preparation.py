@@ -12,8 +12,8 @@ from graphshoal.compute.features.kernels import Rows, finish, product
 from graphshoal.compute.features.reduction import EXACT_COLUMNS, exact_directions, iterated_directions
 from graphshoal.compute.features.sampling import Group
 from graphshoal.compute.features.scaling import Scaling, as_csr
-from graphshoal.compute.halves import to_half
-from graphshoal.compute.threads import Team
+from graphshoal.compute.kernels.float16 import to_float16
+from graphshoal.compute.kernels.threads import Team
 
 _PIECE_VALUES = 2**19
 _LEAST_UNIT_WIDTH = 4  # narrower rows lose too much with their length
@@ -75,7 +75,7 @@ class Preparation:
             elif sparse.issparse(rows):
                 rows = rows.toarray()
         finish(rows, self.centre, self.gain, self.unit_rows)
-        return to_half(rows)
+        return to_float16(rows)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Plain arrays, from which `from_arrays` restores it."""

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from graphshoal.compute.features.kernels import Rows, product
-from graphshoal.compute.simd import padded
-from graphshoal.compute.threads import Team
+from graphshoal.compute.kernels.simd import padded
+from graphshoal.compute.kernels.threads import Team
 
 EXACT_COLUMNS = 1024
 """Up to here the covariance matrix is cheaper than iterating."""

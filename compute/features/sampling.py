@@ -10,7 +10,7 @@ from scipy import sparse
 
 from graphshoal.compute.features.kernels import Rows
 from graphshoal.compute.features.scaling import Scaling, narrowed
-from graphshoal.compute.randomness import key, sample_rows
+from graphshoal.compute.kernels.randomness import key, sample_rows
 
 SAMPLE_VALUES = 6_000_000
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.jit import inline, kernel
-from graphshoal.compute.threads import Team
+from graphshoal.compute.kernels.jit import inline, kernel
+from graphshoal.compute.kernels.threads import Team
 
 ALONE = -2
 """The link of the only visit to a row."""

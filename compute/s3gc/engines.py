@@ -15,11 +15,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from graphshoal.compute.halves import bits
+from graphshoal.compute.kernels.float16 import bits
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.s3gc.batches import Batch, batches
 from graphshoal.compute.s3gc.rows import TINY, Tables, descend, gather
 from graphshoal.compute.s3gc.step import Step
-from graphshoal.compute.threads import Team
 
 Buffers = dict[str, Tensor]
 Shapes = dict[str, tuple[tuple[int, ...], torch.dtype]]

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.halves import bits
-from graphshoal.compute.jit import kernel
+from graphshoal.compute.kernels.atomics import DONE, TAKEN, add_one, claim, give_way, new_counters, read
+from graphshoal.compute.kernels.float16 import bits
+from graphshoal.compute.kernels.jit import kernel
+from graphshoal.compute.kernels.simd import LANES, aligned, load, padded, prefetch, store
+from graphshoal.compute.kernels.threads import Team
+from graphshoal.compute.kernels.tiles import Floats
 from graphshoal.compute.s3gc.batches import ALONE, link_visits, visit_table
 from graphshoal.compute.s3gc.fused_loss import Group, differentiate
 from graphshoal.compute.s3gc.rows import LINE, Tables, descend_row, squared_length
-from graphshoal.compute.s3gc.tickets import DONE, TAKEN, add_one, claim, give_way, new_counters, read
-from graphshoal.compute.s3gc.tiles import Floats
-from graphshoal.compute.simd import LANES, aligned, load, padded, prefetch, store
-from graphshoal.compute.threads import Team
 from graphshoal.settings.s3gc import Train
 
 _VISITS_A_CALL = 2**20

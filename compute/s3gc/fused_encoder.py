@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.halves import bits
-from graphshoal.compute.jit import kernel
+from graphshoal.compute.kernels.float16 import bits
+from graphshoal.compute.kernels.jit import kernel
+from graphshoal.compute.kernels.simd import LANES, aligned, load, prefetch, splat, store
+from graphshoal.compute.kernels.threads import Team
+from graphshoal.compute.kernels.tiles import Floats, multiply
 from graphshoal.compute.s3gc.batches import Batch, batches
 from graphshoal.compute.s3gc.fused_loss import Group, differentiate
 from graphshoal.compute.s3gc.rows import Tables, descend
-from graphshoal.compute.s3gc.tiles import Floats, multiply
 from graphshoal.compute.s3gc.weights import MASK_STRIDE, MASKS, Weights, adam, dropout_masks, with_moments
-from graphshoal.compute.simd import LANES, aligned, load, prefetch, splat, store
-from graphshoal.compute.threads import Team
 from graphshoal.settings.s3gc import Train
 
 _TILE = 32  # rows that are worked on together

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphshoal.compute.jit import kernel
+from graphshoal.compute.kernels.jit import kernel
+from graphshoal.compute.kernels.simd import LANES, aligned, exp, load, padded, splat, store, total
+from graphshoal.compute.kernels.tiles import Floats, multiply, sum_rows, transpose
 from graphshoal.compute.s3gc.rows import TINY
-from graphshoal.compute.s3gc.tiles import Floats, multiply, sum_rows, transpose
-from graphshoal.compute.simd import LANES, aligned, exp, load, padded, splat, store, total
 from graphshoal.settings.s3gc import Train
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.jit import inline, kernel
-from graphshoal.compute.simd import LANES, load, prefetch, splat, store, total
+from graphshoal.compute.kernels.jit import inline, kernel
+from graphshoal.compute.kernels.simd import LANES, load, prefetch, splat, store, total
 
 LINE = 32  # float16 values in a cache line
 TINY = 1e-12

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from graphshoal.compute.s3gc.agreement import Agreement
+from graphshoal.compute.s3gc.homophily import Homophily
 from graphshoal.settings import Settings
 from graphshoal.settings.s3gc import FixedWalk, Train
 from graphshoal.shape import Shape
@@ -89,14 +89,14 @@ def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
     return max(round(epochs), _LEAST_EPOCHS_ALONE)
 
 
-def _uses_encoder(train: Train, agreement: Agreement) -> bool:
+def _uses_encoder(train: Train, agreement: Homophily) -> bool:
     """Crude features make a worse start for I than none. They still count in S_kX and in the block model."""
     if train.use_features != "auto":
         return train.use_features
     return agreement.related and (not agreement.crude or train.joint or train.epochs == 0)
 
 
-def schedule(settings: Settings, shape: Shape, agreement: Agreement | None, cuda: bool, closure: float = 0) -> Schedule:
+def schedule(settings: Settings, shape: Shape, agreement: Homophily | None, cuda: bool, closure: float = 0) -> Schedule:
     """`agreement` is None without features. `closure` is the graph's clustering coefficient."""
     train = settings.train
     uses_encoder = agreement is not None and _uses_encoder(train, agreement)

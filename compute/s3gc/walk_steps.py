@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.jit import inline, kernel
-from graphshoal.compute.randomness import draw, uniform
-from graphshoal.compute.simd import prefetch
+from graphshoal.compute.kernels.jit import inline, kernel
+from graphshoal.compute.kernels.randomness import draw, uniform
+from graphshoal.compute.kernels.simd import prefetch
 from graphshoal.settings.s3gc import FixedWalk
 
 # A walker is one row of int32. With a bias, its path is followed by its candidates and two counts.

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.jit import kernel
+from graphshoal.compute.kernels.jit import kernel
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.s3gc.walk_steps import NEEDS, NONE, PATH, Rules, advance, cumulate, start
-from graphshoal.compute.threads import Team
 
 _CACHED_VALUES = 2**17
 _CROWDED = 128  # walkers, for whom reading a block in order costs less than seeking

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.randomness import generator
-from graphshoal.compute.simd import padded
+from graphshoal.compute.kernels.randomness import generator
+from graphshoal.compute.kernels.simd import padded
 
 Weights = Mapping[str, NDArray[Any]]
 

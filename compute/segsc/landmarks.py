@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.lengths import unit
+from graphshoal.compute.kernels.lengths import unit
 
 Floats = NDArray[np.float32]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.lengths import unit
+from graphshoal.compute.kernels.lengths import unit
 from graphshoal.compute.segsc.autoencoder import Layer, encode
 from graphshoal.compute.segsc.landmarks import Floats, Sphere, codes, weigh
 

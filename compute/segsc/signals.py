@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphshoal.compute.lengths import unit
+from graphshoal.compute.kernels.lengths import unit
 from graphshoal.compute.segsc.landmarks import Floats
 
 WIDTH = 128

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.randomness import generator
+from graphshoal.compute.kernels.randomness import generator
 from graphshoal.compute.segsc.autoencoder import TRAINED, Layer, cost, encode, new_layer
 from graphshoal.compute.segsc.landmarks import Floats
 from graphshoal.compute.segsc.model import layers_from_arrays, layers_to_arrays

@@ -1,12 +1,12 @@
 """Read the user's edges, ids and labels, and build the graph."""
 
-from dataclasses import asdict
 from functools import partial
 
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.context import Context
+from graphshoal.storage.run.results import IngestResult
 
 _BACKEND = "Arrow, Numba"
 _LEAST_BYTES = 96 * 2**20
@@ -25,7 +25,7 @@ def probe(inputs: Inputs, settings: Settings) -> Shape:
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     """A shape does not tell whether ids need mapping or an input is text, so there is room for both."""
-    from graphshoal.compute.csr import sort_bytes
+    from graphshoal.compute.graph.csr import sort_bytes
     from graphshoal.stages.ingest.csr import segment_edges
 
     words, edges = 2 + shape.weighted, shape.entries // 2
@@ -42,29 +42,27 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     return Need(least, ample, shape.graph_bytes + 8 * shape.nodes, scratch, 0.5 + seconds, _BACKEND)
 
 
-def run(context: Context) -> Facts:
+def run(context: Context) -> IngestResult:
     from graphshoal.stages.ingest import csr
     from graphshoal.stages.ingest.joins import join
     from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
     from graphshoal.stages.ingest.survey import Survey, require_limits
-    from graphshoal.storage.id_runs import remove_runs
+    from graphshoal.storage.scratch.buckets import Tally
+    from graphshoal.storage.scratch.id_runs import remove_runs
 
     survey = Survey.open(context.inputs, context.settings.ingest)
     edges, features = survey.edges, survey.features
     if size := survey.size():
         require_limits(size.nodes, size.source, context.settings.ingest.block_rows)
     numbering = Positions(context, survey, size) if size else Names(context, survey)
-    facts = join(context, survey, numbering)
-    nodes, labelled = facts.pop("nodes"), facts.pop("labelled")
-    release = partial(remove_runs, context.out)
-    notes, entries, weighted = [], 0, False
+    joined = join(context, survey, numbering)
+    nodes, release = joined.nodes, partial(remove_runs, context.out)
+    notes, entries, weighted, duplicates, isolated, tally = [], 0, False, 0, 0, Tally()
     if edges:
         stream = csr.Stream(edges.estimate, edges.weighted, numbering.edges, release)
         graph, tally, isolated = csr.build(context, blocks_of(context, nodes), stream)
         entries, weighted = graph.entries, graph.weighted
         duplicates = tally.edges - tally.loops - tally.weightless - entries // 2
-        facts |= {"duplicates": duplicates, "loops": tally.loops, "zero_weights": tally.weightless}
-        facts["isolated"] = isolated
         notes += [
             *edges.notes,
             f"{nodes:,} nodes, {isolated:,} of them isolated, and {entries // 2:,} edges; dropped {duplicates:,} "
@@ -76,12 +74,25 @@ def run(context: Context) -> Facts:
         notes.append(f"{nodes:,} nodes, without edges")
     release()
     if features:
-        facts |= {"id_column": features.id, "label_column": features.label, "has_header": features.table.has_header}
-        joined = f"joined by column {features.id}; {facts['without_features']:,} unmatched nodes have no features"
-        notes += [f"features: {joined if features.id else 'no id column, so row i is node i'}", *features.table.notes]
+        by_id = f"joined by column {features.id}; {joined.without_features:,} unmatched nodes have no features"
+        notes += [f"features: {by_id if features.id else 'no id column, so row i is node i'}", *features.table.notes]
     if labels := survey.labels:
         column = f"column {labels.table.label}; " if labels.table else ""
-        notes.append(f"labels: {column}{labelled:,} nodes have one; {facts['unmatched_labels']:,} rows match no node")
-    shape = survey.shape(nodes, entries, weighted, labelled)
-    unjoined = {"id_column": None, "label_column": None, "has_header": None}
-    return {**unjoined, **facts, "shape": asdict(shape), "backend": _BACKEND, "notes": notes}
+        notes.append(
+            f"labels: {column}{joined.labelled:,} nodes have one; {joined.unmatched_labels:,} rows match no node"
+        )
+    return IngestResult(
+        backend=_BACKEND,
+        notes=notes,
+        shape=survey.shape(nodes, entries, weighted, joined.labelled),
+        duplicates=duplicates,
+        loops=tally.loops,
+        zero_weights=tally.weightless,
+        isolated=isolated,
+        without_features=joined.without_features,
+        unmatched_labels=joined.unmatched_labels,
+        classes=joined.classes,
+        id_column=features.id if features else None,
+        label_column=features.label if features else None,
+        has_header=features.table.has_header if features else None,
+    )

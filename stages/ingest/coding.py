@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from graphshoal import progress
-from graphshoal.compute.interning import Interner, flag, with_room
-from graphshoal.compute.threads import Team
+from graphshoal.compute.graph.interning import Interner, flag, with_room
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.resources import Resources
-from graphshoal.storage.id_runs import IdRuns, Ledger
 from graphshoal.storage.readers.cells import integers, text_buffers
+from graphshoal.storage.scratch.id_runs import IdRuns, Ledger
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal import progress
-from graphshoal.compute import csr
-from graphshoal.compute.threads import Team
+from graphshoal.compute.graph import csr
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.stages.context import Context
-from graphshoal.storage.buckets import Buckets, Segment, Share, Tally
-from graphshoal.storage.graph import Graph, has_block, part_name
-from graphshoal.storage.matrix import Blocks
-from graphshoal.storage.sources import EdgeBatch
-from graphshoal.storage.store import Store
+from graphshoal.storage.artifacts.graph import Graph, has_block, part_name
+from graphshoal.storage.artifacts.matrix import Blocks
+from graphshoal.storage.readers.sources import EdgeBatch
+from graphshoal.storage.run.store import Store
+from graphshoal.storage.scratch.buckets import Buckets, Segment, Share, Tally
 
 MOST_BUCKETS = 32
 SEGMENT_EDGES = 2**24

@@ -1,6 +1,7 @@
 """Join the feature table and the labels to the nodes."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,45 +10,56 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.stages.context import Context, Facts
+from graphshoal.stages.context import Context
 from graphshoal.stages.ingest.coding import FEATURES, LABELS
 from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
 from graphshoal.stages.ingest.survey import Survey
-from graphshoal.storage.ids import NodeIds
-from graphshoal.storage.matrix import Matrix
+from graphshoal.storage.artifacts import handles
+from graphshoal.storage.artifacts.ids import NodeIds
+from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.readers.labels import Labels
 from graphshoal.storage.readers.roles import NodeTable, sample_ids
-from graphshoal.storage.store import Store
+from graphshoal.storage.run.store import Store
 
 LEAST_MATCH = 0.1
 """Of the smaller of two sets of ids."""
 
 _SUMMARY = "nodes.json"
-_FEATURE_ROWS, _LABELS = "feature_rows.zarr", "labels.zarr"
 _NAMED_CLASSES = 1000
 _CHECKED_IDS = 1000
 _FEW_TWINS = 4
 
 
-def join(context: Context, survey: Survey, numbering: Names | Positions) -> Facts:
+@dataclass
+class Joined:
+    nodes: int
+    labelled: int = 0
+    without_features: int = 0
+    unmatched_labels: int = 0
+    classes: list[str] = field(default_factory=list)
+
+
+def join(context: Context, survey: Survey, numbering: Names | Positions) -> Joined:
     """Save the ids, each node's row of features and its label, and return their counts."""
     out, features, labels = context.out, survey.features, survey.labels
     if out.has(_SUMMARY) and NodeIds.complete(out):
-        saved: Facts = out.load_json(_SUMMARY)
-        wanted = [_FEATURE_ROWS] * bool(features and features.id) + [_LABELS] * bool(saved["labelled"])
+        saved = Joined(**out.load_json(_SUMMARY))
+        wanted = [handles.FEATURE_ROWS.name] * bool(features and features.id) + [handles.LABELS.name] * bool(
+            saved.labelled
+        )
         if all(out.has(f"{name}/zarr.json") and not Matrix.open(out, name).missing() for name in wanted):
             return saved
     nodes, matched = numbering.save_ids()
-    facts: Facts = {"nodes": nodes, "labelled": 0, "without_features": 0, "unmatched_labels": 0}
+    joined = Joined(nodes)
     if features and features.id:
         rows = _feature_rows(features, numbering, nodes)
         if survey.edges and matched is not None and matched < LEAST_MATCH * min(rows, matched + nodes - rows):
             raise _mismatch(matched, features, survey.edges.source, survey.edges.sample())
-        facts["without_features"] = nodes - rows
+        joined.without_features = nodes - rows
     if labels:
-        facts |= _labels(context, survey, labels, numbering, nodes)
-    out.save_json(_SUMMARY, facts)
-    return facts
+        joined.labelled, joined.unmatched_labels, joined.classes = _labels(context, survey, labels, numbering, nodes)
+    out.save_json(_SUMMARY, vars(joined))
+    return joined
 
 
 def _feature_rows(features: NodeTable, numbering: Names | Positions, nodes: int) -> int:
@@ -67,7 +79,7 @@ def _feature_rows(features: NodeTable, numbering: Names | Positions, nodes: int)
         count += len(rows)
     if count < nodes:
         _require_one_spelling(NodeIds.open(numbering.context.out), found, features)
-    _save(numbering.context, _FEATURE_ROWS, found)
+    _save(numbering.context, handles.FEATURE_ROWS.name, found)
     return count
 
 
@@ -98,7 +110,10 @@ def _loosely(ids: pa.Array) -> pa.Array:
     return pc.if_else(pc.ends_with(plain, ".0"), pc.utf8_slice_codeunits(plain, 0, -2), plain)
 
 
-def _labels(context: Context, survey: Survey, labels: Labels, numbering: Names | Positions, nodes: int) -> Facts:
+def _labels(
+    context: Context, survey: Survey, labels: Labels, numbering: Names | Positions, nodes: int
+) -> tuple[int, int, list[str]]:
+    """How many nodes have a label, how many rows match no node, and the names of the first classes."""
     pieces, classes = labels.read()
     table, count, unmatched = labels.table, sum(map(len, pieces)), 0
     found = np.full(nodes, -1, np.int32)
@@ -128,8 +143,8 @@ def _labels(context: Context, survey: Survey, labels: Labels, numbering: Names |
         examples = sample_ids(NodeIds.open(context.out).block(0)[:5])
         raise _mismatch(count - unmatched, table, str(survey.inputs.edges or survey.inputs.features), examples)
     if labelled := int(np.count_nonzero(found >= 0)):
-        _save(context, _LABELS, found)
-    return {"labelled": labelled, "unmatched_labels": unmatched, "classes": classes[:_NAMED_CLASSES]}
+        _save(context, handles.LABELS.name, found)
+    return labelled, unmatched, classes[:_NAMED_CLASSES]
 
 
 def _in_order(out: Store, source: str) -> Iterator[NDArray[Any]]:

@@ -13,13 +13,13 @@ from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
 from graphshoal.stages.ingest.coding import EDGES, FEATURES, LABELS, Column, ahead, encode
 from graphshoal.stages.ingest.survey import MOST_NODES, Size, Survey, require_limits
-from graphshoal.storage.id_runs import IdRuns
-from graphshoal.storage.ids import NodeIds, write_ids
-from graphshoal.storage.matrix import Blocks
+from graphshoal.storage.artifacts.ids import NodeIds, write_ids
+from graphshoal.storage.artifacts.matrix import Blocks
 from graphshoal.storage.readers.cells import integers
 from graphshoal.storage.readers.edges import NamedEdges
 from graphshoal.storage.readers.roles import NodeTable
-from graphshoal.storage.sources import EdgeBatch
+from graphshoal.storage.readers.sources import EdgeBatch
+from graphshoal.storage.scratch.id_runs import IdRuns
 
 _EDGES_AT_ONCE = 2**18
 

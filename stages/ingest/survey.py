@@ -15,7 +15,7 @@ from graphshoal.storage.readers.edges import Edges, open_edges
 from graphshoal.storage.readers.labels import Labels, open_labels
 from graphshoal.storage.readers.matrices import SeekableMatrix, open_matrix
 from graphshoal.storage.readers.roles import NodeTable, beside_labels, open_node_table
-from graphshoal.storage.sources import RowMatrix, files
+from graphshoal.storage.readers.sources import RowMatrix, files
 
 MOST_NODES = 2**31 - 1
 MOST_EDGES = 2**38
@@ -142,7 +142,7 @@ def _guess_nodes(edges: Edges) -> int:
 
 def _dense_size(edges: Edges) -> Size | None:
     """An array of edges numbers its nodes from 0 to its largest id, as long as it uses at least half of those."""
-    from graphshoal.compute.csr import mark
+    from graphshoal.compute.graph.csr import mark
 
     limit = min(4 * edges.estimate, MOST_NODES)
     used, largest = np.zeros(limit // 8 + 1, np.uint8), -1

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.storage.archive import Member, damaged
-from graphshoal.storage.bundles import sparse_parts
-from graphshoal.storage.npz_stream import Npz
+from graphshoal.storage.readers.archive import Member, damaged
+from graphshoal.storage.readers.bundles import sparse_parts
 from graphshoal.storage.readers.market import MarketFile
-from graphshoal.storage.sources import EdgeBatch, EdgeList
+from graphshoal.storage.readers.npz_stream import Npz
+from graphshoal.storage.readers.sources import EdgeBatch, EdgeList
 
 
 def open_sparse(path: Path) -> tuple[EdgeList, int] | None:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.storage.archive import Member, damaged
-from graphshoal.storage.npz_stream import PackedArray
+from graphshoal.storage.readers.archive import Member, damaged
+from graphshoal.storage.readers.npz_stream import PackedArray
 
 _ZARR_SPAN_BYTES = 2**24
 

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
-from graphshoal.storage.bundles import open_bundle
 from graphshoal.storage.readers import adjacency
+from graphshoal.storage.readers.bundles import open_bundle
 from graphshoal.storage.readers.cells import exact_ids, first_refused, integers
 from graphshoal.storage.readers.npy import load_array
 from graphshoal.storage.readers.roles import NONE, EdgeTable, open_edge_table, sample_ids
+from graphshoal.storage.readers.sources import EdgeList
 from graphshoal.storage.readers.tables import Table, data_files
-from graphshoal.storage.sources import EdgeList
 
 BATCH_EDGES = 2**18
 HEAVIEST = 1e30

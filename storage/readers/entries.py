@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.storage.bundles.sparse_parts import csr_rows, inside, owners
-from graphshoal.storage.npz_stream import Npz
 from graphshoal.storage.readers.arrays import FlatFile, table_shape
+from graphshoal.storage.readers.bundles.sparse_parts import csr_rows, inside, owners
 from graphshoal.storage.readers.market import MarketFile
-from graphshoal.storage.sources import RowMatrix
+from graphshoal.storage.readers.npz_stream import Npz
+from graphshoal.storage.readers.sources import RowMatrix
 
 _RUN_ENTRIES = 2**20
 

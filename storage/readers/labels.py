@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
-from graphshoal.storage.bundles import open_bundle
+from graphshoal.storage.readers.bundles import open_bundle
 from graphshoal.storage.readers.libsvm import is_libsvm, libsvm_labels
 from graphshoal.storage.readers.matrices import open_matrix
 from graphshoal.storage.readers.npy import load_array
 from graphshoal.storage.readers.roles import NodeTable, open_label_table
-from graphshoal.storage.sources import files
+from graphshoal.storage.readers.sources import files
 
 MOST_CLASSES = 2**16
 _BATCH_ROWS = 2**20

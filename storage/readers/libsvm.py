@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.storage.archive import damaged
-from graphshoal.storage.sources import RowMatrix
+from graphshoal.storage.readers.archive import damaged
+from graphshoal.storage.readers.sources import RowMatrix
 
 _SUFFIXES = {".libsvm", ".svm", ".svmlight"}
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.storage.archive import damaged
+from graphshoal.storage.readers.archive import damaged
 from graphshoal.storage.readers.layout import Layout, head
 from graphshoal.storage.readers.tables import reading
 from graphshoal.storage.readers.text import read_text

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from graphshoal.errors import InputError
-from graphshoal.storage.archive import Member, members
-from graphshoal.storage.bundles import open_bundle
-from graphshoal.storage.earlier_run import EarlierRun
-from graphshoal.storage.npz_stream import Npz, PackedArray
+from graphshoal.storage.readers.archive import Member, members
 from graphshoal.storage.readers.arrays import FlatFile, ZarrFile, table_shape
+from graphshoal.storage.readers.bundles import open_bundle
 from graphshoal.storage.readers.entries import open_matrix_market, open_scipy_npz
 from graphshoal.storage.readers.libsvm import is_libsvm, open_libsvm
 from graphshoal.storage.readers.market import MarketFile
-from graphshoal.storage.sources import RowMatrix
+from graphshoal.storage.readers.npz_stream import Npz, PackedArray
+from graphshoal.storage.readers.sources import RowMatrix
+from graphshoal.storage.run.earlier_run import EarlierRun
 
 MOST_DENSE_COLUMNS = 2**17
 MOST_SPARSE_COLUMNS = 2**31 - 1

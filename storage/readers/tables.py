@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphshoal.errors import InputError
-from graphshoal.storage.earlier_run import EarlierRun
 from graphshoal.storage.export import embedding_batches
 from graphshoal.storage.readers import cells, counted, names
 from graphshoal.storage.readers.layout import Layout, sniff
+from graphshoal.storage.readers.sources import files
 from graphshoal.storage.readers.text import read_text
-from graphshoal.storage.sources import files
+from graphshoal.storage.run.earlier_run import EarlierRun
 
 _SAMPLE_ROWS = 2000
 _SAMPLE_BYTES = 2**24

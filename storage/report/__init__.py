@@ -5,13 +5,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
 
 from graphshoal import progress
 from graphshoal.shape import Shape
 from graphshoal.storage.report.charts import line_chart
+from graphshoal.storage.run.results import Results
 
-PAGE = "report.html"
 _LONGEST_TEXT = 80
 _FIRST_COLOURS = (
     "#3b6fd4", "#ee8a2b", "#2ba37a", "#dc4c5c", "#8d62cc", "#27b0cf",
@@ -58,7 +57,9 @@ class Report:
     title: str
     method: str
     shape: Shape
-    facts: Mapping[str, Mapping[str, Any]]
+    results: Results
+    losses: Mapping[str, list[float]]
+    """The loss curve of each stage that trained."""
     cards: list[Card]
     patches: list[Patch]
 

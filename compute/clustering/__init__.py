@@ -1,0 +1,1 @@
+"""k-means, the block model, model selection and scores."""

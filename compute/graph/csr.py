@@ -1,0 +1,167 @@
+"""From edges in any order to sorted rows without repeats.
+
+An entry is one direction of an edge, as 32-bit words: the neighbour, the row and, where there are weights, the
+weight's bits. Read as one little-endian 64-bit number, the first two words sort by row and then by neighbour.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal.compute.kernels.jit import inline, kernel
+
+Entries = NDArray[np.uint32]
+NEIGHBOUR, ROW, WEIGHT = range(3)
+
+
+def partition(
+    edges: Entries, block_rows: int, wanted: NDArray[np.bool_], room: Entries
+) -> tuple[Entries, NDArray[np.int64]]:
+    """Both directions of each edge, grouped by the block of their row: block b has `cuts[b]:cuts[b + 1]`.
+
+    `edges` has a row each for sources, targets and perhaps weights. Loops, edges of weight 0 and the entries of
+    blocks that are not wanted are left out. The entries are the first rows of `room`.
+    """
+    sources, targets = edges[0], edges[1]
+    weights = edges[WEIGHT] if len(edges) > WEIGHT else sources[:0]
+    counts = np.zeros(len(wanted), np.int64)
+    _count(sources, targets, weights, 1 / block_rows, counts)
+    cuts = np.concatenate([[0], np.cumsum(counts * wanted)])
+    entries = room[: cuts[-1]]
+    _place(sources, targets, weights, 1 / block_rows, wanted, cuts[:-1].copy(), entries)
+    return entries, cuts
+
+
+@inline
+def _block(row: int, inverse: float) -> np.uint64:
+    """`row // block_rows` without a division. The half keeps rounding away from a block's ends."""
+    return np.uint64(np.int64((row + 0.5) * inverse))
+
+
+@kernel
+def _count(sources: Entries, targets: Entries, weights: Entries, inverse: float, counts: NDArray[np.int64]) -> None:
+    for edge in range(len(sources)):
+        if sources[edge] != targets[edge] and (len(weights) == 0 or weights[edge] != 0):
+            counts[_block(sources[edge], inverse)] += 1
+            counts[_block(targets[edge], inverse)] += 1
+
+
+@kernel
+def _place(
+    sources: Entries,
+    targets: Entries,
+    weights: Entries,
+    inverse: float,
+    wanted: NDArray[np.bool_],
+    cursors: NDArray[np.int64],
+    entries: Entries,
+) -> None:
+    for edge in range(len(sources)):
+        row, neighbour = sources[edge], targets[edge]
+        if row == neighbour or (len(weights) > 0 and weights[edge] == 0):
+            continue
+        for _ in range(2):
+            block = _block(row, inverse)
+            if wanted[block]:
+                at = np.uint64(cursors[block])
+                cursors[block] += 1
+                entries[at, NEIGHBOUR] = neighbour
+                entries[at, ROW] = row
+                if len(weights) > 0:
+                    entries[at, WEIGHT] = weights[edge]
+            row, neighbour = neighbour, row
+
+
+def sort_bytes(words: int) -> int:
+    """Memory for each entry that is sorted and then written out."""
+    return 16 if words == 2 else 32
+
+
+def distinct(entries: Entries) -> Entries:
+    """Sort, and keep the heaviest of each set of repeats. The argument is overwritten."""
+    if entries.shape[1] == 2:
+        entries.view(np.uint64).reshape(-1).sort()
+    elif len(entries):
+        # A group has so few rows that a whole entry fits in 64 bits, and those sort far faster than an index does.
+        first, last = int(entries[:, ROW].min()), int(entries[:, ROW].max())
+        bits, keys = int(entries[:, NEIGHBOUR].max()).bit_length(), np.empty(len(entries), np.uint64)
+        cuts = np.zeros(((last - first) >> (32 - bits)) + 2, np.int64)
+        _pack(entries, first, bits, cuts, keys)
+        for start, stop in pairwise(np.unique(cuts).tolist()):
+            keys[start:stop].sort()
+        _unpack(keys, first, bits, cuts, entries)
+    return entries[: _drop_repeats(entries)]
+
+
+@kernel
+def _pack(entries: Entries, first: int, bits: int, cuts: NDArray[np.int64], keys: NDArray[np.uint64]) -> None:
+    """Group g gets `keys[cuts[g]:cuts[g + 1]]`: the row within it, the neighbour's `bits`, and the weight."""
+    for at in range(len(entries)):
+        cuts[((entries[at, ROW] - first) >> (32 - bits)) + 1] += 1
+    for group in range(1, len(cuts)):
+        cuts[group] += cuts[group - 1]
+    cursors = cuts.copy()
+    for at in range(len(entries)):
+        pair = (entries[at, ROW] - first) << bits | np.int64(entries[at, NEIGHBOUR])
+        keys[cursors[pair >> 32]] = np.uint64(pair) << np.uint64(32) | np.uint64(entries[at, WEIGHT])
+        cursors[pair >> 32] += 1
+
+
+@kernel
+def _unpack(keys: NDArray[np.uint64], first: int, bits: int, cuts: NDArray[np.int64], entries: Entries) -> None:
+    for group in range(len(cuts) - 1):
+        for at in range(cuts[group], cuts[group + 1]):
+            pair = group << 32 | np.int64(keys[at] >> np.uint64(32))
+            entries[at, NEIGHBOUR], entries[at, ROW] = pair & ((1 << bits) - 1), first + (pair >> bits)
+            entries[at, WEIGHT] = keys[at] & np.uint64(2**32 - 1)
+
+
+@kernel
+def _drop_repeats(entries: Entries) -> int:
+    kept, weighted = min(len(entries), 1), entries.shape[1] > WEIGHT
+    for at in range(1, len(entries)):
+        neighbour, row = entries[at, NEIGHBOUR], entries[at, ROW]
+        if neighbour != entries[at - 1, NEIGHBOUR] or row != entries[at - 1, ROW]:
+            entries[np.uint64(kept), NEIGHBOUR], entries[np.uint64(kept), ROW] = neighbour, row
+            if weighted:
+                entries[kept, WEIGHT] = entries[at, WEIGHT]
+            kept += 1
+        elif weighted:  # the bits of positive floats order as the floats do
+            entries[kept - 1, WEIGHT] = max(entries[kept - 1, WEIGHT], entries[at, WEIGHT])
+    return kept
+
+
+def merge(runs: list[Entries], capacity: int) -> Iterator[Entries]:
+    """The distinct entries of runs that are each sorted and distinct, in order, about `capacity` at a time."""
+    while runs := [run for run in runs if len(run)]:
+        step = max(capacity // len(runs), 1)
+        last = min(_key(run[:step][-1]) for run in runs)
+        cuts = [bisect_right(run[:step], last, key=_key) for run in runs]
+        yield distinct(np.concatenate([run[:cut] for run, cut in zip(runs, cuts, strict=True)]))
+        runs = [run[cut:] for run, cut in zip(runs, cuts, strict=True)]
+
+
+def _key(entry: Entries) -> tuple[int, int]:
+    return int(entry[ROW]), int(entry[NEIGHBOUR])
+
+
+@kernel
+def end_rows(entries: Entries, first_row: int, before: int, offsets: NDArray[np.int64]) -> Entries:
+    """Note where each row of these sorted entries ends, when `before` entries precede them.
+
+    Returns the neighbours, which overwrite the front of the entries.
+    """
+    neighbours = entries.reshape(-1)[: len(entries)]
+    for at in range(len(entries)):
+        offsets[np.uint64(entries[at, ROW] - first_row + 1)] = before + at + 1
+        neighbours[at] = entries[at, NEIGHBOUR]
+    return neighbours
+
+
+@kernel
+def mark(nodes: NDArray[np.int64], bits: NDArray[np.uint8]) -> None:
+    for node in nodes:
+        bits[node >> 3] |= 1 << (node & 7)

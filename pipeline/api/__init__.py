@@ -1,0 +1,1 @@
+"""The Python interface: estimators, runs on files, and the assignment of new nodes."""

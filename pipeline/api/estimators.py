@@ -1,0 +1,246 @@
+"""S3GC and SEG_SC as scikit-learn estimators. `fit` runs the staged pipeline in a temporary folder."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
+
+from graphshoal import progress
+from graphshoal.compute.graph.new_nodes import NO_LINKS, Links
+from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.errors import InputError
+from graphshoal.pipeline import runner
+from graphshoal.pipeline.api.inductive import Placed, Placer
+from graphshoal.pipeline.api.networks import Network, Nodes, is_data, is_graph, line_up, read_network
+from graphshoal.pipeline.jobs import make_job
+from graphshoal.resources import Device, Resources
+from graphshoal.settings import Inputs, Job, Settings
+from graphshoal.settings.inputs import Ingest
+from graphshoal.storage.artifacts.clusters import answers
+from graphshoal.storage.artifacts.handles import EMBEDDINGS
+from graphshoal.storage.readers.frames import Frame, as_matrix, as_table, index_ids, untensored
+from graphshoal.storage.scratch.spill import Spill, spilling
+
+Labels = NDArray[np.int32]
+
+# The estimator has already taken ids and labels out of what it hands to the pipeline.
+_PLAIN_COLUMNS = Ingest(id_column="none", label_column="none").model_dump(exclude={"block_rows"})
+
+
+class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    _method: ClassVar[str]
+
+    def __init__(
+        self,
+        n_clusters: int | str = "auto",
+        *,
+        settings: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        memory: str | int | None = None,
+        threads: int | None = None,
+        device: Device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.settings = settings
+        self.random_state = random_state
+        self.memory = memory
+        self.threads = threads
+        self.device = device
+        self.verbose = verbose
+
+    def fit(self, X: Any = None, y: Any = None, *, graph: Any = None) -> Self:
+        """Cluster the rows of `X`, the nodes of `graph`, or both together. `y` is ignored."""
+        if sparse.issparse(y) or is_graph(y):
+            raise InputError("The second argument is y, which is ignored. Give the graph by name: fit(X, graph=A).")
+        X, graph = _split(X, graph)
+        if graph is None and self._method == "s3gc":
+            raise InputError("S3GC needs a graph: fit(X, graph=A). For features alone, use SEGSC.")
+        resources = Resources.resolve(self.memory, self.threads, self.device)
+        job = self._job()
+        flags = job.settings.ingest
+        with spilling() as spill, progress.shown(self.verbose):
+            inputs, nodes, frame = self._write_inputs(X, graph, job.settings, spill)
+            settings = job.settings.model_copy(update={"ingest": flags.model_copy(update=_PLAIN_COLUMNS)})
+            job = Job(inputs=inputs, settings=settings)
+            folder = runner.run(spill.folder / "run", job, resources, until="cluster", durable=False)
+            embeddings = EMBEDDINGS.open(folder)
+            clusters, confidence = answers(folder.store("cluster"), embeddings.blocks)
+            self._placer, self._nodes, self._frame, self._flags = Placer.open(folder).held(), nodes, frame, flags
+            self.labels_: Labels = clusters.read_all().ravel()
+            self.confidence_ = to_float32(confidence.read_all().ravel())
+            self.embedding_ = to_float32((self._placer.embeddings or embeddings).read_all())
+            self.cluster_centers_ = self._placer.centres
+            self.n_clusters_: int = folder.results.cluster.k
+            self.inertia_: float = folder.results.cluster.inertia
+            self.node_ids_ = nodes.names().to_numpy(zero_copy_only=False)
+        return self
+
+    def fit_predict(self, X: Any = None, y: Any = None, *, graph: Any = None) -> Labels:
+        return self.fit(X, y, graph=graph).labels_
+
+    def predict(self, X: Any = None, *, graph: Any = None) -> Labels:
+        """The clusters of new nodes, from their features and their edges. Nothing that was fitted changes.
+
+        After n fitted nodes, the rows of `X` are the nodes n, n + 1, ..., unless they have ids. `graph` is their
+        edges, a matrix with a row for each of them and a column for each fitted node, or the whole grown graph.
+        """
+        return self._place(X, graph).clusters
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _job(self) -> Job:
+        """The checked settings. The files come later, and are named here only so that either method is allowed."""
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState | np.random.Generator):
+            seed = int.from_bytes(seed.bytes(7))
+        chosen = {
+            "method": self._method,
+            "cluster.k": self.n_clusters,
+            "seed": secrets.randbits(63) if seed is None else seed,  # NumPy's global state is left alone
+        }
+        given = dict(self.settings or {})
+        if chosen.keys() & given or "k" in given.get("cluster", ()):
+            raise InputError("The class, n_clusters and random_state set method, cluster.k and seed, not settings.")
+        return make_job(Inputs(edges="graph"), None, given | chosen)
+
+    def _write_inputs(self, X: Any, graph: Any, settings: Settings, spill: Spill) -> tuple[Inputs, Nodes, Frame | None]:
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        table, nodes, frame, edges = as_table(X, "X"), None, None, None
+        if table is None and (X is not None or graph is None):
+            X = validate_data(self, X, accept_sparse="csr", ensure_min_samples=2)
+        count = None if X is None else (X if table is None else table).shape[0]
+        network = None if graph is None else read_network(graph, settings.ingest, spill, 0, count)
+        if table is not None:
+            frame = Frame.of(table, X, settings, _sample_ids(network), spill)
+            X, nodes = frame.values(table), Nodes(len(table), frame.ids(table, X))
+            self.n_features_in_, self.feature_names_in_ = len(frame.columns), np.array(frame.columns, object)
+        elif count:
+            nodes = Nodes(count)
+        if network:
+            nodes, links = line_up(network, Nodes(0), nodes)
+            edges = spill.write("graph", _adjacency(links, nodes.count))
+        assert nodes
+        return Inputs(edges=edges, features=None if X is None else spill.write("X", X)), nodes, frame
+
+    def _place(self, X: Any, graph: Any) -> Placed:
+        check_is_fitted(self)
+        X, graph = _split(X, graph)
+        placer, known, rows, prepared, links = self._placer, self._nodes, None, None, NO_LINKS
+        if graph is not None and placer.encoder:
+            raise InputError("The estimator was fitted without a graph, so it cannot use one now.")
+        if graph is None and not (placer.encoder or placer.smoothing):
+            raise InputError("The estimator places new nodes by their edges. Give them as graph=.")
+        if X is not None and not hasattr(self, "n_features_in_"):
+            raise InputError("The estimator was fitted without features, so it cannot use X now.")
+        with threadpool_limits(self.threads):
+            if X is not None or graph is None:
+                X, rows = self._new_rows(X)
+                prepared = np.concatenate([part for _, part in placer.preparer.rows(X)]) if placer.preparer else None
+            if graph is not None:
+                with spilling() as spill:
+                    network = read_network(graph, self._flags, spill, known.count, rows.count if rows else None)
+                rows, links = line_up(network, known, rows)
+                if network.nodes is None and 0 <= np.max(links[:2], initial=-1) < known.count:
+                    raise InputError(
+                        f"Every edge of graph is between fitted nodes. New nodes need new ids, or numbers from "
+                        f"{known.count}. The clusters of the fitted ones are in labels_."
+                    )
+            assert rows
+            if not rows.count:
+                raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")
+            return placer.place(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads)
+
+    def _new_rows(self, X: Any) -> tuple[Any, Nodes]:
+        table, frame = as_table(X, "X"), self._frame
+        if frame and table is not None:
+            return frame.values(table), Nodes(len(table), frame.ids(table, X))
+        if frame and not frame.medians:
+            raise InputError("The estimator was fitted on a table that is not all numbers. Give X as such a table.")
+        values = validate_data(self, X if table is None else as_matrix(table), accept_sparse="csr", reset=False)
+        return values, Nodes(values.shape[0], index_ids(X))
+
+
+class S3GC(_Estimator):
+    """Cluster the nodes of a graph by their edges and their features (Devvrit et al., 2022).
+
+    `n_clusters` is a number, "auto" or a range such as "5..20". `settings` has the dotted keys of the command
+    line's `--set`. `memory`, `threads` and `device` are its resources.
+
+    Fitting sets `labels_`, `confidence_`, `embedding_` and `node_ids_`, each with a row for every node, and
+    `cluster_centers_`, `n_clusters_` and `inertia_`.
+
+    >>> edges = [(a, b) for first in (0, 10) for a in range(first, first + 10) for b in range(first, a)]
+    >>> model = S3GC(n_clusters=2).fit(graph=[*edges, (0, 10)])
+    >>> np.bincount(model.labels_).tolist()
+    [10, 10]
+    >>> model.predict(graph=[(20, 11), (20, 12)]).item() == model.labels_.item(11)
+    True
+    """
+
+    _method = "s3gc"
+
+
+class SEGSC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # type: ignore[misc]
+    """Landmark spectral clustering with a deep autoencoder, for a table, a graph or both.
+
+    Its parameters and attributes are those of `S3GC`.
+
+    >>> from sklearn.datasets import make_blobs
+    >>> X, _ = make_blobs(300, n_features=5, centers=3, random_state=1)
+    >>> model = SEGSC(n_clusters=3).fit(X)
+    >>> np.bincount(model.predict(X)).tolist()
+    [100, 100, 100]
+    """
+
+    _method = "segsc"
+
+    def transform(self, X: Any = None, *, graph: Any = None) -> NDArray[np.float32]:
+        """New rows in the space of `embedding_`."""
+        return self._place(X, graph).embeddings
+
+    def fit_transform(self, X: Any = None, y: Any = None, *, graph: Any = None) -> NDArray[np.float32]:
+        return self.fit(X, y, graph=graph).embedding_.copy()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.embedding_.shape[1])
+
+
+def _split(X: Any, graph: Any) -> tuple[Any, Any]:
+    """A graph object may stand in the place of X, and PyTorch Geometric's brings its features along."""
+    if graph is None and is_graph(X):
+        X, graph = getattr(X, "x", None) if is_data(X) else None, X
+    return untensored(X), graph
+
+
+def _sample_ids(network: Network | None) -> set[str] | None:
+    if network is None or network.positional:
+        return None
+    ids = (
+        pa.array(np.concatenate([ends[:5000] for ends in network.links[:2]]))
+        if network.names is None
+        else network.names
+    )
+    return set(map(str, ids[:100_000].to_pylist()))
+
+
+def _adjacency(links: Links, nodes: int) -> Any:
+    weights = np.ones(len(links.sources), np.bool_) if links.weights is None else links.weights
+    return sparse.coo_array((weights, links[:2]), shape=(nodes, nodes))

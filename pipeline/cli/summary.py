@@ -1,0 +1,51 @@
+"""The few lines that end a run in the terminal."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphshoal import progress
+from graphshoal.storage.artifacts.handles import CLUSTERS_TABLE, EMBEDDINGS, METRICS, REPORT
+from graphshoal.storage.run.results import Results
+
+_GRAPH_SCORES = {"modularity": "modularity", "conductance": "conductance"}
+_LABEL_SCORES = {"nmi": "NMI", "accuracy": "accuracy", "f1": "macro-F1", "ari": "ARI"}
+_OUTPUTS = CLUSTERS_TABLE, REPORT, METRICS, EMBEDDINGS
+
+
+def summary_lines(results: Results, folder: Path) -> list[str]:
+    """What the finished stages found, and where their outputs are."""
+    lines = []
+    if "cluster" in results:
+        found, shape, stages = results.cluster, results.ingest.shape, results.each().values()
+        k = found.k
+        edges = f" and {shape.entries // 2:,} edges" if shape.entries else ""
+        seconds = sum(stage.seconds for stage in stages)
+        peak = progress.size(max(stage.peak_memory_bytes for stage in stages))
+        lines.append(f"{k:,} cluster{'s' * (k != 1)} of {shape.nodes:,} nodes{edges} ({seconds:,.1f} s, peak {peak})")
+        if found.curve:
+            lines.append(_row("choice of k", _sparkline(found.curve, k)))
+        lines.append(_row("sizes", f"{found.smallest:,} to {found.largest:,} nodes"))
+    scores = results.evaluate.scores if "evaluate" in results else {}
+    if "modularity" in scores:
+        lines.append(_row("graph", _listed(scores, _GRAPH_SCORES)))
+    if "labelled_only" in scores:
+        lines.append(_row("labels", f"{_listed(scores, _LABEL_SCORES)} (k-means on all nodes)"))
+        lines.append(_row("", f"{_listed(scores['labelled_only'], _LABEL_SCORES)} (k-means on labelled nodes only)"))
+    elif "nmi" in scores:
+        lines.append(_row("labels", _listed(scores, _LABEL_SCORES)))
+    return lines + [str(folder / output.name) for output in _OUTPUTS if output.stage in results]
+
+
+def _row(name: str, text: str) -> str:
+    return f"  {name:<13}{text}"
+
+
+def _listed(scores: Mapping[str, float], names: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {scores[key]:.3f}" for key, name in names.items())
+
+
+def _sparkline(curve: list[dict[str, Any]], k: int) -> str:
+    low, high = min(point["score"] for point in curve), max(point["score"] for point in curve)
+    bars = "".join("▁▂▃▄▅▆▇█"[round(7 * (point["score"] - low) / (high - low or 1))] for point in curve)
+    return f"{curve[0]['k']} {bars} {curve[-1]['k']}, best at {k}"

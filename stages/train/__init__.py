@@ -1,0 +1,232 @@
+"""Train S3GC: first Θ, for a number of steps that does not grow with the graph, then I, for some epochs."""
+
+import time
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal import progress
+from graphshoal.compute.kernels.float16 import to_float16
+from graphshoal.compute.kernels.lengths import unit
+from graphshoal.compute.kernels.randomness import generator, key
+from graphshoal.compute.kernels.simd import padded
+from graphshoal.compute.kernels.threads import Team
+from graphshoal.compute.report.loss_curve import thinned
+from graphshoal.compute.s3gc.fused import FusedEngine
+from graphshoal.compute.s3gc.fused_encoder import FusedEncoderEngine
+from graphshoal.compute.s3gc.homophily import Homophily
+from graphshoal.compute.s3gc.rows import Tables
+from graphshoal.compute.s3gc.schedule import Phase, Schedule, schedule
+from graphshoal.compute.s3gc.trainer import Engine, train
+from graphshoal.compute.s3gc.walk_steps import Rules
+from graphshoal.compute.s3gc.walks import HeldGraph
+from graphshoal.compute.s3gc.weights import first_weights
+from graphshoal.errors import InputError
+from graphshoal.resources import Resources
+from graphshoal.settings import Settings
+from graphshoal.shape import Need, Shape
+from graphshoal.stages.context import Context
+from graphshoal.stages.train import output, walk_source
+from graphshoal.stages.train.budget import GPU_DEPTH, Budget, block_bytes
+from graphshoal.stages.train.rounds import Rounds
+from graphshoal.storage.artifacts.handles import CHECKPOINTS, DIFFUSED, LEARNED, ONE_HOP
+from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.run.checkpoints import Checkpoint
+from graphshoal.storage.run.results import TrainResult
+
+_FIRST_NOISE = 0.1  # the length of the random part of a first row of I
+_CHECKPOINT_SHARE = 0.08
+_WALKS_A_SECOND = {"fused": 2.5e6, "torch": 1.2e5, "cuda": 3e5}  # for each host thread, at 4 steps and 64 dimensions
+
+
+@dataclass
+class _Training:
+    context: Context
+    plan: Schedule
+    cuda: bool
+    reached: Checkpoint
+    weights: dict[str, NDArray[Any]]
+    losses: list[float]
+    inputs: list[Matrix]
+    backends: list[str] = field(default_factory=list)
+    rates: dict[str, float] = field(default_factory=dict)
+
+    def run(self) -> None:
+        context, width = self.context, self.context.results.propagate.width
+        phases = {"encoder": self.plan.encoder, "identity": self.plan.epochs}
+        budgets = {
+            name: Budget(context.shape, context.settings, context.resources, phase, width, self.cuda)
+            for name, phase in phases.items()
+            if self._done(phase) < phase.walks
+        }
+        with ExitStack() as stack:
+            if not all(budget.fused for budget in budgets.values()):
+                from graphshoal.compute.s3gc.step import torch_threads
+
+                visits = max(budget.visits for budget in budgets.values())
+                threads = 1 if self.cuda else max(min(context.resources.threads, visits // 4096), 1)
+                stack.enter_context(torch_threads(threads))
+            held = walk_source.hold_graph(context, list(budgets.values()))
+            for name, budget in budgets.items():
+                output.discard(context)
+                phase, first, seconds = budget.phase, self._done(budget.phase), 0.0
+                with progress.bar(f"train {name}", phase.walks, "walks", first) as advance:
+                    while (done := self._done(phase)) < phase.walks:
+                        left = -((done - phase.walks) // phase.batch_walks) * phase.batch_walks
+                        numbers = range(done, done + (left if held else min(left, budget.stored_walks())))
+                        seconds += self._leg(name, budget, held, numbers, advance)
+                self.rates[name] = (done - first) / seconds
+
+    def _done(self, phase: Phase) -> int:
+        return self.reached.epoch_walks if phase.trains_identity else self.reached.encoder_walks
+
+    def _leg(
+        self, name: str, budget: Budget, held: HeldGraph | None, numbers: range, advance: progress.Advance
+    ) -> float:
+        """Load the rows, train on these walks, and save. Returns the seconds that drawing and training took."""
+        context, phase, wait = self.context, budget.phase, self.context.settings.train.checkpoint_seconds
+        rules, done = Rules.of(phase.walk, key(context.settings.seed, "walks", name)), numbers.start
+        with Team(context.resources.threads) as team:
+            with ExitStack() as stack:
+                started = time.monotonic()
+                draw = stack.enter_context(walk_source.source(context, budget, held, rules, numbers))
+                seconds = time.monotonic() - started
+                inputs = self.inputs if phase.trains_encoder else []
+                rounds = Rounds(context, inputs, budget, self._first_rows if phase.trains_identity else None)
+                engine = self._engine(budget, rounds.tables, rounds.resident, team)
+                self.backends.append(engine.backend + ("" if rounds.resident or name == "encoder" else ", in rounds"))
+                drawn = walk_source.in_rounds(draw, numbers, rounds.walks_at_once, ahead=self.cuda)
+                started = time.monotonic()
+                due = started + wait
+                for walks in stack.enter_context(closing(drawn)):
+                    while len(walks):
+                        with rounds.round(walks, phase.batch_walks) as taken:
+                            for loss in train(engine, rounds.tables, taken):
+                                self.losses.append(loss)
+                                advance(phase.batch_walks)
+                        walks, done = walks[len(taken) :], done + len(taken)
+                        if (now := time.monotonic()) >= due and done < numbers.stop:
+                            self._checkpoint(phase, done, engine, rounds)
+                            seconds, started = seconds + now - started, time.monotonic()
+                            due = started + (wait and max(wait, (started - now) / _CHECKPOINT_SHARE))
+                    del walks, taken  # or one more round of walks would be held while the next is drawn
+            self._checkpoint(phase, done, engine, rounds)  # the stored walks have made room for it
+        return seconds + now - started
+
+    def _first_rows(self, block: int) -> tuple[NDArray[np.float16], NDArray[np.float32] | float]:
+        if self.reached.epoch_walks:
+            identity, energy = self.reached.rows()
+            return identity.read(block), energy.read(block)[:, 0]
+        settings, (start, stop) = self.context.settings, self.context.blocks.span(block)
+        width = settings.train.dimensions
+        inputs = () if settings.train.joint else self.inputs  # while Θ is frozen, one table holds the sum
+        out = np.empty((stop - start, padded(width)), np.float16)
+        noise = generator(settings.seed, "identity", block).bit_generator.random_raw((len(out), -(-width // 8)))
+        for piece, rows in output.encoded(self.weights, inputs, block, (len(out), padded(width)), self.cuda):
+            unit(rows)[:, :width] += noise[piece].view(np.int8)[:, :width] * np.float32(_FIRST_NOISE / 74 / width**0.5)
+            out[piece] = to_float16(rows)
+        return out, 0.0
+
+    def _engine(self, budget: Budget, tables: Tables, resident: bool, team: Team) -> Engine:
+        settings, phase = self.context.settings, budget.phase
+        if budget.fused and phase.trains_encoder:
+            return FusedEncoderEngine(
+                self.weights, settings.train, settings.seed, phase.batch_walks, phase.walk.steps, team
+            )
+        if budget.fused:
+            return FusedEngine(settings.train, phase.batch_walks, phase.walk.steps, team)
+        import torch
+
+        from graphshoal.compute.s3gc.engines import DeviceEngine, HostEngine
+        from graphshoal.compute.s3gc.step import Step
+
+        device = torch.device("cuda" if self.cuda else "cpu")
+        step = Step(self.weights if phase.trains_encoder else {}, settings.train, settings.seed, device)
+        slots, most_rows = (phase.batch_walks, phase.walk.steps + 1), min(budget.visits, len(tables.inputs))
+        placement, depth = settings.train.placement, GPU_DEPTH * self.cuda
+        if placement == "auto" and self.cuda and resident:
+            wanted = len(tables.inputs) * budget.row_bytes + 2 * budget.step_bytes
+            placement = "device" if wanted < 0.8 * torch.cuda.mem_get_info()[0] else "host"
+        if placement == "device" and resident:
+            return DeviceEngine(step, tables, slots, most_rows, depth, team)
+        if placement == "device" and phase.trains_identity:
+            raise InputError("train.placement=device needs all rows within --memory too. Raise it, or use auto.")
+        return HostEngine(step, tables, slots, most_rows, depth, team)
+
+    def _checkpoint(self, phase: Phase, done: int, engine: Engine, rounds: Rounds) -> None:
+        self.weights |= engine.flush(rounds.tables)
+        if phase.trains_identity:
+            self.reached = replace(self.reached, epoch_walks=done)
+            rounds.save(self.reached)
+        else:
+            self.reached = replace(self.reached, encoder_walks=done)
+        self.reached.commit(self.weights, self.losses, self.plan.epoch_count)
+
+
+def run(context: Context) -> TrainResult:
+    if not context.resources.uses_cuda():
+        return _train(context, cuda=False)
+    import torch
+
+    torch.eye(8, device="cuda").matrix_power(2)  # CUDA takes its host memory now, before the budget is divided
+    torch.cuda.reset_peak_memory_stats()
+    result = _train(context, cuda=True)
+    peak = torch.cuda.max_memory_reserved()
+    torch.cuda.empty_cache()
+    return result.model_copy(update={"gpu_peak_bytes": peak})
+
+
+def _train(context: Context, cuda: bool) -> TrainResult:
+    settings, width = context.settings, context.results.propagate.width
+    plan = schedule(settings, context.shape, context.homophily, cuda, context.results.propagate.closure)
+    if not (plan.uses_encoder or plan.epochs.walks):
+        raise InputError("Without features there is only I to train. Set train.epochs above 0.")
+    inputs = [ONE_HOP.open(context), DIFFUSED.open(context)] if plan.uses_encoder else []
+    reached = Checkpoint.latest(context.out, plan.epochs.walks, plan.epoch_count)
+    if not (reached and reached.encoder_walks + reached.epoch_walks):  # other epochs may have begun without Θ
+        reached, weights = Checkpoint(context.out, 0, 0), {}
+        if plan.uses_encoder:
+            gains, random = context.results.propagate.gains, generator(settings.seed, "encoder")
+            weights = first_weights(width, settings.train.dimensions, gains, random)
+        output.discard(context)
+        reached.commit(weights, [], plan.epoch_count)
+    reached.remove_others()
+    training = _Training(context, plan, cuda, reached, *reached.state(), inputs)
+    training.run()
+    output.write(context, training.reached, inputs, cuda)
+    return TrainResult(
+        uses_encoder=plan.uses_encoder,
+        loss=[round(loss, 4) for loss in thinned(training.losses)],
+        walks_per_second=training.rates,
+        notes=plan.notes(context.shape.nodes),
+        backend="; ".join(dict.fromkeys(training.backends)) or "nothing: the last checkpoint was final",
+    )
+
+
+def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
+    width, cuda = min(shape.columns, settings.features.most_width(settings.method)), resources.uses_cuda()
+    # The case that trains most, on the longest walks.
+    plan = schedule(settings, shape, Homophily(0, True, False) if width else None, cuda, closure=1)
+    budgets = [Budget(shape, settings, resources, phase, width, cuda) for phase in (plan.encoder, plan.epochs)]
+    encoding = block_bytes(min(settings.ingest.block_rows, shape.nodes), settings.train.dimensions, width, cuda)
+    limits = [(encoding, resources.threads * encoding), *(budget.limits() for budget in budgets if budget.phase.walks)]
+    table_bytes = bool(plan.epochs.walks) * shape.nodes * (2 * budgets[1].identity_width + 4)
+    seconds, backends = 0.0, []
+    for budget in (budget for budget in budgets if budget.phase.walks):
+        kind = "cuda" if cuda else "fused" if budget.fused else "torch"
+        work = budget.phase.walks * (budget.phase.walk.steps + 1) / 5 * settings.train.dimensions / 64
+        work *= 1 + (kind == "fused") * budget.input_width / 32
+        seconds += work / (_WALKS_A_SECOND[kind] * resources.threads) + shape.graph_bytes / 5e8
+        backends.append({"cuda": "torch on CUDA", "fused": "fused Numba kernel", "torch": "torch on the CPU"}[kind])
+    least, ample = map(max, zip(*limits, strict=True))
+    spare = int(0.9 * resources.memory_bytes) - (2**28 if budgets[1].fused else 2**29)  # libraries take the rest
+    spills = not budgets[1].resident_walks(spare)
+    learned_bytes = 2 * shape.nodes * settings.train.dimensions
+    scratch_bytes = max(table_bytes * (1 + spills) - learned_bytes, 0)  # the next checkpoint, and I between rounds
+    if not budgets[1].is_roomy(spare - shape.graph_bytes):
+        scratch_bytes += 4 * (plan.epochs.walk.steps + 1) * min(plan.epochs.walks, budgets[1].stored_walks())
+    bulk = {CHECKPOINTS.name: table_bytes, LEARNED.name: learned_bytes}
+    return Need(least, ample, sum(bulk.values()), scratch_bytes, seconds, "; ".join(dict.fromkeys(backends)), bulk)

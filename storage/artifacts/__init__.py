@@ -1,0 +1,1 @@
+"""The stored form of what stages hand to each other."""

@@ -1,0 +1,89 @@
+"""What is kept about the clusters: their centres and profiles, and each node's cluster and confidence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from graphshoal.storage.artifacts.handles import ASSIGNMENTS, CONFIDENCE, Readable
+from graphshoal.storage.artifacts.ids import NodeIds
+from graphshoal.storage.artifacts.matrix import Blocks, Matrix
+from graphshoal.storage.run.store import Store
+
+BLOCK_MODEL = "block_model.npz"
+LEADS = "leads.zarr"
+_CENTRES = "centres.npz"
+_PROFILES = "profiles.npz"
+
+
+@dataclass(frozen=True)
+class Centres:
+    """One row for each cluster."""
+
+    points: NDArray[np.float32]
+    """What nodes are assigned to, fitted on a sample."""
+    means: NDArray[np.float64]
+    """Of all members."""
+    sizes: NDArray[np.int64]
+    squares: NDArray[np.float64]
+    """The sum of the members' squared distances to the point."""
+
+    @staticmethod
+    def saved(store: Store) -> bool:
+        return store.has(_CENTRES)
+
+    @classmethod
+    def open(cls, store: Store) -> "Centres":
+        return cls(**store.load_arrays(_CENTRES))
+
+    def save(self, store: Store) -> None:
+        store.save_arrays(_CENTRES, vars(self))
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """What the evaluate stage finds for each cluster; zeros where there is no graph, or no label."""
+
+    inside: NDArray[np.float64]
+    """The weight of the entries that stay in the cluster."""
+    volumes: NDArray[np.float64]
+    labels: NDArray[np.intp]
+    """The commonest class."""
+    label_shares: NDArray[np.float64]
+
+    @classmethod
+    def open(cls, store: Store) -> "Profiles":
+        return cls(**store.load_arrays(_PROFILES))
+
+    def save(self, store: Store) -> None:
+        store.save_arrays(_PROFILES, vars(self))
+
+
+def refined_answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:
+    """Each node's cluster, and the block model's lead of it over the next."""
+    clusters = ASSIGNMENTS.create(store, blocks)
+    return clusters, Matrix.create(store, LEADS, blocks, 1, np.float16)
+
+
+def answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:
+    """Each node's cluster and confidence, to be written."""
+    return ASSIGNMENTS.create(store, blocks), CONFIDENCE.create(store, blocks)
+
+
+def cluster_batches(store: Store, ids: NodeIds) -> Iterator[pa.RecordBatch]:
+    """`node_id`, `cluster` and `confidence`, a block at a time."""
+    clusters, confidence = Matrix.open(store, ASSIGNMENTS.name), Matrix.open(store, CONFIDENCE.name)
+    for block in range(len(clusters.blocks)):
+        yield pa.record_batch(
+            {
+                "node_id": ids.block(block),
+                "cluster": clusters.read(block).ravel(),
+                "confidence": confidence.read(block).ravel(),
+            }
+        )
+
+
+CENTRES = Readable("cluster", _CENTRES, Centres.open)
+PROFILES = Readable("evaluate", _PROFILES, Profiles.open)

@@ -1,0 +1,1 @@
+"""The run folder: its manifest, each stage's checked files, and checkpoints."""

@@ -1,0 +1,168 @@
+"""What each stage found or chose, as later stages see it. The manifest keeps these as JSON, so a field keeps its
+name, and a new field needs a default that describes the folders written before it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from graphshoal.shape import Shape
+
+
+class StageResult(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    backend: str
+    """The libraries that really ran."""
+    notes: list[str] = []
+    seconds: float = 0.0
+    """The runner measures this and the peak."""
+    peak_memory_bytes: int = 0
+
+
+class IngestResult(StageResult):
+    shape: Shape
+    duplicates: int = 0
+    loops: int = 0
+    zero_weights: int = 0
+    isolated: int = 0
+    without_features: int = 0
+    unmatched_labels: int = 0
+    classes: list[str] = []
+    """The names of the first label classes."""
+    id_column: str | None = None
+    """Of the feature table, as are the next two."""
+    label_column: str | None = None
+    has_header: bool | None = None
+
+
+class FeaturesResult(StageResult):
+    width: int
+    """0 where there are no usable features."""
+    text: bool = False
+    """Whether all columns are word counts or rows of unit length."""
+    reduced: bool = False
+    """Whether they were projected onto principal components."""
+
+
+class PropagateResult(StageResult):
+    width: int
+    closure: float
+    """The sampled clustering coefficient, less what the degrees explain."""
+    gains: tuple[float, float] = (1.0, 1.0)
+    """The factors that bring the rows of ÂX and of S_kX to a mean squared length of 1."""
+    hop_weights: list[float] = []
+    agreement: float | None = None
+    """The feature homophily, or None without features. `compute.s3gc.homophily` defines it and the next three."""
+    related: bool = False
+    close: bool = False
+    crude: bool = False
+
+    @property
+    def diffused_scale(self) -> float:
+        return self.gains[1]
+
+
+class TrainResult(StageResult):
+    uses_encoder: bool
+    loss: list[float]
+    walks_per_second: dict[str, float]
+    gpu_peak_bytes: int = 0
+
+
+class LandmarksResult(StageResult):
+    source: str
+    """`features`, `graph`, or `graph and features`."""
+    hops: int
+    count: int
+
+
+class AutoencodeResult(StageResult):
+    width: int
+    pieces: int
+    """The connected components of the landmark graph."""
+    loss: list[float] = []
+    units: list[int] = []
+
+
+class EmbedResult(StageResult):
+    learned_width: int = 0
+    """S3GC's embedding has this many learned columns, and then the smoothed features."""
+
+
+class ClusterResult(StageResult):
+    k: int
+    inertia: float
+    largest: int
+    smallest: int
+    sample_rows: int
+    curve: list[dict[str, Any]] = []
+    """The score of each k that was tried."""
+    start: str | None = None
+    model: str | None = None
+    traits: list[str] = []
+    """The matrices from which the block model takes its features. Empty if there was no refinement."""
+    sweeps: int = 0
+    savings_nats: dict[str, float] = {}
+
+
+class EvaluateResult(StageResult):
+    scores: dict[str, Any]
+    """As they stand in metrics.json."""
+
+
+R = TypeVar("R", bound=StageResult)
+
+
+@dataclass(frozen=True)
+class Results:
+    """The results of some finished stages. Asking for any other raises KeyError."""
+
+    stored: Mapping[str, Mapping[str, Any]]
+
+    def __contains__(self, stage: str) -> bool:
+        return stage in self.stored
+
+    def each(self) -> dict[str, StageResult]:
+        """What all stages have in common, in the order in which they ran."""
+        return {stage: self._read(stage, StageResult) for stage in self.stored}
+
+    @property
+    def ingest(self) -> IngestResult:
+        return self._read("ingest", IngestResult)
+
+    @property
+    def features(self) -> FeaturesResult:
+        return self._read("features", FeaturesResult)
+
+    @property
+    def propagate(self) -> PropagateResult:
+        return self._read("propagate", PropagateResult)
+
+    @property
+    def train(self) -> TrainResult:
+        return self._read("train", TrainResult)
+
+    @property
+    def landmarks(self) -> LandmarksResult:
+        return self._read("landmarks", LandmarksResult)
+
+    @property
+    def autoencode(self) -> AutoencodeResult:
+        return self._read("autoencode", AutoencodeResult)
+
+    @property
+    def embed(self) -> EmbedResult:
+        return self._read("embed", EmbedResult)
+
+    @property
+    def cluster(self) -> ClusterResult:
+        return self._read("cluster", ClusterResult)
+
+    @property
+    def evaluate(self) -> EvaluateResult:
+        return self._read("evaluate", EvaluateResult)
+
+    def _read(self, stage: str, kind: type[R]) -> R:
+        return kind.model_validate(self.stored[stage])

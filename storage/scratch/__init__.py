@@ -1,0 +1,1 @@
+"""Temporary files that let a stage work on more data than fits in memory."""

@@ -1,0 +1,172 @@
+import numpy as np
+import pytest
+
+from embedded import blobs
+from graphshoal.compute.clustering import kmeans, metrics
+from graphshoal.compute.clustering.assignment import Tally, assign, blended
+from graphshoal.compute.clustering.choose_k import Edges, sweep
+from graphshoal.compute.clustering.kmeans import Fit, KMeans, Solver
+
+
+def accuracy(labels, clusters):
+    return metrics.label_scores(metrics.contingency(labels, clusters, clusters.max() + 1))["accuracy"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_start_finds_a_hundred_planted_clusters(seed):
+    rows, labels = blobs([60] * 100, width=32, noise=0.5, seed=seed)
+    assert accuracy(labels, KMeans(seed, restarts=1).fit(rows, 100).labels) > 0.999
+
+
+def test_repair_moves_a_centre_that_lloyd_cannot():
+    rows, labels = blobs([200] * 4, noise=0.1)
+    stuck = np.vstack([rows[labels == 0][:2], rows[labels == 1][0], rows[labels >= 2].mean(axis=0)])
+    solver = Solver(rows.shape[1])
+    assert accuracy(labels, solver.iterate(rows, stuck, 50).labels) < 0.7
+    assert accuracy(labels, solver.settle(rows, stuck, 50).labels) == 1
+
+
+def test_many_clusters_in_two_levels():
+    rows, labels = blobs([16] * 800, width=32, noise=0.3)
+    fit = KMeans(0).fit(rows, 800)
+    assert len(fit.centres) == 800
+    assert accuracy(labels, fit.labels) > 0.99
+
+
+@pytest.mark.parametrize(("distinct", "repeats", "k"), [(2, 50, 5), (1, 9, 1), (7, 1, 7), (40, 30, 600), (600, 1, 600)])
+def test_no_more_clusters_than_distinct_rows(distinct, repeats, k):
+    rows = np.tile(blobs([1] * distinct)[0], (repeats, 1))
+    fit = KMeans(0).fit(rows, k)
+    assert np.bincount(fit.labels).tolist() == [repeats] * distinct
+    assert np.allclose(fit.centres[fit.labels], rows, atol=2e-3)
+
+
+@pytest.mark.parametrize("k", [9, 600])
+def test_threads_do_not_change_the_fit(k):
+    rows, _ = blobs([1500] * 6, noise=2)
+    one, two = (KMeans(3, restarts=3, threads=threads).fit(rows, k) for threads in (1, 2))
+    assert np.array_equal(one.centres, two.centres)
+    assert (np.diff(np.bincount(one.labels)) <= 0).all()
+
+
+def test_count_and_mean_are_exact_past_what_float32_counts():
+    rows = np.full((2**20 + 1, 1), 0.1, np.float32)
+    tally = Tally.empty(1, 1)
+    for _ in range(17):
+        tally.add(rows, np.zeros(len(rows), np.int32), np.zeros((1, 1), np.float32))
+    assert tally.sizes[0] == 17 * (2**20 + 1) > 2**24
+    assert tally.means[0, 0] == pytest.approx(float(rows[0, 0]), rel=1e-9)
+
+
+def test_assign_is_the_nearest_centre_and_its_margin():
+    rows, _ = blobs([300] * 5, noise=1.5)
+    clusters, confidence = assign(rows[5:], rows[:5])
+    squares = np.square(rows[5:, None].astype(float) - rows[:5]).sum(axis=2)
+    assert np.array_equal(clusters, squares.argmin(axis=1))
+    squares.sort(axis=1)
+    assert np.allclose(confidence, 1 - squares[:, 0] / squares[:, 1], atol=1e-5)
+    assert assign(rows, rows[:1])[1].min() == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(("count", "width", "k"), [(1, 1, 2), (49, 15, 16), (2500, 16, 17), (101, 37, 100)])
+def test_the_fused_search_equals_the_matrix_of_distances(count, width, k, dtype):
+    random = np.random.default_rng(k)
+    rows, centres = random.normal(size=(count, width)).astype(dtype), random.normal(size=(k, width)).astype("f4")
+    squares = np.square(rows[:, None].astype(float) - centres).sum(axis=2)
+    solver = Solver(width)
+    found = solver.nearest(rows, centres)
+    assert np.array_equal(found.labels, squares.argmin(axis=1))
+    assert np.allclose(np.transpose(found[1:]), np.sort(squares)[:, :2], atol=1e-4)
+    assert np.array_equal(solver.shortlists(rows, centres, 5), squares.argsort()[:, :5])
+    assert all(map(np.array_equal, assign(rows, centres), assign(rows, centres, threads=2)))
+
+
+def test_ties_go_to_the_first_centre_and_rows_that_are_not_finite_to_none():
+    rows, centres = np.ones((4, 20), np.float16), np.zeros((40, 20), np.float32)
+    centres[[5, 21, 33]], rows[1, 19], rows[2, 0] = 1, np.nan, np.inf
+    clusters, confidence = assign(rows, centres / 2)
+    assert (clusters.tolist(), confidence[[0, 3]].tolist()) == ([5, -1, -1, 5], [0, 0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_skipping_rows_by_their_bounds_gives_plain_lloyd(seed, monkeypatch):
+    monkeypatch.setattr(kmeans, "_SETTLED", -1)
+    rows, _ = blobs([150] * 4, width=3, noise=0.7, seed=seed)
+    centres = rows[:9].astype(float)
+    for _ in range(12):
+        labels = np.square(rows[:, None] - centres).sum(axis=2).argmin(axis=1)
+        centres = np.array([rows[labels == cluster].mean(axis=0, dtype=float) for cluster in range(9)])
+    fit, squares = Solver(3).iterate(rows, rows[:9], 12), np.square(rows[:, None] - centres).sum(axis=2)
+    assert np.allclose(fit.centres, centres, atol=1e-5)
+    assert np.array_equal(fit.labels, squares.argmin(axis=1))
+    assert fit.inertia == pytest.approx(squares.min(axis=1).sum(), rel=1e-5)
+
+
+def test_a_faiss_index_as_on_the_gpu_gives_the_same_fit():
+    import faiss
+
+    rows, _ = blobs([100] * 8, noise=0.5)
+    ours, theirs = Solver(rows.shape[1]), Solver(rows.shape[1])
+    theirs.index = faiss.IndexFlatL2(rows.shape[1])
+    for k in (1, 8):
+        assert np.array_equal(ours.settle(rows, rows[:k], 20).labels, theirs.settle(rows, rows[:k], 20).labels)
+
+
+def test_a_split_gains_what_two_planted_groups_save():
+    rows, labels = blobs([200, 10, 90, 90, 1], noise=0.05)
+    solver = Solver(rows.shape[1])
+    means, pairs = (np.array([rows[own == c].mean(axis=0) for c in np.unique(own)]) for own in (labels, labels // 2))
+    fit = Fit(pairs, (labels // 2).astype(np.int32), np.square(rows - pairs[labels // 2]).sum(axis=1))
+    saved = np.bincount(fit.labels, fit.squares - np.square(rows - means[labels]).sum(axis=1))
+    assert np.allclose(solver.splits(rows, fit).gains, saved, rtol=1e-4)
+
+
+def test_shortlists_that_hold_every_centre_give_the_full_search():
+    rows, _ = blobs([100] * 8, noise=0.8)
+    solver = Solver(rows.shape[1])
+    nearby, full = (
+        solver.iterate_nearby(rows, solver.place(rows, rows[:50]), rows[50:80]),
+        solver.iterate(rows, rows[50:80], 3),
+    )
+    assert np.array_equal(nearby.labels, full.labels)
+    assert nearby.inertia == pytest.approx(full.inertia, rel=1e-4)
+
+
+def test_accuracy_rises_with_confidence():
+    rows, labels = blobs([1500] * 5, noise=2)
+    clusters, confidence = assign(rows, KMeans(0, restarts=2).fit(rows, 5).centres)
+    by_quarter = [accuracy(labels[part], clusters[part]) for part in np.array_split(np.argsort(confidence), 4)]
+    assert (np.diff(by_quarter) > 0.02).all()
+
+
+@pytest.mark.parametrize(
+    "sizes", [[300] * 3, [80] * 17, [30] * 100, [2000, 2000, 40], [900 // rank for rank in range(1, 31)], [8] * 3]
+)
+def test_sweep_finds_the_planted_k(sizes):
+    centres, curve = sweep(KMeans(0), blobs(sizes, width=32, noise=0.25)[0], 2, 128)
+    assert len(centres) == len(sizes) == max(curve, key=lambda point: point["score"])["k"]
+
+
+def test_sweep_stays_in_its_range():
+    centres, curve = sweep(KMeans(0), blobs([100] * 12)[0], 4, 9)
+    assert [point["k"] for point in curve] == list(range(4, 10))
+    assert 4 <= len(centres) <= 9
+
+
+def test_blended_confidence_ranks_rows_that_a_model_is_equally_sure_of():
+    rows, centres = np.array([[0.0], [0.3], [0.9]], np.float32), np.array([[0.0], [1.0]], np.float32)
+    confidence = blended(rows, centres, np.zeros(3, np.int32), np.ones(3, np.float16))
+    assert confidence == pytest.approx([1, 1 - (0.3 / 0.7) ** 2 / 2, 0.5])
+
+
+def test_a_graph_without_features_decides_the_scale():
+    """Two families of six groups: the embedding favours the families, and the edges the groups."""
+    random, groups = np.random.default_rng(0), np.arange(1200) % 12
+    centres = np.column_stack([np.eye(12), 4 * (np.arange(12) % 2)])
+    rows = (centres[groups] + random.normal(scale=0.3, size=(1200, 13))).astype(np.float32)
+    sources, reach = random.integers(1200, size=8000), random.choice([12, 2], 8000, p=[0.75, 0.25])
+    ends = np.stack([sources, (sources + reach * random.integers(1200, size=8000)) % 1200])
+    with_features, alone = (Edges(rows, ends, np.ones(8000, np.float32), alone) for alone in (False, True))
+    assert len(sweep(KMeans(0), rows, 2, 16, with_features)[0]) == 2
+    assert len(sweep(KMeans(0), rows, 2, 16, alone)[0]) == 12

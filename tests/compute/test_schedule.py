@@ -1,0 +1,127 @@
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.metrics import normalized_mutual_info_score as nmi
+
+from embedded import blobs, planted_graph
+from graphshoal import S3GC
+from graphshoal.compute.graph import wedges
+from graphshoal.compute.s3gc.homophily import Homophily, spaced_entries
+from graphshoal.compute.s3gc.schedule import hop_weights, schedule, smoothing_hops
+from graphshoal.settings import Settings
+from graphshoal.shape import Shape
+
+SMALL, HUGE = Shape(3000, 12_000), Shape(40_000_000, 2_200_000_000)
+CLOSE, LOOSE, UNRELATED = Homophily(0.3, True, True), Homophily(0.03, True, False), Homophily(0.0, False, False)
+
+
+def measured(rows, graph):
+    return Homophily.measure(rows, graph @ rows / np.maximum(graph.sum(axis=1), 1)[:, None])
+
+
+def test_agreement_is_the_mean_cosine_over_edges_less_chance():
+    rows, labels = blobs([100] * 30, width=32)
+    graph = planted_graph(labels, inside=0.6)
+    cosines = rows @ rows.T
+    found = measured(rows, graph)
+    assert found.agreement == pytest.approx((cosines[graph.nonzero()].mean() - cosines.mean()) / 0.97, abs=0.02)
+    assert found.close
+
+
+def test_shuffled_or_constant_features_are_unrelated():
+    rows, labels = blobs([300] * 10)
+    graph = planted_graph(labels)
+    assert not any(measured(np.roll(rows, shift, axis=0), graph).related for shift in range(1, 11))
+    assert measured(np.ones_like(rows), graph) == UNRELATED
+
+
+def test_a_few_telling_columns_are_not_enough_to_leave_out_i():
+    rows, labels = blobs([100] * 30, width=3)
+    found = measured(rows, planted_graph(labels))
+    assert found.agreement > 0.5
+    assert found.related
+    assert not found.close
+    assert found.crude
+
+
+def test_wide_features_are_crude_only_if_they_are_categories():
+    labels, random = np.arange(3000) % 4, np.random.default_rng(0)
+    told, noise = np.eye(4, dtype="f4")[labels], random.normal(size=(3000, 20)).astype("f4")
+    graph = planted_graph(labels)
+    assert measured(np.hstack([told, noise > 1]), graph)[1:] == (True, False, True)
+    assert measured(np.hstack([told, noise]), graph)[1:] == (True, False, False)
+
+
+def test_crude_features_do_not_start_i_off_unless_the_settings_need_the_encoder():
+    crude = LOOSE._replace(crude=True)
+    assert schedule(Settings(), HUGE, crude, cuda=False) == schedule(Settings(), HUGE, None, cuda=False)
+    for train in ({"epochs": 0}, {"joint": True}, {"use_features": True}):
+        assert schedule(Settings(train=train), HUGE, crude, cuda=False).uses_encoder
+
+
+def test_long_rows_are_sampled_evenly_and_short_ones_whole():
+    counts, entries = spaced_entries(np.array([0, 2, 2, 42, 45]), np.array([0, 1, 2]), 4)
+    assert counts.tolist() == [2, 0, 4]
+    assert entries.tolist() == [0, 1, 7, 17, 27, 37]
+
+
+def test_wedges_close_where_the_graph_has_the_edge():
+    graph = planted_graph(np.arange(300) % 30, degree=5)
+    ends = wedges.draw(graph.indptr, graph.indices, np.arange(300), np.random.default_rng(0))
+    assert ends.shape == (2, (np.diff(graph.indptr) > 1).sum())
+    assert (ends[0] != ends[1]).all()
+    assert wedges.count_closed(graph.indptr, graph.indices, *ends) == graph.toarray()[*ends].sum() > 20
+
+
+def test_walks_are_long_only_among_triangles():
+    assert [schedule(Settings(), SMALL, None, False, closure).epochs.walk.steps for closure in (0.01, 0.3)] == [3, 16]
+
+
+@pytest.mark.parametrize(
+    ("agreement", "trains"),
+    [(CLOSE, (True, False)), (LOOSE, (True, True)), (UNRELATED, (False, True)), (None, (False, True))],
+)
+def test_agreement_decides_what_is_trained(agreement, trains):
+    plan = schedule(Settings(), SMALL, agreement, cuda=False)
+    assert (plan.encoder.walks > 0, plan.epochs.walks > 0) == trains
+
+
+def test_work_for_each_node_falls_on_a_huge_graph():
+    small, huge = (schedule(Settings(), shape, LOOSE, cuda=False) for shape in (SMALL, HUGE))
+    assert huge.encoder == small.encoder
+    assert huge.epochs.walks <= 8 * HUGE.nodes
+    assert huge.epochs.walk.steps < small.epochs.walk.steps
+    assert len(hop_weights(Settings(), HUGE)) - 1 + smoothing_hops(Settings(), HUGE) == 3
+
+
+def test_settings_overrule_every_choice():
+    settings = Settings(propagate={"hops": 3}, walk={"steps": 5}, train={"use_features": True, "epochs": 2})
+    plan = schedule(settings, HUGE, UNRELATED, cuda=False)
+    assert (plan.uses_encoder, plan.encoder.walk.steps, plan.epochs.walk.steps) == (True, 5, 5)
+    assert round(plan.epochs.walks / HUGE.nodes) == 2
+    assert hop_weights(settings, HUGE, related=False) == (0.25,) * 4
+
+
+def test_noise_for_features_gives_the_clusters_of_the_graph_alone():
+    labels = np.arange(600) % 5
+    graph = sparse.csr_array(planted_graph(labels, degree=8, inside=0.6))
+    model = S3GC(5, settings={"train.epochs": 30}, threads=1)
+    alone = model.fit_predict(None, graph=graph)
+    assert nmi(labels, alone) > 0.5
+    assert nmi(alone, model.fit_predict(np.random.default_rng(0).normal(size=(600, 32)), graph=graph)) > 0.95
+
+
+def test_the_papers_configuration_on_the_method_page_runs():
+    page = (Path(__file__).parents[2] / "docs/method.md").read_text()
+    settings = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    settings["train"]["epochs"] = 3
+    rows, labels = blobs([100] * 4, noise=1)
+    graph = sparse.csr_array(planted_graph(labels))
+    model = S3GC(4, settings=settings, threads=1).fit(rows, graph=graph)
+    assert model.embedding_.shape == (400, 256)
+    np.testing.assert_allclose(np.linalg.norm(model.embedding_, axis=1), 1, atol=0.01)
+    assert nmi(labels, model.labels_) > 0.8
