@@ -1,14 +1,13 @@
-"""The stages of each method: what each reads, and so when it must run again."""
+"""The stages in order: what each reads and writes, and so when it must run again.
+
+To add a stage, declare it in `_STAGES`, name it in the `needs` of the stages that read its files, and write its
+module. Finished work in existing run folders stands, and `resume` adds the new stage to them.
+"""
 
 import importlib
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import reduce
 from types import ModuleType
-from typing import Any
-
-import xxhash
 
 from graphshoal.settings import Settings
 from graphshoal.storage.artifacts.handles import (
@@ -19,12 +18,12 @@ from graphshoal.storage.artifacts.handles import (
     FEATURES,
     LANDMARK_WEIGHTS,
     LEARNED,
+    METRICS,
     NEAREST_LANDMARKS,
     ONE_HOP,
     REPORT,
+    Artifact,
 )
-
-_FINGERPRINT_SCHEME = 1
 
 
 @dataclass(frozen=True)
@@ -32,129 +31,154 @@ class Stage:
     """Its module has `run(context) -> StageResult` and `estimate(shape, settings, resources) -> Need`."""
 
     name: str
-    needs: tuple[str, ...]
-    """The stages whose artifacts and results it sees."""
+    needs: tuple[str, ...] = ()
+    """The earlier stages whose artifacts and results it sees."""
     reads: tuple[str, ...] = ()
-    """The settings that its result depends on."""
+    """The settings that its result depends on: whole sections such as `train`, or single ones such as `cluster.k`."""
     continues: tuple[str, ...] = ()
-    """Those of them that can change without its files being thrown away."""
-    publishes: tuple[str, ...] = ()
-    """Outputs that move up into the run folder once the stage is done."""
-    bulk: tuple[str, ...] = ()
-    """Large intermediates that can be freed, and are rebuilt if they are needed again."""
-    derived: tuple[str, ...] = ()
-    """Bulk that its other files decide. Rebuilt on another CPU it may round differently, which outdates nothing."""
-    needs_bulk: tuple[str, ...] = ()
-    """The bulk of earlier stages that it reads."""
+    """Those settings that can change without its files being thrown away."""
     opens: tuple[str, ...] = ()
     """The user's inputs that it reads."""
+    publishes: tuple[Artifact, ...] = ()
+    """Outputs, which move up into the run folder itself. The stage need not write all of them in every run."""
+    intermediates: tuple[Artifact, ...] = ()
+    """Large artifacts that can be freed, and are rebuilt if they are needed again."""
+    recomputable: tuple[Artifact, ...] = ()
+    """Intermediates that follow from this stage's other files. Rebuilding them does not invalidate later stages,
+    even if another CPU rounds them differently."""
+    needs_intermediates: tuple[Artifact, ...] = ()
+    """The intermediates of earlier stages that it reads."""
     version: int = 1
-    """Raised when the stage can no longer finish or repair the files that it used to write: it then starts afresh
-    on them. A finished stage stands whatever its version, so later stages must go on reading what it wrote."""
-    sees_all: bool = False
-    """It describes the run, so it also sees the results of earlier stages that it does not need."""
+    """Raise it when the method changes. Unfinished or damaged work of another version starts afresh. Finished work
+    stands until the user asks for `--redo`, so later stages must go on reading what older versions wrote."""
+    describes: bool = False
+    """It is cheap and only describes the run. It sees the results of all earlier stages, and is made again when
+    its version is raised or a stage is added before it."""
+    method: str | None = None
+    """The only method that has this stage."""
     module_name: str = ""
 
     def module(self) -> ModuleType:
         return importlib.import_module(f"graphshoal.stages.{self.module_name or self.name}")
 
 
-_INGEST = Stage("ingest", (), ("ingest",), opens=("edges", "features", "labels"))
-_FEATURES = Stage(
-    "features",
-    ("ingest",),
-    ("features", "method", "seed"),
-    bulk=(FEATURES.name,),
-    derived=(FEATURES.name,),
-    opens=("features",),
+_LANDMARK_CODES = (NEAREST_LANDMARKS, LANDMARK_WEIGHTS)
+_STAGES = (
+    Stage("ingest", reads=("ingest",), opens=("edges", "features", "labels")),
+    Stage(
+        "features",
+        needs=("ingest",),
+        reads=("features", "method", "seed"),
+        opens=("features",),
+        intermediates=(FEATURES,),
+        recomputable=(FEATURES,),
+    ),
+    Stage(
+        "propagate",
+        method="s3gc",
+        needs=("ingest", "features"),
+        reads=("propagate",),
+        intermediates=(ONE_HOP, DIFFUSED),
+        needs_intermediates=(FEATURES,),
+        version=2,
+    ),
+    Stage(
+        "train",
+        method="s3gc",
+        needs=("ingest", "propagate"),
+        reads=("walk", "train", "seed"),
+        continues=("train.epochs", "train.placement", "train.gpu_batch_limit", "train.checkpoint_seconds"),
+        intermediates=(CHECKPOINTS, LEARNED),
+        needs_intermediates=(ONE_HOP, DIFFUSED),
+    ),
+    Stage(
+        "embed",
+        method="s3gc",
+        needs=("ingest", "propagate", "train"),
+        reads=("embed",),
+        publishes=(EMBEDDINGS,),
+        needs_intermediates=(DIFFUSED, LEARNED),
+        version=2,
+    ),
+    Stage(
+        "landmarks",
+        method="segsc",
+        needs=("ingest", "features"),
+        reads=("landmarks", "propagate", "seed"),
+        intermediates=_LANDMARK_CODES,
+        needs_intermediates=(FEATURES,),
+    ),
+    Stage(
+        "autoencode",
+        method="segsc",
+        needs=("landmarks",),
+        reads=("autoencode", "cluster.k", "seed"),
+        needs_intermediates=_LANDMARK_CODES,
+    ),
+    Stage(
+        "embed",
+        method="segsc",
+        module_name="encode",
+        needs=("landmarks", "autoencode"),
+        publishes=(EMBEDDINGS,),
+        needs_intermediates=_LANDMARK_CODES,
+        version=2,
+    ),
+    Stage(
+        "cluster",
+        method="s3gc",
+        needs=("ingest", "features", "propagate", "embed"),
+        reads=("cluster", "seed"),
+        publishes=(CLUSTERS_TABLE,),
+        needs_intermediates=(FEATURES,),
+        version=2,
+    ),
+    Stage(
+        "cluster",
+        method="segsc",
+        needs=("ingest", "embed"),
+        reads=("cluster", "seed"),
+        publishes=(CLUSTERS_TABLE,),
+        version=2,
+    ),
+    Stage("evaluate", needs=("ingest", "embed", "cluster"), publishes=(METRICS,), describes=True),
+    Stage("report", needs=("ingest", "features", "embed", "cluster", "evaluate"), publishes=(REPORT,), describes=True),
 )
-_PROPAGATE = Stage(
-    "propagate",
-    ("ingest", "features"),
-    ("propagate",),
-    bulk=(ONE_HOP.name, DIFFUSED.name),
-    needs_bulk=(FEATURES.name,),
-    version=2,
-)
-_TRAIN = Stage(
-    "train",
-    ("ingest", "propagate"),
-    ("walk", "train", "seed"),
-    continues=("train.epochs", "train.placement", "train.gpu_batch_limit", "train.checkpoint_seconds"),
-    bulk=(CHECKPOINTS.name, LEARNED.name),
-    needs_bulk=(ONE_HOP.name, DIFFUSED.name),
-)
-_EMBED = Stage(
-    "embed",
-    ("ingest", "propagate", "train"),
-    ("embed",),
-    publishes=(EMBEDDINGS.name,),
-    needs_bulk=(DIFFUSED.name, LEARNED.name),
-    version=2,
-)
-_LANDMARKS = Stage(
-    "landmarks",
-    ("ingest", "features"),
-    ("landmarks", "propagate", "seed"),
-    bulk=(NEAREST_LANDMARKS.name, LANDMARK_WEIGHTS.name),
-    needs_bulk=(FEATURES.name,),
-)
-_AUTOENCODE = Stage("autoencode", ("landmarks",), ("autoencode", "cluster", "seed"), needs_bulk=_LANDMARKS.bulk)
-_ENCODE = replace(_EMBED, needs=("landmarks", "autoencode"), reads=(), needs_bulk=_LANDMARKS.bulk, module_name="encode")
-_ANSWERS = (
-    Stage("cluster", ("ingest", "embed"), ("cluster", "seed"), publishes=(CLUSTERS_TABLE.name,), version=2),
-    Stage("evaluate", ("ingest", "embed", "cluster")),
-    Stage("report", ("ingest", "features", "embed", "cluster", "evaluate"), publishes=(REPORT.name,), sees_all=True),
-)
-_REFINED = replace(_ANSWERS[0], needs=("ingest", "features", "propagate", "embed"), needs_bulk=(FEATURES.name,))
-_CHAINS = {
-    "s3gc": (_INGEST, _FEATURES, _PROPAGATE, _TRAIN, _EMBED, _REFINED, *_ANSWERS[1:]),
-    "segsc": (_INGEST, _FEATURES, _LANDMARKS, _AUTOENCODE, _ENCODE, *_ANSWERS),
-}
 
-
-@dataclass(frozen=True)
-class Step:
-    """A stage of one job."""
-
-    fingerprint: str
-    folder: str
+OUTPUTS = tuple(dict.fromkeys(output.name for stage in _STAGES for output in stage.publishes))
 
 
 def stages(settings: Settings) -> tuple[Stage, ...]:
-    if settings.method == "segsc" and settings.autoencode.width:  # then the embedding does not follow k
-        any_k = replace(_AUTOENCODE, reads=("autoencode", "seed"))
-        return tuple(any_k if stage is _AUTOENCODE else stage for stage in _CHAINS["segsc"])
-    return _CHAINS[settings.method]
+    return tuple(
+        # With a width of its own, the autoencoder does not depend on k.
+        replace(stage, reads=tuple(name for name in stage.reads if name != "cluster.k"))
+        if stage.name == "autoencode" and settings.autoencode.width
+        else stage
+        for stage in _STAGES
+        if stage.method in (None, settings.method)
+    )
 
 
-def spent(settings: Settings, to_run: Collection[str]) -> set[str]:
-    """The bulk that the stages `to_run` do not read. What a new k would read is never spent."""
-    readers = [stage for stage in stages(settings) if stage.name in to_run or "cluster" in stage.reads]
-    bulk = {name for stage in stages(settings) for name in stage.bulk}
-    return bulk.difference(*(stage.needs_bulk for stage in readers))
-
-
-def steps(settings: Settings, data_digest: str) -> dict[str, Step]:
-    """Each stage with its fingerprint, which covers its settings and what it is made from.
-
-    Run folders hold these. Were one to change for the same job, as with a new setting or default, or other `needs`,
-    every finished run would be computed again.
-    """
-    found: dict[str, Step] = {}
+def made_from(settings: Settings) -> dict[str, list[Stage]]:
+    """For each stage, the earlier ones that its result depends on, directly or not."""
+    found: dict[str, list[Stage]] = {}
+    earlier: list[Stage] = []
     for stage in stages(settings):
-        values = settings.model_dump(mode="json")
-        continued = [_take(values, name) for name in stage.continues]
-        made_from = [data_digest, *(found[name].fingerprint for name in stage.needs)]
-        lineage = _hash([stage.name, _FINGERPRINT_SCHEME, made_from, [values[name] for name in stage.reads]])
-        found[stage.name] = Step(_hash([lineage, continued]), f"{stage.name}-{lineage}")
+        names = {*stage.needs, *(source.name for name in stage.needs for source in found[name])}
+        found[stage.name] = [source for source in earlier if stage.describes or source.name in names]
+        earlier.append(stage)
     return found
 
 
-def _take(values: dict[str, Any], dotted: str) -> Any:
-    *sections, name = dotted.split(".")
-    return reduce(lambda section, key: section[key], sections, values).pop(name)
+def dependents(settings: Settings, names: Collection[str]) -> list[str]:
+    """The stages whose results depend on one of these."""
+    return [name for name, sources in made_from(settings).items() if any(source.name in names for source in sources)]
 
 
-def _hash(value: Any) -> str:
-    return xxhash.xxh3_64(json.dumps(value, sort_keys=True).encode()).hexdigest()
+def spent(settings: Settings, to_run: Collection[str]) -> set[str]:
+    """The names of the intermediates that neither the stages `to_run` nor a new k would read."""
+    chain = stages(settings)
+    reading_k = [stage.name for stage in chain if {"cluster", "cluster.k"}.intersection(stage.reads)]
+    readers = {*to_run, *reading_k, *dependents(settings, reading_k)}
+    read = {artifact for stage in chain if stage.name in readers for artifact in stage.needs_intermediates}
+    return {artifact.name for stage in chain for artifact in stage.intermediates if artifact not in read}

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from graphshoal.errors import InputError
 from graphshoal.pipeline.presets import preset
 from graphshoal.settings import Inputs, Job, Settings
+from graphshoal.settings.section import dotted
 from graphshoal.storage.run.earlier_run import embedding_path
 
 
@@ -24,9 +25,9 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
     chosen = preset(inputs.dataset) if inputs.dataset else {"method": "s3gc" if inputs.edges else "segsc"}
     if inputs.features and (embedding := embedding_path(str(Path(inputs.features).expanduser()))):
         paths["features"], chosen["features.scaling"] = str(embedding), "none"
-    from_file = _dotted(_read_toml(config)) if config else {}
-    values = {**chosen, **from_file, **_dotted(overrides or {})}
-    known = _dotted(Settings().model_dump())
+    from_file = dotted(_read_toml(config)) if config else {}
+    values = {**chosen, **from_file, **dotted(overrides or {})}
+    known = dotted(Settings().model_dump())
 
     def place(key: str) -> str:
         return f"{config}: " if key in from_file else ""
@@ -60,10 +61,3 @@ def _read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as TOML: {error}") from None
-
-
-def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return flat

@@ -111,7 +111,8 @@ def peak_disk_bytes(job: Job, planned: dict[str, Need], held: Mapping[str, float
         added += need.disk_bytes
         peak = max(peak, added + need.scratch_bytes)
         if need.disk_bytes > upkeep.LARGE_BYTES:
-            bulk |= {name: need.bulk_bytes.get(name, need.disk_bytes / len(stage.bulk)) for name in stage.bulk}
+            names = [artifact.name for artifact in stage.intermediates]
+            bulk |= {name: need.bulk_bytes.get(name, need.disk_bytes / len(names)) for name in names}
         to_run = [later.name for later in stages[number + 1 :]]
         added -= sum(bulk.pop(name, 0) for name in chain.spent(job.settings, to_run))
     return int(peak)
@@ -121,7 +122,7 @@ def _more_disk_bytes(state: RunFolder, planned: dict[str, Need]) -> int:
     held: dict[str, float] = {}
     for stage in chain.stages(state.job.settings):
         if (record := state.record(stage.name)) and record.size_bytes > upkeep.LARGE_BYTES:
-            held |= {name: state.store(stage.name).size_bytes(name) for name in stage.bulk}
+            held |= {kept.name: state.store(stage.name).size_bytes(kept.name) for kept in stage.intermediates}
     return peak_disk_bytes(state.job, planned, held) - sum(state.store(name).size_bytes() for name in planned)
 
 

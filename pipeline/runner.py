@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
 from graphshoal.errors import DamageError, GraphshoalError, InputError
-from graphshoal.pipeline import chain, plan, upkeep
+from graphshoal.pipeline import chain, fingerprints, format1, plan, upkeep
 from graphshoal.pipeline.meter import metered
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job
@@ -45,17 +45,20 @@ def run(
         RunFolder.locked(folder, job is not None, durable) as state,
         ExitStack() as stack,
     ):
-        job = job or state.job
+        is_resumed, job = job is None, job or state.job
         names = ["fetch", *(stage.name for stage in chain.stages(job.settings))]
         if (last := only or until or names[-1]) not in names:
             raise InputError(f"{job.settings.method} has no stage {last}. Its stages are {', '.join(names)}.")
         wanted = names[1 : names.index(last) + 1]
         data = _data(state, job, resources, wanted)
-        steps = chain.steps(job.settings, data.digest)
-        places = {name: [step.fingerprint, step.folder] for name, step in steps.items()}
-        with state.aimed(Target(job.model_dump(mode="json"), data, places)):
+        stages = [stage.name for stage in chain.stages(job.settings) if not stage.describes]
+        is_same = is_resumed and state.target.data and state.target.data.digest == data.digest
+        kept = {name: step for name, step in state.target.steps.items() if name in stages} if is_same else {}
+        steps = fingerprints.steps(job.settings, data.digest, kept)
+        with state.aimed(Target(job.model_dump(mode="json"), data, steps)):
             client = stack.enter_context(_connected(resources.scheduler, state.root)) if resources.scheduler else None
-            if only and (unmade := [name for name in wanted[:-1] if not state.record(name)]):
+            first = format1.stages(job.settings).keys() & stages
+            if only and (unmade := [name for name in wanted[:-1] if name in first and not state.record(name)]):
                 raise InputError(f"{only} comes after {unmade[0]}, which has not finished in {folder}. Run that first.")
             _advance(state, wanted[-1:] if only else wanted, only is not None, resources, client)
         if state.finished() == names[1:]:
@@ -120,7 +123,7 @@ def _discard_damage(state: RunFolder, quick: bool) -> None:
 def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Resources, client: Any) -> None:
     progress.say(stage.name)
     finished = state.results
-    seen = [name for name in state.finished() if name in stage.needs or (stage.sees_all and name != stage.name)]
+    seen = [name for name in state.finished() if name in stage.needs or (stage.describes and name != stage.name)]
     context = Context(
         inputs,
         state.job.settings,
@@ -139,7 +142,9 @@ def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Re
     finally:
         context.out.clear_scratch()
     result = result.model_copy(update=readings)
-    state.commit(stage.name, result, stage.publishes, stage.derived)
+    state.commit(
+        stage.name, result, [output.name for output in stage.publishes], [kept.name for kept in stage.recomputable]
+    )
     state.save_metrics()
     for note in result.notes:
         progress.say(f"  {note}")

@@ -16,14 +16,17 @@ _QUICK_BYTES = 128 * 2**20
 def pending(state: RunFolder, wanted: list[str], whole: bool = False) -> list[str]:
     """The stages to run, in order, for `wanted` to be done; with `whole`, their freed files are wanted too."""
     found: list[str] = []
-    stages = chain.stages(state.job.settings)
-    needed, bulk = set(wanted), {name for stage in stages if whole and stage.name in wanted for name in stage.bulk}
+    stages = [stage for stage in chain.stages(state.job.settings) if stage.name in state.target.steps]
+    needed, bulk = (
+        set(wanted),
+        {a.name for stage in stages if whole and stage.name in wanted for a in stage.intermediates},
+    )
     for stage in reversed(stages):
         record = state.record(stage.name)
         if stage.name in needed and not (record and bulk.isdisjoint(record.freed) and state.sound(stage.name)):
             found.insert(0, stage.name)
             needed.update(stage.needs)
-            bulk.update(stage.needs_bulk)
+            bulk.update(artifact.name for artifact in stage.needs_intermediates)
     return found
 
 
@@ -70,7 +73,7 @@ def clean(folder: Path) -> int:
         before = state.size_bytes()
         state.sweep()
         for stage in chain.stages(state.job.settings):
-            state.free(stage.name, stage.bulk)
+            state.free(stage.name, [artifact.name for artifact in stage.intermediates])
         return max(before - state.size_bytes(), 0)
 
 

@@ -74,7 +74,7 @@ class RunFolder:
 
     @property
     def job(self) -> Job:
-        return Job.model_validate(self.target.job)
+        return Job.stored(self.target.job)
 
     def record(self, stage: str) -> Record | None:
         """None unless the stage has finished for the folder's present job."""
@@ -141,7 +141,7 @@ class RunFolder:
         store.tidy()
         return store
 
-    def commit(self, stage: str, result: StageResult, publishes: tuple[str, ...], derived: tuple[str, ...]) -> None:
+    def commit(self, stage: str, result: StageResult, publishes: list[str], derived: list[str]) -> None:
         """If the stage was rebuilt as it was, but for `derived` artifacts, what was made from it still holds."""
         store, before = self.store(stage), self.record(stage)
         store.tidy()
@@ -152,6 +152,8 @@ class RunFolder:
             return
         order = list(self.target.steps)
         later = [self.target.steps[name][1] for name in order[order.index(stage) + 1 :]]
+        if not (before or self.target.steps[stage].folder in self.manifest.records):
+            later = [folder for folder in later if folder not in self.manifest.records]
         outdated = [self.manifest.records.pop(folder) for folder in later if folder in self.manifest.records]
         for folder in later:
             delete(self.root / _WORK / folder)
@@ -159,7 +161,9 @@ class RunFolder:
             self.sweep()
         fingerprint, folder = self.target.steps[stage]
         facts = result.model_dump(mode="json")
-        self.manifest.records[folder] = Record(fingerprint, facts, hashes, store.size_bytes(), list(publishes))
+        self.manifest.records[folder] = Record(
+            fingerprint, facts, hashes, store.size_bytes(), [name for name in publishes if name != METRICS.name]
+        )
         self._save()
         self._settle(folder)
 
@@ -228,7 +232,7 @@ class RunFolder:
             if store.path(name).exists():
                 delete(self.root / name)
                 store.path(name).replace(self.root / name)
-        is_current = [record.fingerprint, folder] in self.target.steps.values()
+        is_current = (record.fingerprint, folder) in self.target.steps.values()
         for name in record.freed if is_current and not record.rebuilding else ():
             store.remove(name)
 

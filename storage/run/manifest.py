@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -22,18 +22,26 @@ class Data:
     """One hash each for the edges, the features and the labels."""
 
 
+class Step(NamedTuple):
+    """A stage of one job."""
+
+    fingerprint: str
+    folder: str
+
+
 @dataclass
 class Target:
     """What the folder is to hold."""
 
     job: dict[str, Any]
     data: Data | None = None
-    steps: dict[str, list[str]] = field(default_factory=dict)
+    steps: dict[str, Step] = field(default_factory=dict)
     """The fingerprint and the folder of each stage, in order."""
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> "Target":
-        return cls(values["job"], values["data"] and Data(**values["data"]), values["steps"])
+        steps = {stage: Step(*step) for stage, step in values["steps"].items()}
+        return cls(values["job"], values["data"] and Data(**values["data"]), steps)
 
 
 @dataclass

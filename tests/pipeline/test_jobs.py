@@ -75,4 +75,6 @@ def test_every_setting_is_in_some_fingerprint():
 def test_a_stage_needs_the_owners_of_the_bulk_that_it_reads(method):
     stages = chain.stages(Settings(method=method))
     for stage in stages:
-        assert set(stage.needs_bulk) <= {name for other in stages if other.name in stage.needs for name in other.bulk}
+        assert set(stage.needs_intermediates) <= {
+            a for other in stages if other.name in stage.needs for a in other.intermediates
+        }

@@ -21,7 +21,7 @@ def copy(recipe, tmp_path):
 
 def bulk(folder):
     stages = chain.stages(RunFolder.open(folder).job.settings)
-    return {name for stage in stages for name in stage.bulk if list(folder.glob(f"work/{stage.name}-*/{name}"))}
+    return {a for stage in stages for a in stage.intermediates if list(folder.glob(f"work/{stage.name}-*/{a.name}"))}
 
 
 def same_results(folder, other):
@@ -198,12 +198,14 @@ def test_a_folder_with_files_of_the_same_names_is_not_taken_over(name, tmp_path)
 def test_a_large_run_frees_each_bulk_artifact_after_its_last_reader(recipe, tmp_path):
     whole, _ = unbroken(recipe)
     stages = chain.stages(RunFolder.open(whole).job.settings)
-    for_new_k = {name for stage in stages if "cluster" in stage.reads for name in stage.needs_bulk}
+    for_new_k = {
+        name for stage in stages if {"cluster", "cluster.k"} & {*stage.reads} for name in stage.needs_intermediates
+    }
     for number, stage in enumerate(stages):
         outcome = run(recipe, tmp_path, flags=["--until", stage.name], large_bytes=0).ok()
         assert outcome.stages == [stage.name]
-        made = {name for earlier in stages[: number + 1] for name in earlier.bulk} & bulk(whole)
-        assert bulk(tmp_path) == made & for_new_k.union(*(later.needs_bulk for later in stages[number + 1 :]))
+        made = {name for earlier in stages[: number + 1] for name in earlier.intermediates} & bulk(whole)
+        assert bulk(tmp_path) == made & for_new_k.union(*(later.needs_intermediates for later in stages[number + 1 :]))
     kept = bulk(tmp_path)
     assert kept < bulk(whole) and same_results(tmp_path, whole)
     graphshoal("verify", tmp_path).ok()
