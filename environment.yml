@@ -8,6 +8,7 @@ channels:
 dependencies:
   - python=3.11
   - pip
+  - cloudpickle>=3.0
   - dask-core>=2025.1
   - distributed>=2025.1
   - filelock>=3.15.4
@@ -23,7 +24,7 @@ dependencies:
   - rich>=13
   - scikit-learn>=1.6
   - scipy>=1.15
-  - threadpoolctl>=3.5
+  - threadpoolctl>=3.8
   - typer>=0.19
   - zarr>=3.1
   # The makers' own wheels; those of torch and FAISS bring their CUDA libraries.

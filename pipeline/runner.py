@@ -4,17 +4,17 @@ import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
-from threadpoolctl import threadpool_limits
-
-from graphshoal import progress
+from graphshoal import devices, progress
+from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.errors import DamageError, GraphshoalError, InputError
 from graphshoal.pipeline import chain, fingerprints, format1, plan, upkeep
 from graphshoal.pipeline.meter import metered
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job
 from graphshoal.stages import fetch
+from graphshoal.stages.blockwise.executor import Executor
+from graphshoal.stages.blockwise.workers import Workers, connected
 from graphshoal.stages.context import Context
 from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.run.manifest import Data, Target
@@ -36,8 +36,8 @@ def run(
 
     `until` stops after a stage; `only` runs one stage, whose inputs must have been made.
     """
-    if resources.device == "cuda":
-        resources.uses_cuda()
+    for note in devices.notes(resources.device):
+        progress.say(note)
     if job:
         _check_paths(job.inputs, folder)
     with (
@@ -56,11 +56,11 @@ def run(
         kept = {name: step for name, step in state.target.steps.items() if name in stages} if is_same else {}
         steps = fingerprints.steps(job.settings, data.digest, kept)
         with state.aimed(Target(job.model_dump(mode="json"), data, steps)):
-            client = stack.enter_context(_connected(resources.scheduler, state.root)) if resources.scheduler else None
+            workers = stack.enter_context(connected(resources.scheduler, state.root))
             first = format1.stages(job.settings).keys() & stages
             if only and (unmade := [name for name in wanted[:-1] if name in first and not state.record(name)]):
                 raise InputError(f"{only} comes after {unmade[0]}, which has not finished in {folder}. Run that first.")
-            _advance(state, wanted[-1:] if only else wanted, only is not None, resources, client)
+            _advance(state, wanted[-1:] if only else wanted, only is not None, resources, workers)
         if state.finished() == names[1:]:
             state.sweep()
         state.save_metrics()
@@ -89,7 +89,7 @@ def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -
     return data
 
 
-def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resources, client: Any) -> None:
+def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resources, workers: Workers | None) -> None:
     """Run stages until none of `wanted` is left. A repair can put later stages back on the list."""
     assert state.target.data
     job, repairs, checked = state.job, 0, False
@@ -103,10 +103,10 @@ def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resour
         stage, data = stages[pending[0]], state.target.data
         inputs = fetch.again(job.inputs, data, stage.opens) if stage.opens else Inputs(**data.inputs)
         if not checked:
-            plan.require_fit(state, inputs, resources, pending)
+            plan.require_fit(state, inputs, resources, pending, workers)
         checked = stage.name != "ingest"  # ingest turns the guessed shape into the true one
         try:
-            _execute(state, stage, inputs, resources, client)
+            _execute(state, stage, inputs, resources, workers)
         except DamageError:
             # Even where no stored file is damaged, a dead worker may have used up one that its stage makes again.
             if (repairs := repairs + 1) > _MOST_REPAIRS:
@@ -120,10 +120,15 @@ def _discard_damage(state: RunFolder, quick: bool) -> None:
         progress.say(f"Missing or damaged, and to be rebuilt: {damaged[0]}{others}")
 
 
-def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Resources, client: Any) -> None:
+def _execute(
+    state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Resources, workers: Workers | None
+) -> None:
     progress.say(stage.name)
     finished = state.results
     seen = [name for name in state.finished() if name in stage.needs or (stage.describes and name != stage.name)]
+    shape = finished.ingest.shape if stage.needs else None
+    if shape:
+        resources = plan.affordable(stage, shape, state.job.settings, resources)
     context = Context(
         inputs,
         state.job.settings,
@@ -131,17 +136,18 @@ def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Re
         state.begin(stage.name, stage.version),
         {name: state.store(name) for name in stage.needs},
         Results({name: finished.stored[name] for name in seen}),
-        finished.ingest.shape if stage.needs else None,
-        client,
+        shape,
+        Executor(workers),
     )
     try:
         with metered() as readings:
             module = stage.module()
-            with threadpool_limits(resources.threads):
+            with library_threads(resources.threads), context.executor:
                 result: StageResult = module.run(context)
     finally:
         context.out.clear_scratch()
-    result = result.model_copy(update=readings)
+    backend = ", ".join([result.backend, *context.executor.schedulers])
+    result = result.model_copy(update={**readings, "backend": backend})
     state.commit(
         stage.name, result, [output.name for output in stage.publishes], [kept.name for kept in stage.recomputable]
     )
@@ -151,30 +157,6 @@ def _execute(state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Re
     progress.say(
         f"  done in {result.seconds:.1f} s, peak {progress.size(result.peak_memory_bytes)}, on {result.backend}"
     )
-
-
-@contextmanager
-def _connected(address: str, folder: Path) -> Iterator[Any]:
-    from distributed import Client, KilledWorker
-
-    try:
-        client = Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"--scheduler {address} cannot be reached: {error}") from None
-    with client:
-        if not client.nthreads():
-            progress.say(f"Waiting for a worker to join {address}.")
-            client.wait_for_workers(1)
-        for worker, answer in client.run(RunFolder.exists, folder, on_error="return").items():
-            if answer is False or isinstance(answer, ImportError):
-                raise InputError(f"The worker {worker} needs graphshoal installed, and {folder} on shared storage.")
-        try:
-            yield client
-        except KilledWorker:
-            raise GraphshoalError(
-                "Several workers died on the same block, probably for lack of memory. "
-                "Give them more, or lower --memory, and resume."
-            ) from None
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
+from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.randomness import key, sample_rows
 from graphshoal.compute.report.loss_curve import thinned
 from graphshoal.compute.segsc import spectrum
@@ -28,7 +28,7 @@ def run(context: Context) -> AutoencodeResult:
     out = context.out
     if not (out.has(MODEL) and out.has(_FACTS)):
         # The matrices are too small to gain from threads, whose number would change the rounding.
-        with threadpool_limits(1):
+        with library_threads(1):
             model, width, result = _solve_linear(context)
             if not _is_linear(context, width, len(model.landmarks)):
                 model, result = _train(context, model, width, result)
@@ -111,5 +111,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         disk_bytes=4 * (count * (inputs + settings.features.most_width("segsc")) + asked.layers * units**2),
         scratch_bytes=24 * asked.layers * units**2,
         seconds=0.1 + count**3 / 1e10 + steps * asked.layers * (3e-4 + units**2 / 2e7),
-        backend="scipy (cpu)" if asked.linear else "torch (cuda)" if resources.uses_cuda() else "numpy (cpu)",
+        uses_gpu=(cuda := not asked.linear and resources.uses_cuda()),
+        uses_torch=cuda,
+        backend="scipy (cpu)" if asked.linear else "torch (cuda)" if cuda else "numpy (cpu)",
     )

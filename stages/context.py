@@ -1,21 +1,18 @@
 """What the runner hands to a stage, and how a stage spreads its blocks over threads or a cluster."""
 
-import threading
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
-from graphshoal import progress
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Shape
+from graphshoal.stages.blockwise.executor import Executor
+from graphshoal.stages.blockwise.workers import worker_budget_bytes
 from graphshoal.storage.artifacts.matrix import Blocks, Matrix
 from graphshoal.storage.run.results import Results
 from graphshoal.storage.run.store import Store
@@ -26,8 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
-TASKS_A_THREAD = 16
-_whole_worker = threading.Lock()
+_WHOLE_WORKER_BYTES = 2**62
 
 
 @dataclass(frozen=True)
@@ -44,8 +40,13 @@ class Context:
     """Their results."""
     known_shape: Shape | None = None
     """None during ingest, which finds it."""
-    client: Any = None
-    """A `distributed.Client`, when the run has a scheduler."""
+    executor: Executor = field(default_factory=Executor)
+    is_local: bool = False
+    """Whether tasks stay in this process even if the run has a scheduler."""
+
+    @property
+    def is_distributed(self) -> bool:
+        return self.executor.workers is not None and not self.is_local
 
     @property
     def shape(self) -> Shape:
@@ -69,25 +70,18 @@ class Context:
 
     def local(self) -> "Context":
         """For tasks that share this process's memory."""
-        return replace(self, client=None)
+        return replace(self, is_local=True)
 
     def map(self, task: Callable[[T], R], items: Sequence[T], label: str, task_bytes: int) -> Iterator[R]:
-        """Run `task` on each item, on this machine's threads or on Dask's workers, and yield the results in order.
+        """Run `task` on each item, through Dask on this machine or a cluster, and yield the results in order.
 
         A task is a `partial` of a module-level function, runs on one thread, may be repeated, and returns
         little. No more run at once than the budget has room for, at `task_bytes` each.
         """
-        with ExitStack() as stack:
-            advance = stack.enter_context(progress.bar(label, len(items), "blocks"))
-            if self.client is None:
-                workers = max(min(self.workers(task_bytes), len(items)), 1)
-                stack.enter_context(threadpool_limits(self.resources.threads // workers))
-                results = stack.enter_context(Team(workers)).stream(task, items, TASKS_A_THREAD)
-            else:
-                results = self._on_cluster(task, items, label)
-            for result in results:
-                advance(1)
-                yield result
+        if self.is_distributed:
+            return self.executor.on_workers(task, items, label, task_bytes)
+        workers = max(min(self.workers(task_bytes), len(items)), 1)
+        return self.executor.on_threads(task, items, label, workers, self.resources.threads // workers)
 
     def take(self, matrix: Matrix, ascending_rows: NDArray[Any]) -> NDArray[Any]:
         """`Matrix.take` on all of this machine's threads."""
@@ -100,30 +94,23 @@ class Context:
 
     def threads_each(self, tasks: int) -> int:
         """The threads that each of so many tasks may use, where they are too few to fill this machine."""
-        return 1 if self.client else max(self.resources.threads // max(tasks, 1), 1)
-
-    def _on_cluster(self, task: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:
-        # Waves bound the results that wait for their turn.
-        wave, name = max(sum(self.client.nthreads().values()), 1) * TASKS_A_THREAD, f"{label}-{uuid.uuid4().hex}"
-        for start in range(0, len(items), wave):
-            graph = {(name, i): (partial(task, item),) for i, item in enumerate(items[start : start + wave], start)}
-            yield from self.client.get(graph, list(graph))
+        return 1 if self.is_distributed else max(self.resources.threads // max(tasks, 1), 1)
 
     def each(self, task: Callable[[T], object], items: Sequence[T], label: str, task_bytes: int) -> None:
         """`map`, for tasks that only write their blocks."""
         for _ in self.map(task, items, label, task_bytes):
             pass
 
-    def spread(self, task: Callable[["Context", Sequence[T]], None], items: Sequence[T]) -> None:
+    def spread(self, task: Callable[["Context", Sequence[T]], None], items: Sequence[T], label: str) -> None:
         """For work that needs a machine's whole budget: each machine calls `task(its context, its share)`."""
-        if self.client is None:
+        if not (self.is_distributed and self.executor.workers):
             task(self, items)
             return
-        machines, local = max(len(self.client.nthreads()), 1), self.local()
+        machines = max(self.executor.workers.count(), 1)
         shares = [items[i::machines] for i in range(min(machines, len(items)))]
-        self.client.gather([self.client.submit(partial(_alone, task, local, share), pure=False) for share in shares])
+        self.each(partial(_on_worker, task, replace(self, executor=Executor())), shares, label, _WHOLE_WORKER_BYTES)
 
 
-def _alone(task: Callable[[Context, Sequence[T]], None], context: Context, share: Sequence[T]) -> None:
-    with _whole_worker:
-        task(context, share)
+def _on_worker(task: Callable[[Context, Sequence[T]], None], context: Context, share: Sequence[T]) -> None:
+    budget = min(context.resources.memory_bytes, worker_budget_bytes())
+    task(replace(context, resources=replace(context.resources, memory_bytes=budget)), share)

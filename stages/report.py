@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from graphshoal.compute.embedding_width import embedding_width
 from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.randomness import key, sample_rows
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.report import profiles
@@ -48,7 +48,7 @@ def run(context: Context) -> StageResult:
     centres, inputs, results = CENTRES.open(context), context.inputs, context.results
     stream = key(context.settings.seed, "map")
     survey = _survey(context, centres.points[:_CARDS], sample_rows(context.shape.nodes, _MAP_NODES, stream))
-    with threadpool_limits(1), Team(min(context.resources.threads, _MOST_THREADS)) as team:
+    with library_threads(1), Team(min(context.resources.threads, _MOST_THREADS)) as team:
         written = team.submit(_cards, context, centres, survey)
         places, cards = layout(survey.map_rows, stream, team), written.result()
     report = Report(

@@ -18,7 +18,7 @@ from graphshoal.compute.clustering.nearest import Found
 from graphshoal.compute.kernels.float16 import frozen
 from graphshoal.compute.kernels.randomness import generator
 from graphshoal.compute.kernels.threads import Team
-from graphshoal.resources import has_cuda_driver
+from graphshoal.devices import Device, has_gpu
 
 R = TypeVar("R")
 
@@ -31,13 +31,9 @@ _SHORTLIST, _SHORTLIST_ITERATIONS = 32, 4
 _LEAST_PRODUCTS = 2**22  # that are worth handing to another thread
 
 
-def uses_gpu(device: str) -> bool:
+def uses_gpu(device: Device) -> bool:
     """Whether FAISS has a GPU."""
-    if device == "cpu" or not has_cuda_driver():
-        return False
-    import faiss
-
-    return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
+    return has_gpu("faiss", device)
 
 
 def faiss_backend(gpu: bool) -> str:

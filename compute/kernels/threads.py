@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from graphshoal.compute.kernels.pools import own_limit, set_own_limit
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 class Team(ThreadPoolExecutor):
-    """Threads that last as long as a `with` block."""
+    """Threads that last as long as a `with` block, and keep to the `library_threads` of the thread that made them."""
 
     def __init__(self, size: int) -> None:
-        super().__init__(size)
+        super().__init__(size, initializer=set_own_limit, initargs=(own_limit(),))
         self.size = size
 
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from graphshoal.compute.kernels.pools import own_threads
 from graphshoal.compute.s3gc.encoder import Encoder, normalise
 from graphshoal.compute.s3gc.losses import log_loss, paper_loss
 from graphshoal.compute.s3gc.weights import MASK_STRIDE, MASKS, TRAINED, Weights, adam, dropout_masks, with_moments
@@ -16,12 +17,10 @@ from graphshoal.settings.s3gc import Train
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
+    """For the calling thread alone; `torch.set_num_threads` would also reach the host program's threads."""
+    torch.get_num_threads()  # a thread's first call into torch sets its count to the default
+    with own_threads(count):
         yield
-    finally:
-        torch.set_num_threads(before)
 
 
 class Step:

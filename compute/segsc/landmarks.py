@@ -1,13 +1,14 @@
 """From rows to Z: unit length, landmarks, and the Gaussian weights of Eq. 10."""
 
-import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from graphshoal.compute.kernels.faiss_calls import call_faiss, gpu_resources
 from graphshoal.compute.kernels.lengths import unit
+from graphshoal.compute.kernels.pools import own_limit
 
 Floats = NDArray[np.float32]
 
@@ -18,9 +19,6 @@ _NARROW_COLUMNS = 8
 _ONE_DIRECTION = 0.6  # of the variance
 _LIFT = 2.0
 _WIDEST_KERNEL = 4  # times the squared distance to the second landmark
-_GPU_SCRATCH_BYTES = 2**28
-
-_of_thread = threading.local()
 
 
 def _robust_mean(rows: Floats) -> Floats:
@@ -76,7 +74,7 @@ def choose(sample: Floats, count: int, by_kmeans: bool, rng: np.random.Generator
             sample.shape[1], count, niter=_KMEANS_ROUNDS, min_points_per_centroid=1,
             max_points_per_centroid=len(distinct), gpu=int(gpu),
         )  # fmt: skip
-        kmeans.train(distinct, init_centroids=landmarks)
+        call_faiss(lambda: kmeans.train(distinct, init_centroids=landmarks), own_limit() or 1)
         landmarks = np.asarray(kmeans.centroids)
     return landmarks
 
@@ -98,9 +96,10 @@ def weigh(
     import faiss
 
     if gpu:
-        squares, nearest = faiss.knn_gpu(_gpu_resources(), rows, landmarks, neighbours)
+        with gpu_resources() as resources:
+            squares, nearest = faiss.knn_gpu(resources, rows, landmarks, neighbours)
     else:
-        squares, nearest = faiss.knn(rows, landmarks, neighbours)
+        squares, nearest = call_faiss(lambda: faiss.knn(rows, landmarks, neighbours), own_limit() or 1)
     beyond = squares - squares[:, :1]
     bandwidths = np.minimum(beyond[:, -1:], _WIDEST_KERNEL * squares[:, 1:2])
     kernel = np.exp(-beyond / np.maximum(bandwidths, 1e-20))
@@ -111,14 +110,3 @@ def codes(nearest: NDArray[np.uint16], weights: NDArray[np.float16], count: int)
     """Zᵀ as a sparse array: a row for each row of the input, and a column for each of `count` landmarks."""
     offsets = np.arange(0, nearest.size + 1, nearest.shape[1])
     return sparse.csr_array((weights.astype(np.float32).ravel(), nearest.ravel(), offsets), shape=(len(nearest), count))
-
-
-def _gpu_resources() -> Any:
-    """FAISS's GPU resources are slow to make and cannot be shared between threads."""
-    import faiss
-
-    if not hasattr(_of_thread, "resources"):
-        _of_thread.resources = faiss.StandardGpuResources()
-        _of_thread.resources.setTempMemory(_GPU_SCRATCH_BYTES)
-        _of_thread.resources.setPinnedMemory(0)  # 256 MiB of host memory for each thread otherwise
-    return _of_thread.resources

@@ -10,17 +10,18 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
-from threadpoolctl import threadpool_limits
 
 from graphshoal import progress
 from graphshoal.compute.graph.new_nodes import NO_LINKS, Links
 from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.compute.kernels.pools import library_threads
+from graphshoal.devices import Device
 from graphshoal.errors import InputError
 from graphshoal.pipeline import runner
 from graphshoal.pipeline.api.inductive import Placed, Placer
 from graphshoal.pipeline.api.networks import Network, Nodes, is_data, is_graph, line_up, read_network
 from graphshoal.pipeline.jobs import make_job
-from graphshoal.resources import Device, Resources
+from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.artifacts.clusters import answers
@@ -144,7 +145,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("The estimator places new nodes by their edges. Give them as graph=.")
         if X is not None and not hasattr(self, "n_features_in_"):
             raise InputError("The estimator was fitted without features, so it cannot use X now.")
-        with threadpool_limits(self.threads):
+        with library_threads(Resources.resolve(threads=self.threads).threads):
             if X is not None or graph is None:
                 X, rows = self._new_rows(X)
                 prepared = np.concatenate([part for _, part in placer.preparer.rows(X)]) if placer.preparer else None

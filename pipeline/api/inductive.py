@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from graphshoal.compute.clustering import blockmodel
 from graphshoal.compute.clustering.assignment import assign, blended
@@ -16,6 +15,7 @@ from graphshoal.compute.clustering.projection import Lens
 from graphshoal.compute.graph.new_nodes import Links, Neighbourhood, Rows
 from graphshoal.compute.kernels.float16 import frozen, to_float16, to_float32
 from graphshoal.compute.kernels.lengths import unit
+from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.segsc import model as segsc
 from graphshoal.errors import InputError
@@ -120,7 +120,7 @@ class Placer:
             if prepared is None:
                 raise InputError("The run clustered features alone, so new nodes need their features.")
             pieces = np.split(prepared, range(_PIECE_ROWS, count, _PIECE_ROWS))
-            with threadpool_limits(1), Team(min(threads, len(pieces))) as team:
+            with library_threads(1), Team(min(threads, len(pieces))) as team:
                 return Placed(*map(np.concatenate, zip(*team.each(self._encode, pieces), strict=True)))
         if links.weights is not None:
             links = links._replace(weights=links.weights / self.mean_weight if self.mean_weight else links.weights > 0)
@@ -142,8 +142,7 @@ class Placer:
 
     def _encode(self, prepared: NDArray[Any]) -> Placed:
         assert self.encoder
-        with threadpool_limits(1, "openmp"):  # this limit belongs to the calling thread
-            embeddings = to_float32(to_float16(self.encoder.embed(prepared)))  # rounded as the run's own were
+        embeddings = to_float32(to_float16(self.encoder.embed(prepared)))  # rounded as the run's own were
         return Placed(*assign(embeddings, self.centres), embeddings)
 
     def _embed(self, rows: Rows, reached: NDArray[np.bool_], own: Rows) -> Rows:

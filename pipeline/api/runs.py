@@ -11,10 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from graphshoal import progress
+from graphshoal.devices import Device
 from graphshoal.errors import InputError
 from graphshoal.pipeline import runner
 from graphshoal.pipeline.jobs import make_job
-from graphshoal.resources import Device, Resources
+from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
 from graphshoal.storage import export
 from graphshoal.storage.artifacts.clusters import CENTRES, cluster_batches

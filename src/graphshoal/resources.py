@@ -1,18 +1,17 @@
 """What a run may use. Resources never enter a fingerprint, so a run resumes under any others."""
 
 import ctypes
+import os
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
 import psutil
 
+from graphshoal import cgroups
+from graphshoal.devices import Device, has_gpu
 from graphshoal.errors import InputError
 
-Device = Literal["auto", "cpu", "cuda"]
-
 _SAFE_SHARE = 0.75
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -42,44 +41,33 @@ class Resources:
             memory_bytes = _default_memory_bytes() if memory is None else parse_bytes(memory)
         except ValueError:
             raise InputError(f"--memory {memory} is not a size. Write it like 8GiB or 500MB.") from None
-        return cls(memory_bytes, threads or cpu_count(), device, scheduler)
+        return cls(memory_bytes, threads or min([cpu_count(), *cgroups.cpu_limits()]), device, scheduler)
 
     def spare_bytes(self) -> int:
         """What the calling process may still allocate, less a margin for the allocator and Numba's compiler."""
         return max(int(0.95 * self.memory_bytes) - anonymous_bytes() - 64 * 2**20, 0)
 
     def uses_cuda(self) -> bool:
-        """Whether torch runs on a GPU. Asking for one that is not there is an error."""
-        if self.device == "cpu" or (self.device == "auto" and not has_cuda_driver()):
-            return False
-        import torch
-
-        if self.device == "cuda" and not torch.cuda.is_available():
-            raise InputError(
-                f"--device cuda was asked for, but torch {torch.__version__} sees no GPU. "
-                "Use --device cpu, or install a CUDA build with `make install-gpu`."
-            )
-        return torch.cuda.is_available()
-
-
-def has_cuda_driver() -> bool:
-    """Far quicker than importing torch to ask, and safe: FAISS's GPU build can abort where there is none."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return True
+        """Whether torch runs on a GPU. Asking for one that it cannot use is an error."""
+        return has_gpu("torch", self.device)
 
 
 def anonymous_bytes() -> int:
     """This process's resident memory without mapped files, which the kernel can drop at will."""
+    if psutil.MACOS:
+        return _footprint_bytes()
     info = psutil.Process().memory_info()
     return int(info.rss - getattr(info, "shared", 0))
 
 
+def _footprint_bytes() -> int:
+    """On macOS the resident size includes mapped files. The physical footprint does not."""
+    usage = (ctypes.c_uint64 * 12)()  # struct rusage_info_v0
+    if ctypes.CDLL(None, use_errno=True).proc_pid_rusage(os.getpid(), 0, usage):
+        raise OSError(ctypes.get_errno(), "proc_pid_rusage failed")
+    return int(usage[9])  # ri_phys_footprint
+
+
 def _default_memory_bytes() -> int:
-    allowed = psutil.virtual_memory().available + anonymous_bytes()
-    for path in map(Path, _CGROUP_LIMITS):
-        if path.exists() and (limit := path.read_text().strip()).isdigit():
-            allowed = min(allowed, int(limit))
+    allowed = min([psutil.virtual_memory().available + anonymous_bytes(), *cgroups.memory_limits()])
     return int(_SAFE_SHARE * allowed)

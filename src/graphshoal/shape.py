@@ -39,5 +39,8 @@ class Need:
     """Disk that is held only while the stage runs."""
     seconds: float
     backend: str
+    """For display only."""
     bulk_bytes: dict[str, int] = field(default_factory=dict)
     """Of each artifact that can be freed, unless they share `disk_bytes` evenly."""
+    uses_torch: bool = False
+    uses_gpu: bool = False

@@ -33,10 +33,10 @@ def diffuse_into(
     hops, out = _horner(context, source, weights, target, terms, join), context.out
     whole = [number for number, hop in enumerate(hops) if out.names(hop.target.name) and not hop.target.missing()]
     if left := hops[max(whole, default=-1) + 1 :]:
-        sweeper = None if context.client else Sweeper(context, left)
+        sweeper = None if context.is_distributed else Sweeper(context, left)
         for hop in left:
             if sweeper is None:
-                context.spread(partial(store_share, hop), hop.target.missing())
+                context.spread(partial(store_share, hop), hop.target.missing(), f"Â into {hop.target.name}")
             elif not sweeper.advance(hop):
                 continue
             for spent in hops[: hops.index(hop)]:

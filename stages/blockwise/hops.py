@@ -19,15 +19,13 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal import progress
 from graphshoal.compute.graph.spmm import degree_scales, neighbour_sums, scale_rows
 from graphshoal.compute.kernels.float16 import bits, frozen, sum_of_squares
 from graphshoal.compute.kernels.simd import LANES, aligned, padded
-from graphshoal.compute.kernels.threads import Team
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Shape
-from graphshoal.stages.context import TASKS_A_THREAD, Context
+from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import Adjacency, Graph
 from graphshoal.storage.artifacts.matrix import Blocks, Matrix
 from graphshoal.storage.run.store import Store
@@ -126,6 +124,7 @@ class Sweeper:
 
     def __init__(self, context: Context, hops: Sequence[Hop]) -> None:
         self.last, self.blocks, self.width = hops[-1], hops[0].source.blocks, hops[0].source.width
+        self.executor = context.executor
         nodes, width, resources = self.blocks.rows, padded(self.width), context.resources
         task_bytes = _task_bytes(self.blocks.block_rows, width, self.last.target.width - self.width)
         spare = resources.spare_bytes()
@@ -223,13 +222,7 @@ class Sweeper:
         self._each(write, blocks, f"Â into {hop.target.name}", self.workers * (1 + waits))
 
     def _each(self, task: Callable[[T], R], items: Sequence[T], label: str, threads: int = 0) -> list[R]:
-        results = []
-        size = max(min(threads or self.workers, len(items)), 1)
-        with Team(size) as team, progress.bar(label, len(items), "blocks") as advance:
-            for result in team.stream(task, items, TASKS_A_THREAD):
-                results.append(result)
-                advance(1)
-        return results
+        return list(self.executor.on_threads(task, items, label, max(min(threads or self.workers, len(items)), 1)))
 
     def _take_buffer(self) -> Float16Rows:
         """Buffers are used again, because a fresh one costs page faults, which threads take in turn."""

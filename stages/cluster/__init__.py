@@ -204,5 +204,6 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         disk_bytes=24 * n + 16 * k * width,
         scratch_bytes=sweeps.scratch_bytes,
         seconds=0.2 + (n + 8 * sample) * width * (k + 100) / 8e10 / resources.threads + n / 1e7 + sweeps.seconds,
-        backend=kmeans.backend(kmeans.uses_gpu(resources.device)),
+        backend=kmeans.backend(gpu := kmeans.uses_gpu(resources.device)),
+        uses_gpu=gpu,
     )

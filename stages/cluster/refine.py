@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from graphshoal.compute.clustering import blockmodel, projection, selection
 from graphshoal.compute.clustering.blockmodel import MOST_CLUSTERS, Rows
+from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
@@ -50,7 +50,7 @@ def run(context: Context, embeddings: Matrix, centres: Sequence[Rows]) -> dict[s
     out = context.out
     is_written = not any(part.missing() for part in refined_answers(out, context.blocks))
     if not (is_written and out.has(_FACTS) and out.has(BLOCK_MODEL)):
-        with Team(_workers(context, max(map(len, centres)))) as team, threadpool_limits(1):
+        with Team(_workers(context, max(map(len, centres)))) as team, library_threads(1):
             out.save_json(_FACTS, _refine(context, _trials(context, team, embeddings, centres)))
     out.remove(_STATES)
     facts: dict[str, Any] = out.load_json(_FACTS)

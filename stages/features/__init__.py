@@ -5,11 +5,11 @@ from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from graphshoal.compute.features.preparation import Preparation
 from graphshoal.compute.features.sampling import SAMPLE_VALUES, Sample, shown
 from graphshoal.compute.features.scaling import MOST_COLUMNS
+from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.randomness import generator
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.errors import InputError
@@ -107,7 +107,7 @@ def _fit(context: Context, sample: Sample) -> bool:
         return False
     unit_rows = chosen.unit_rows if chosen.unit_rows is not None or settings.method == "s3gc" else False
     # BLAS rounds differently with another number of threads, so the team shares out the work instead.
-    with threadpool_limits(1), Team(context.resources.threads) as team:
+    with library_threads(1), Team(context.resources.threads) as team:
         preparation = Preparation.fit(
             sample.groups, chosen.most_width(settings.method), unit_rows,
             generator(settings.seed, "features", "directions"), team,

@@ -9,6 +9,7 @@ from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.randomness import generator, key, sample_rows
 from graphshoal.compute.segsc import signals
 from graphshoal.compute.segsc.landmarks import Sphere, choose, codes, usable_neighbours, weigh
+from graphshoal.devices import Device
 from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
@@ -86,7 +87,7 @@ def _create_codes(context: Context) -> Codes:
     return Codes.create(context.out, context.blocks, usable_neighbours(context.settings.landmarks.neighbours, count))
 
 
-def _describe_block(rows: Matrix, described: Codes, device: str, block: int) -> None:
+def _describe_block(rows: Matrix, described: Codes, device: Device, block: int) -> None:
     fitted = described.nearest.store.load_arrays(LANDMARKS)
     landmarks = fitted.pop("landmarks")
     sphere, stored, gpu = Sphere(**fitted), rows.read(block), kmeans.uses_gpu(device)
@@ -132,5 +133,6 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         disk_bytes=4 * asked.neighbours * (n + block_rows) + 4 * count * width + 600 * count,
         scratch_bytes=3 * 2 * (n + block_rows) * width if hops else 0,
         seconds=0.2 + searching + hops * hop_seconds(shape, resources, width),
-        backend=kmeans.faiss_backend(kmeans.uses_gpu(resources.device)),
+        backend=kmeans.faiss_backend(gpu := kmeans.uses_gpu(resources.device)),
+        uses_gpu=gpu,
     )

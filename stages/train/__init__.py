@@ -229,4 +229,5 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     if not budgets[1].is_roomy(spare - shape.graph_bytes):
         scratch_bytes += 4 * (plan.epochs.walk.steps + 1) * min(plan.epochs.walks, budgets[1].stored_walks())
     bulk = {CHECKPOINTS.name: table_bytes, LEARNED.name: learned_bytes}
-    return Need(least, ample, sum(bulk.values()), scratch_bytes, seconds, "; ".join(dict.fromkeys(backends)), bulk)
+    backend, uses_torch = "; ".join(dict.fromkeys(backends)), not all(budget.fused for budget in budgets)
+    return Need(least, ample, sum(bulk.values()), scratch_bytes, seconds, backend, bulk, uses_torch, uses_gpu=cuda)

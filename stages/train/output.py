@@ -52,7 +52,7 @@ def write(context: Context, checkpoint: Checkpoint, inputs: Sequence[Matrix], cu
     learned = LEARNED.create(context.out, context.blocks, settings.dimensions)
     if checkpoint.epoch_walks and not settings.joint:
         inputs = ()  # the stored rows include the encoder's output
-    cuda, weights = cuda and context.client is None, checkpoint.state()[0] if inputs else {}
+    cuda, weights = cuda and not context.is_distributed, checkpoint.state()[0] if inputs else {}
     identity = checkpoint.rows()[0] if checkpoint.epoch_walks else None
     needed = block_bytes(context.blocks.block_rows, learned.width, context.results.propagate.width, cuda)
     context.each(partial(_encode, weights, inputs, identity, cuda, learned), learned.missing(), "encode", needed)

@@ -11,7 +11,7 @@ from graphshoal.errors import InputError
 from graphshoal.settings import Inputs
 from graphshoal.shape import Shape
 from graphshoal.storage.datasets import public_tables as tables
-from graphshoal.storage.datasets.download import Remote, download
+from graphshoal.storage.datasets.download import Remote, arrived_bytes, download
 from graphshoal.storage.readers.bundles import open_bundle, planetoid
 
 
@@ -34,6 +34,12 @@ class Dataset:
     remotes: tuple[Remote, ...]
     copies: tuple[Copy, ...]
     """In order of preference. The last is what `remotes` bring."""
+
+
+@dataclass(frozen=True)
+class Download:
+    folder: Path
+    size_bytes: int
 
 
 def _shape(nodes: int, edges: int, columns: int, megabytes: int, values: int = 0, labelled: int = 0) -> Shape:
@@ -161,11 +167,23 @@ def locate(name: str) -> Inputs | None:
 def fetch(name: str) -> Inputs:
     """Find the data set, or download it into GRAPHSHOAL_DATA; into the cache where that is unset or read-only."""
     while (found := locate(name)) is None:
-        *preferred, cache = _folders()
-        folder = next(filter(_writable, preferred), cache)
         for remote in dataset(name).remotes:
-            download(remote, folder)
+            download(remote, _download_folder())
     return found
+
+
+def still_to_download(name: str | None) -> Download | None:
+    """None if there is no data set, or if it is on this machine."""
+    if name is None or locate(name):
+        return None
+    folder = _download_folder()
+    arrived = sum(arrived_bytes(remote, folder) for remote in dataset(name).remotes)
+    return Download(folder, max(nominal_shape(name).input_bytes - arrived, 0))
+
+
+def _download_folder() -> Path:
+    *preferred, cache = _folders()
+    return next(filter(_writable, preferred), cache)
 
 
 def _named_directly(wanted: Dataset) -> str | None:

@@ -39,7 +39,7 @@ def download(remote: Remote, folder: Path) -> Path:
 
     path = folder / remote.name
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")  # hidden from the globs that find data sets
+    draft = _draft(path)
     with FileLock(draft.with_suffix(".lock")):
         if path.exists():
             return path
@@ -51,6 +51,15 @@ def download(remote: Remote, folder: Path) -> Path:
             draft.unlink()
             progress.say(f"  {remote.name} failed its check and was deleted")
     raise GraphshoalError(f"{remote.address()} arrived damaged twice. Try again later, or put a good copy at {path}.")
+
+
+def arrived_bytes(remote: Remote, folder: Path) -> int:
+    path = folder / remote.name
+    return next((file.stat().st_size for file in (path, _draft(path)) if file.exists()), 0)
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{path.name}.part")  # hidden from the globs that find data sets
 
 
 def _complete(url: str, draft: Path, path: Path) -> None:

@@ -65,7 +65,7 @@ def test_a_cluster_writes_the_same_files(recipe, cluster, tmp_path):
     assert all(after > earlier for earlier, after in zip(before, cluster.tasks_done(), strict=True))
 
 
-@pytest.mark.parametrize(("label", "state"), [("features", "memory"), ("_alone", "executing")], ids=["block", "hop"])
+@pytest.mark.parametrize(("label", "state"), [("features", "memory"), ("Â into", "executing")], ids=["block", "hop"])
 def test_a_worker_killed_midway_changes_nothing(label, state, cluster, tmp_path):
     """It dies with a finished block that it has not reported, or at the start of its share of a hop."""
 

@@ -51,9 +51,9 @@ class Ingested:
         return {name: self.store.checked(name).read_bytes() for name in self.store.names()}
 
 
-def ingested(folder, edges=None, features=None, labels=None, resources=AMPLE, client=None, **flags):
+def ingested(folder, edges=None, features=None, labels=None, resources=AMPLE, **flags):
     paths = {"edges": edges, "features": features, "labels": labels}
     inputs = Inputs(**{role: str(path) for role, path in paths.items() if path})
     store = Store(Path(folder), durable=False)
-    context = Context(inputs, Settings(ingest=flags), resources, store, {}, Results({}), client=client)
+    context = Context(inputs, Settings(ingest=flags), resources, store, {}, Results({}))
     return Ingested(store, ingest.run(context).model_dump())
