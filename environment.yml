@@ -25,6 +25,7 @@ dependencies:
   - scikit-learn>=1.6
   - scipy>=1.15
   - threadpoolctl>=3.8
+  - urllib3>=2
   - typer>=0.19
   - zarr>=3.1
   # The makers' own wheels; those of torch and FAISS bring their CUDA libraries.
