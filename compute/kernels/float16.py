@@ -1,4 +1,4 @@
-"""Conversion between float16 and float32 in the CPU's own instructions; NumPy's is several times slower."""
+"""Conversion between float16 and float32 in vector instructions; NumPy's is several times slower."""
 
 from typing import Any
 

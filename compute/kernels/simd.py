@@ -15,10 +15,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike, NDArray
 
+from graphshoal.compute.kernels import float16_ir
+
 LANES = 16
 
 _INT = ir.IntType(32)
-FLOATS, _HALVES, INTS = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), ir.HalfType(), _INT))
+FLOATS, INTS = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), _INT))
 _FAST = ("contract", "nsz")
 
 
@@ -67,26 +69,27 @@ def aligned(rows: int, width: int, dtype: DTypeLike) -> NDArray[Any]:
 
 @_builtin
 def load(_: Any, array: Any, position: Any) -> Any:
-    half = array.dtype == types.uint16
+    is_float16 = array.dtype == types.uint16
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = address(context, builder, signature, args)
-        value = builder.load(builder.bitcast(pointer, (_HALVES if half else FLOATS).as_pointer()), align=2)
-        return builder.fpext(value, FLOATS) if half else value
+        kind = float16_ir.stored_type(context, LANES) if is_float16 else FLOATS
+        value = builder.load(builder.bitcast(pointer, kind.as_pointer()), align=2)
+        return float16_ir.widen(builder, value) if is_float16 else value
 
-    return (_lanes(array, types.intp), emit) if half or array.dtype == types.float32 else None
+    return (_lanes(array, types.intp), emit) if is_float16 or array.dtype == types.float32 else None
 
 
 @_builtin
 def store(_: Any, array: Any, position: Any, value: Any) -> Any:
-    half = array.dtype == types.uint16
+    is_float16 = array.dtype == types.uint16
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        stored = builder.fptrunc(args[2], _HALVES) if half else args[2]
+        stored = float16_ir.narrow(builder, args[2], float16_ir.stored_type(context, LANES)) if is_float16 else args[2]
         pointer = address(context, builder, signature, args)
         builder.store(stored, builder.bitcast(pointer, stored.type.as_pointer()), align=2)
 
-    return (types.void(array, types.intp, _lanes), emit) if half or array.dtype == types.float32 else None
+    return (types.void(array, types.intp, _lanes), emit) if is_float16 or array.dtype == types.float32 else None
 
 
 @_builtin
