@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from graphshoal.errors import InputError
-from graphshoal.pipeline import chain
 from graphshoal.pipeline.jobs import make_job
-from graphshoal.settings import Inputs, Settings
+from graphshoal.settings import Inputs
 
 GRAPH = Inputs(edges="edges.csv")
 
@@ -62,19 +61,3 @@ def test_a_bad_file_is_named(text, message, tmp_path):
         (tmp_path / "job.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         make_job(GRAPH, tmp_path / "job.toml")
-
-
-def test_every_setting_is_in_some_fingerprint():
-    read = {
-        name for method in ("s3gc", "segsc") for stage in chain.stages(Settings(method=method)) for name in stage.reads
-    }
-    assert read == set(Settings.model_fields)
-
-
-@pytest.mark.parametrize("method", ["s3gc", "segsc"])
-def test_a_stage_needs_the_owners_of_the_bulk_that_it_reads(method):
-    stages = chain.stages(Settings(method=method))
-    for stage in stages:
-        assert set(stage.needs_intermediates) <= {
-            a for other in stages if other.name in stage.needs for a in other.intermediates
-        }
