@@ -5,16 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.clustering.nearest import Float16Rows, Found, as_searched, either, panels, read_row, search
+from graphshoal.compute.clustering.nearest import Float16Rows, either, nearest, read_row
 from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.jit import kernel
-from graphshoal.compute.kernels.threads import Team
 
 Rows = NDArray[np.float32]
 Labels = NDArray[np.int32]
 
 NOT_FINITE = "The embedding has values that are not finite. Lower the learning rate and run again."
-_LEAST_ROWS = 1024  # that are worth handing to another thread
 
 
 class Tally(NamedTuple):
@@ -50,8 +48,8 @@ class Tally(NamedTuple):
 
 @kernel
 def _add(
-    halves: Float16Rows,
-    singles: Rows,
+    float16: Float16Rows,
+    float32: Rows,
     labels: Labels,
     centres: Rows,
     sizes: NDArray[Any],
@@ -61,7 +59,7 @@ def _add(
     values = np.empty(centres.shape[1], np.float32)
     for row in range(len(labels)):
         cluster, square = labels[row], 0.0
-        read_row(halves, singles, row, values, 0)
+        read_row(float16, float32, row, values, 0)
         for column in range(len(values)):
             value = np.float64(values[column])
             sums[cluster, column] += value
@@ -77,17 +75,7 @@ def assign(rows: NDArray[Any], centres: Rows, threads: int = 1) -> tuple[Labels,
     Confidence is 1 - a²/b² for the distances a and b to the two nearest centres: 0 on the border between
     them, and 1 at the centre.
     """
-    labels, squares, next_squares = found = Found.empty(len(rows))
-    with Team(threads) as team:
-        team.split(
-            search,
-            len(rows),
-            as_searched(rows),
-            np.arange(len(rows), dtype=np.int32),
-            panels(centres),
-            found,
-            least=_LEAST_ROWS,
-        )
+    labels, squares, next_squares = nearest(rows, centres, threads)
     with np.errstate(invalid="ignore"):
         return labels, (1 - squares / np.maximum(next_squares, 1e-12)).clip(0, 1)
 

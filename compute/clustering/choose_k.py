@@ -23,9 +23,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.clustering.assignment import Rows
-from graphshoal.compute.clustering.kmeans import Fit, KMeans, Solver, merge_cost, thinned
+from graphshoal.compute.clustering.kmeans import KMeans, settle, thinned
+from graphshoal.compute.clustering.lloyd import Fit, Lloyd
 from graphshoal.compute.clustering.metrics import modularity
-from graphshoal.compute.kernels.randomness import generator
+from graphshoal.compute.clustering.nearest import nearest
+from graphshoal.compute.clustering.repair import merge_cost, splits
+from graphshoal.compute.kernels.randomness import generator, key
 
 _ENOUGH_MODULARITY, _ENOUGH_WITHOUT_FEATURES = 0.7, 0.95  # of the best
 _LEVEL_MODULARITY = 0.65  # at which the silhouette has no drift
@@ -61,19 +64,19 @@ def sweep(
     """The centres at the best k, and the curve. A coarse grid is tried first, then halved around its best."""
     rows = np.ascontiguousarray(thinned(rows, max(8192, 32 * most), generator(kmeans.seed, "sweep")))
     most = max(min(most, len(rows) // _ROWS_A_CLUSTER), least)
-    solver, total = Solver(rows.shape[1], kmeans.gpu), len(rows) * float(rows.var(axis=0).sum())
+    solver, total = Lloyd(), len(rows) * float(rows.var(axis=0).sum())
     trials, tried, wanted = dict[int, _Trial](), set[int](), [least]
     while (k := wanted[-1]) < most:
         wanted.append(min(k + 1 if k < least + _FEW - 2 else round(k * _STEP), most))
     jumps, split, best = None, set[int](), least
 
-    def afresh(solver: Solver, k: int) -> _Trial:
+    def afresh(solver: Lloyd, k: int) -> _Trial:
         return _try(solver, rows, edges, _start(solver, rows, k, kmeans.seed))
 
     while wanted or (best < most and best not in split):
         if wanted:
             tried.update(wanted)
-            found = kmeans.side_by_side(solver, afresh, wanted)
+            found = [afresh(solver, k) for k in wanted]
         else:  # a fresh start with one more cluster may have lost only by a fault of its own
             split.add(best)
             found = [_try(solver, rows, edges, _with_a_split(solver, rows, trials[best].fit))]
@@ -121,32 +124,32 @@ def _lead(trials: dict[int, _Trial], k: int) -> float:
     return max(trials[k].silhouette / max(trials[k - 1].silhouette, trials[k + 1].silhouette, _FAINT_SILHOUETTE), 1)
 
 
-def _start(solver: Solver, rows: Rows, k: int, seed: int) -> Rows:
+def _start(solver: Lloyd, rows: Rows, k: int, seed: int) -> Rows:
     # With few clusters a start is cheap, and the repair has little to work with.
-    starts = (solver.seed(rows, k, generator(seed, "sweep", k, start)) for start in range(3 if k <= _FEW else 1))
+    starts = (solver.seed(rows, k, key(seed, "sweep", k, start)) for start in range(3 if k <= _FEW else 1))
     return min((solver.iterate(rows, centres, 8) for centres in starts), key=lambda fit: fit.inertia).centres
 
 
-def _with_a_split(solver: Solver, rows: Rows, fit: Fit) -> Rows:
-    gains, halves, means = solver.splits(rows, fit)
+def _with_a_split(solver: Lloyd, rows: Rows, fit: Fit) -> Rows:
+    gains, halves, means = splits(rows, fit)
     return np.concatenate([np.delete(means, gains.argmax(), axis=0), halves[gains.argmax()]])
 
 
-def _try(solver: Solver, rows: Rows, edges: Edges | None, start: Rows) -> _Trial:
-    fit, k = solver.settle(rows, start, 6), len(start)
+def _try(solver: Lloyd, rows: Rows, edges: Edges | None, start: Rows) -> _Trial:
+    fit, k = settle(solver, rows, start, 6), len(start)
     if len(fit.centres) == 1:
         return _Trial(fit, 0, 0, 0)
     sizes = np.bincount(fit.labels)
-    own, (near, next_nearest) = sizes[fit.labels], np.sqrt(solver.nearest(rows, fit.centres)[1:])
+    own, (near, next_nearest) = sizes[fit.labels], np.sqrt(nearest(rows, fit.centres)[1:])
     # A row is measured from the mean of the others in its cluster; with itself in it, any small cluster looks tight.
     widths = 1 - near * own / np.maximum(own - 1, 1) / np.maximum(next_nearest, 1e-12)
-    merge, split = _merge_costs(fit).min(), solver.splits(rows, fit).gains.max()
+    merge, split = _merge_costs(fit).min(), splits(rows, fit).gains.max()
     clearance = merge / max(split, merge / _MOST_CLEARANCE, 1e-12)
     if sizes.min() < _ROWS_A_CLUSTER:  # a stray row is far from everything, and no cluster
         clearance = 0
     on_graph = 0.0
     if edges:
-        one, other = solver.nearest(edges.rows, fit.centres).labels[edges.ends]
+        one, other = nearest(edges.rows, fit.centres).labels[edges.ends]
         volumes = np.bincount(one, edges.weights, k) + np.bincount(other, edges.weights, k)
         on_graph = modularity(2 * edges.weights[one == other], volumes)
     return _Trial(fit, max(float(np.mean(widths * (own > 1))), 0), float(clearance), on_graph)

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from graphshoal.compute.clustering.assignment import Labels, Rows, Tally, assign
-from graphshoal.compute.clustering.kmeans import KMeans, Solver, thinned
+from graphshoal.compute.clustering.kmeans import KMeans, thinned
+from graphshoal.compute.clustering.lloyd import Lloyd
 from graphshoal.compute.kernels.randomness import generator, key
 from graphshoal.compute.kernels.threads import Team
 
@@ -35,7 +36,7 @@ def agreed_centres(method: KMeans, rows: Rows, views: Sequence[slice], k: int) -
     with Team(method.threads) as team:
         votes = np.stack(team.each(vote, range(voters)), axis=1)
     tally = Tally.of(rows, consensus(votes, k), np.zeros((k, rows.shape[1]), np.float32))
-    return Solver(rows.shape[1]).place(rows, tally.means[tally.sizes > 0].astype(np.float32)).centres
+    return Lloyd().place(rows, tally.means[tally.sizes > 0].astype(np.float32)).centres
 
 
 def consensus(votes: Labels, k: int) -> Labels:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal.compute.features.pca import PCA
 from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.jit import kernel
 
@@ -35,12 +36,8 @@ class Lens:
 
     @classmethod
     def fit(cls, columns: slice, k: int, embedded: NDArray[Any], own: NDArray[Any] | None = None) -> "Lens":
-        rows = _direction(embedded, columns, own)
-        mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
-        rows -= mean
-        axes = np.linalg.eigh((rows.T @ rows).astype(np.float64))[1][:, ::-1]
-        kept = min(max(_LEAST_COMPONENTS, 2 * k), len(axes) if own is None else own.shape[1])
-        return cls(columns, mean, np.ascontiguousarray(axes[:, :kept], np.float32))
+        kept = min(max(_LEAST_COMPONENTS, 2 * k), columns.stop - columns.start if own is None else own.shape[1])
+        return cls(columns, *PCA.fit(_direction(embedded, columns, own), kept))
 
     def project(self, embedded: NDArray[Any], own: NDArray[Any] | None = None) -> Rows:
         out = np.empty((len(embedded), self.axes.shape[1]), np.float32)

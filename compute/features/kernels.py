@@ -1,5 +1,6 @@
 """The loops that every feature value passes through."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,13 @@ Rows = Any
 """A 2-D array, or a SciPy CSR array."""
 
 _LONGEST = 1e3  # times the typical row: far outliers keep their direction and stay within float16
+_PIECE_VALUES = 2**19
+
+
+def pieces(rows: Rows, values_a_row: int) -> Iterator[Rows]:
+    """Runs of rows that are small enough to copy."""
+    step = max(_PIECE_VALUES // max(values_a_row, 1), 1)
+    return (rows[start : start + step] for start in range(0, rows.shape[0], step))
 
 
 def product(rows: Rows, basis: NDArray[np.float32], team: Team | None = None) -> NDArray[np.float32]:

@@ -1,6 +1,6 @@
 """The fitted map from raw rows to prepared rows: scale each group, join, centre, project, normalise."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.features.kernels import Rows, finish, product
-from graphshoal.compute.features.reduction import EXACT_COLUMNS, exact_directions, iterated_directions
+from graphshoal.compute.features.kernels import Rows, finish, pieces, product
+from graphshoal.compute.features.pca import PCA, column_means
 from graphshoal.compute.features.sampling import Group
 from graphshoal.compute.features.scaling import Scaling, as_csr
 from graphshoal.compute.kernels.float16 import to_float16
 from graphshoal.compute.kernels.threads import Team
 
-_PIECE_VALUES = 2**19
 _LEAST_UNIT_WIDTH = 4  # narrower rows lose too much with their length
 
 
@@ -57,12 +56,8 @@ class Preparation:
         mean = np.concatenate([gain * mean for gain, mean in zip(gains, means, strict=True)])
         basis, spread = nothing, float(np.dot(np.square(gains), variances))
         if len(mean) > width:
-            if len(mean) <= EXACT_COLUMNS:
-                basis = exact_directions(_pieces(rows, len(mean) // 4), mean, width)
-            else:
-                basis = iterated_directions(rows, mean, width, random, team)
-            mean = mean.astype(np.float32) @ basis
-            scores = product(rows[:: -(-rows.shape[0] // 2048)], basis, team) - mean
+            pca = PCA.fit(rows, width, random, team)
+            basis, mean, scores = pca.axes, pca.mean @ pca.axes, pca.project(rows[:: -(-rows.shape[0] // 2048)])
             spread = float(np.einsum("ij,ij->", scores, scores, dtype=np.float64)) / len(scores) or spread
         unit = len(mean) >= _LEAST_UNIT_WIDTH if unit_rows is None else unit_rows
         return replace(fitted, basis=basis, centre=mean.astype(np.float32), gain=spread**-0.5, unit_rows=unit)
@@ -105,16 +100,11 @@ class Preparation:
         return sparse.hstack([as_csr(rows) for rows in groups], format="csr")
 
 
-def _pieces(rows: Rows, values_a_row: int) -> Iterator[Rows]:
-    step = max(_PIECE_VALUES // max(values_a_row, 1), 1)
-    return (rows[start : start + step] for start in range(0, rows.shape[0], step))
-
-
 def _scaled(scaling: Scaling, sample: Rows) -> Rows:
     if not scaling.dense:
-        return sparse.vstack(list(map(scaling.apply, _pieces(sample, sample.nnz // sample.shape[0]))), "csr")
+        return sparse.vstack(list(map(scaling.apply, pieces(sample, sample.nnz // sample.shape[0]))), "csr")
     out, start = np.empty((sample.shape[0], len(scaling.kept)), np.float32), 0
-    for piece in _pieces(sample, len(scaling.kept)):
+    for piece in pieces(sample, len(scaling.kept)):
         out[start : start + piece.shape[0]] = scaling.apply(piece)
         start += piece.shape[0]
     return out
@@ -122,15 +112,7 @@ def _scaled(scaling: Scaling, sample: Rows) -> Rows:
 
 def _mean_and_variance(rows: Rows) -> tuple[NDArray[np.float64], float]:
     """The mean row and the total variance, which is 0 where only rounding tells the rows apart."""
-    count, sums, squares = rows.shape[0], np.zeros(rows.shape[1]), 0.0
-    values = rows.data if sparse.issparse(rows) else rows.reshape(-1)
-    if sparse.issparse(rows):
-        for start in range(0, len(values), _PIECE_VALUES):
-            part = slice(start, start + _PIECE_VALUES)
-            sums += np.bincount(rows.indices[part], values[part], len(sums))
-    else:
-        sums = rows.sum(axis=0, dtype=np.float64)
-    squares = float(np.einsum("i,i->", values, values, dtype=np.float64)) / count
-    mean = sums / count
+    mean, values = column_means(rows), rows.data if sparse.issparse(rows) else rows.reshape(-1)
+    squares = float(np.einsum("i,i->", values, values, dtype=np.float64)) / rows.shape[0]
     variance = squares - float(mean @ mean)
     return mean, variance if variance > 1e-9 * squares else 0.0

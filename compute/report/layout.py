@@ -7,6 +7,7 @@ under the Cauchy kernel that UMAP and LargeVis use.
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal.compute.features.pca import PCA
 from graphshoal.compute.kernels.jit import kernel
 from graphshoal.compute.kernels.randomness import draw, generator
 from graphshoal.compute.kernels.threads import Team
@@ -17,9 +18,8 @@ _PIECE_ROWS = 128
 
 def layout(rows: NDArray[np.float32], stream: int, team: Team) -> NDArray[np.float64]:
     """Positions in the unit square."""
-    centred = rows - rows.mean(axis=0)
-    axes = np.linalg.eigh(centred.T @ centred)[1][:, [-1, max(rows.shape[1] - 2, 0)]]
-    places = np.ascontiguousarray(centred @ axes, np.float64)
+    pca = PCA.fit(rows, 2)
+    centred, places = rows - pca.mean, np.ascontiguousarray(pca.project(rows)[:, [0, -1]], np.float64)
     places *= 4 / max(places.std(), 1e-9)
     places += generator(stream).normal(scale=0.05, size=places.shape)
     _relax(places, _neighbours(centred, min(_NEIGHBOURS + 1, len(rows)), team), stream)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.clustering.lloyd import square_gap
 from graphshoal.compute.kernels.jit import kernel
 
 _LEAST_Z = 3.5  # standard errors; a smaller difference turns up by chance among a table's columns
@@ -25,7 +24,10 @@ def square_gaps(
     """Each row's squared distance to its cluster's point. Rows of clusters without a point are passed over."""
     for row in range(len(rows)):
         if clusters[row] < len(points):
-            out[row] = square_gap(rows, row, points, clusters[row])
+            point, square = points[clusters[row]], np.float32(0)
+            for column in range(len(point)):
+                square += (rows[row, column] - point[column]) ** 2
+            out[row] = square
 
 
 def most_central(clusters: NDArray[Any], squares: NDArray[Any], count: int) -> NDArray[np.intp]:

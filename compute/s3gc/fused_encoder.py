@@ -17,7 +17,7 @@ from graphshoal.compute.kernels.tiles import Floats, multiply
 from graphshoal.compute.s3gc.batches import Batch, batches
 from graphshoal.compute.s3gc.fused_loss import Group, differentiate
 from graphshoal.compute.s3gc.rows import Tables, descend
-from graphshoal.compute.s3gc.weights import MASK_STRIDE, MASKS, Weights, adam, dropout_masks, with_moments
+from graphshoal.compute.s3gc.weights import MASK_STRIDE, MASKS, Weights, dropout_masks, update, with_moments
 from graphshoal.settings.s3gc import Train
 
 _TILE = 32  # rows that are worked on together
@@ -60,7 +60,7 @@ class FusedEncoderEngine:
     def train(self, tables: Tables, walks: NDArray[np.int32]) -> Iterator[float]:
         for batch in batches(walks, self.batch_walks, self.team):
             loss, gradients = self.gradients(tables, batch)
-            adam(self.state, gradients, self.settings.encoder_rate)
+            update(self.state, gradients, self.settings.encoder_rate)
             if tables.identity.shape[1]:
                 moved = bits(tables.identity), tables.energy, self.settings.identity_rate
                 self.team.split(descend, len(batch.rows), batch.rows, gradients["identity"], *moved, least=4096)

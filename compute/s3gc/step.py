@@ -11,7 +11,7 @@ from torch import Tensor
 from graphshoal.compute.kernels.pools import own_threads
 from graphshoal.compute.s3gc.encoder import Encoder, normalise
 from graphshoal.compute.s3gc.losses import log_loss, paper_loss
-from graphshoal.compute.s3gc.weights import MASK_STRIDE, MASKS, TRAINED, Weights, adam, dropout_masks, with_moments
+from graphshoal.compute.s3gc.weights import MASK_STRIDE, MASKS, TRAINED, Weights, dropout_masks, update, with_moments
 from graphshoal.settings.s3gc import Train
 
 
@@ -68,5 +68,5 @@ class Step:
         """Update Θ. Return the mean loss, and the gradient of each row of `identity`."""
         loss, gradients = self.gradients(inputs, identity, slots)
         if inputs.shape[1]:
-            adam(self.state, gradients, self.settings.encoder_rate)
+            update(self.state, gradients, self.settings.encoder_rate)
         return loss / len(slots), gradients.get("identity", identity)

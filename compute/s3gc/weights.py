@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal.compute.adam import adam
 from graphshoal.compute.kernels.randomness import generator
 from graphshoal.compute.kernels.simd import padded
 
@@ -39,12 +40,8 @@ def dropout_masks(weights: Weights, dropout: float, seed: int) -> NDArray[np.flo
     return kept * np.float32(1 / (1 - dropout))
 
 
-def adam(state: dict[str, Any], gradients: Mapping[str, Any], rate: float) -> None:
-    """One update, in place, of arrays or of tensors."""
+def update(state: dict[str, Any], gradients: Mapping[str, Any], rate: float) -> None:
+    """One step of Adam, in place, on arrays or on tensors."""
     state["updates"] += 1
-    step = rate * (1 - 0.999 ** state["updates"]) ** 0.5 / (1 - 0.9 ** state["updates"])
     for name in TRAINED:
-        mean, square = state[f"{name}_mean"], state[f"{name}_square"]
-        mean += 0.1 * (gradients[name] - mean)
-        square += 0.001 * (gradients[name] ** 2 - square)
-        state[name] -= mean / (square**0.5 + 1e-8) * step
+        adam(state[name], gradients[name], state[f"{name}_mean"], state[f"{name}_square"], state["updates"], rate)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphshoal.compute.features.pca import PCA
 from graphshoal.compute.segsc.landmarks import Floats
 from graphshoal.settings.segsc import Autoencode
 
@@ -56,10 +57,7 @@ def encode(layers: Sequence[Layer], rows: Floats, activation: str) -> Floats:
 def new_layer(rows: Floats, units: int, middle: bool, settings: Autoencode, rng: np.random.Generator) -> Layer:
     """The middle layer starts from the linear solution for its input; a hidden one from a random rotation."""
     width = rows.shape[1]
-    if middle:
-        weights = np.linalg.eigh((rows.T @ rows).astype(np.float64))[1][:, ::-1][:, :units]
-    else:
-        weights = np.linalg.qr(rng.standard_normal((units, width)))[0].T
+    weights = PCA.fit(rows, units).axes if middle else np.linalg.qr(rng.standard_normal((units, width)))[0].T
     weights = np.ascontiguousarray(weights, np.float32)
     spread = _MIDDLE_SPREAD if middle else _HIDDEN_SPREAD
     # The bias at which a sigmoid of a normal variable with this spread has the wanted mean.

@@ -6,15 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from graphshoal.compute.clustering.kmeans import KMeans, thinned
 from graphshoal.compute.kernels.faiss_calls import call_faiss, gpu_resources
 from graphshoal.compute.kernels.lengths import unit
 from graphshoal.compute.kernels.pools import own_limit
+from graphshoal.compute.kernels.randomness import generator
 
 Floats = NDArray[np.float32]
 
 _ROWS_A_LANDMARK = 3
 _FEWEST_LANDMARKS = 48
-_KMEANS_ROUNDS = 5
+_KMEANS_ITERATIONS = 3
 _NARROW_COLUMNS = 8
 _ONE_DIRECTION = 0.6  # of the variance
 _LIFT = 2.0
@@ -61,22 +63,14 @@ class Sphere(NamedTuple):
         return unit(placed)
 
 
-def choose(sample: Floats, count: int, by_kmeans: bool, rng: np.random.Generator, gpu: bool = False) -> Floats:
+def choose(sample: Floats, count: int, by_kmeans: bool, seed: int, threads: int = 1, gpu: bool = False) -> Floats:
     """At most `count` distinct landmarks. Repeats of a row count once, or they would take them all."""
-    import faiss
-
     as_bytes = np.ascontiguousarray(sample).view(f"V{sample.shape[1] * sample.itemsize}")
     distinct = sample[np.unique(as_bytes, return_index=True)[1]]
     count = min(count, len(distinct), max(len(distinct) // _ROWS_A_LANDMARK, _FEWEST_LANDMARKS))
-    landmarks: Floats = distinct[rng.choice(len(distinct), count, replace=False)]
     if by_kmeans and count < len(distinct):
-        kmeans = faiss.Kmeans(
-            sample.shape[1], count, niter=_KMEANS_ROUNDS, min_points_per_centroid=1,
-            max_points_per_centroid=len(distinct), gpu=int(gpu),
-        )  # fmt: skip
-        call_faiss(lambda: kmeans.train(distinct, init_centroids=landmarks), own_limit() or 1)
-        landmarks = np.asarray(kmeans.centroids)
-    return landmarks
+        return KMeans(seed, 1, threads, gpu, _KMEANS_ITERATIONS).fit(distinct, count).centres
+    return thinned(distinct, count, generator(seed, "landmarks"))
 
 
 def usable_neighbours(asked: int, landmarks: int) -> int:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal.compute.adam import adam
 from graphshoal.compute.kernels.randomness import generator
 from graphshoal.compute.segsc.autoencoder import TRAINED, Layer, cost, encode, new_layer
 from graphshoal.compute.segsc.landmarks import Floats
@@ -18,7 +19,6 @@ from graphshoal.settings.segsc import Autoencode
 BATCH_ROWS = 256
 _ROUND_STEPS = 500
 _FEWEST_HIDDEN_UNITS = 64
-_MOMENTUM, _SQUARE_MOMENTUM = 0.9, 0.99
 
 
 class Round(NamedTuple):
@@ -93,11 +93,8 @@ class Training:
             noisy = clean + noise[window : window + BATCH_ROWS]
             total, gradients = cost(xp, layers, settings.layers - 1 - first, noisy, clean, settings)
             gradient = xp.concatenate([part.reshape(-1) for part in gradients])
-            moments[0] += (1 - _MOMENTUM) * (gradient - moments[0])
-            moments[1] += (1 - _SQUARE_MOMENTUM) * (gradient * gradient - moments[1])
             rate = settings.learning_rate * (1 - step / now.phase_steps)
-            rate *= (1 - _SQUARE_MOMENTUM ** (step + 1)) ** 0.5 / (1 - _MOMENTUM ** (step + 1))
-            flat -= rate * moments[0] / (moments[1] ** 0.5 + 1e-8)
+            adam(flat, gradient, moments[0], moments[1], step + 1, rate, beta2=0.99)
             costs.append(total)
         self.layers[first:] = _laid_over(fetch(flat), self.layers[first:], np.asarray)
         self.moments = fetch(moments)

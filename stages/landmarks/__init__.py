@@ -6,7 +6,7 @@ import numpy as np
 
 from graphshoal.compute.clustering import kmeans
 from graphshoal.compute.kernels.float16 import to_float32
-from graphshoal.compute.kernels.randomness import generator, key, sample_rows
+from graphshoal.compute.kernels.randomness import key, sample_rows
 from graphshoal.compute.segsc import signals
 from graphshoal.compute.segsc.landmarks import Sphere, choose, codes, usable_neighbours, weigh
 from graphshoal.devices import Device
@@ -48,7 +48,7 @@ def run(context: Context) -> LandmarksResult:
         _save_graph(context, count)
     how = "k-means centres" if context.settings.landmarks.choice == "kmeans" else "random rows"
     note = f"{count:,} landmarks ({how}) from the {source}" + f", {hops} hops" * bool(hops)
-    return LandmarksResult(backend=kmeans.faiss_backend(gpu), notes=[note], source=source, hops=hops, count=count)
+    return LandmarksResult(backend=kmeans.backend(gpu), notes=[note], source=source, hops=hops, count=count)
 
 
 def _rows(context: Context) -> tuple[Matrix, str, int]:
@@ -69,7 +69,7 @@ def _save_landmarks(context: Context, rows: Matrix, source: str, gpu: bool) -> N
     sample = to_float32(rows.take(chosen))
     sphere = Sphere.fit(sample, prepared.text and prepared.reduced, recentre=source == "graph")
     sample = sphere.place(sample)
-    landmarks = choose(sample, settings.count, settings.choice == "kmeans", generator(seed, "choice"), gpu)
+    landmarks = choose(sample, settings.count, settings.choice == "kmeans", seed, context.resources.threads, gpu)
     if len(landmarks) < 2:
         raise InputError(
             f"{context.inputs.features or context.inputs.edges}: all {len(sample):,} nodes that were looked at "
@@ -133,6 +133,6 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         disk_bytes=4 * asked.neighbours * (n + block_rows) + 4 * count * width + 600 * count,
         scratch_bytes=3 * 2 * (n + block_rows) * width if hops else 0,
         seconds=0.2 + searching + hops * hop_seconds(shape, resources, width),
-        backend=kmeans.faiss_backend(gpu := kmeans.uses_gpu(resources.device)),
+        backend=kmeans.backend(gpu := kmeans.uses_gpu(resources.device)),
         uses_gpu=gpu,
     )

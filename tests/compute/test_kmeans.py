@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 
 from embedded import blobs
-from graphshoal.compute.clustering import kmeans, metrics
+from graphshoal.compute.clustering import lloyd, metrics
 from graphshoal.compute.clustering.assignment import Tally, assign, blended
 from graphshoal.compute.clustering.choose_k import Edges, sweep
-from graphshoal.compute.clustering.kmeans import Fit, KMeans, Solver
+from graphshoal.compute.clustering.kmeans import KMeans, settle
+from graphshoal.compute.clustering.lloyd import Fit, Lloyd
+from graphshoal.compute.clustering.nearest import nearest
+from graphshoal.compute.clustering.repair import splits
+from graphshoal.compute.kernels import faiss_calls
 
 
 def accuracy(labels, clusters):
@@ -21,9 +25,8 @@ def test_one_start_finds_a_hundred_planted_clusters(seed):
 def test_repair_moves_a_centre_that_lloyd_cannot():
     rows, labels = blobs([200] * 4, noise=0.1)
     stuck = np.vstack([rows[labels == 0][:2], rows[labels == 1][0], rows[labels >= 2].mean(axis=0)])
-    solver = Solver(rows.shape[1])
-    assert accuracy(labels, solver.iterate(rows, stuck, 50).labels) < 0.7
-    assert accuracy(labels, solver.settle(rows, stuck, 50).labels) == 1
+    assert accuracy(labels, Lloyd().iterate(rows, stuck, 50).labels) < 0.7
+    assert accuracy(labels, settle(Lloyd(), rows, stuck, 50).labels) == 1
 
 
 def test_many_clusters_in_two_levels():
@@ -74,11 +77,9 @@ def test_the_fused_search_equals_the_matrix_of_distances(count, width, k, dtype)
     random = np.random.default_rng(k)
     rows, centres = random.normal(size=(count, width)).astype(dtype), random.normal(size=(k, width)).astype("f4")
     squares = np.square(rows[:, None].astype(float) - centres).sum(axis=2)
-    solver = Solver(width)
-    found = solver.nearest(rows, centres)
+    found = nearest(rows, centres)
     assert np.array_equal(found.labels, squares.argmin(axis=1))
     assert np.allclose(np.transpose(found[1:]), np.sort(squares)[:, :2], atol=1e-4)
-    assert np.array_equal(solver.shortlists(rows, centres, 5), squares.argsort()[:, :5])
     assert all(map(np.array_equal, assign(rows, centres), assign(rows, centres, threads=2)))
 
 
@@ -89,48 +90,39 @@ def test_ties_go_to_the_first_centre_and_rows_that_are_not_finite_to_none():
     assert (clusters.tolist(), confidence[[0, 3]].tolist()) == ([5, -1, -1, 5], [0, 0])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_skipping_rows_by_their_bounds_gives_plain_lloyd(seed, monkeypatch):
-    monkeypatch.setattr(kmeans, "_SETTLED", -1)
-    rows, _ = blobs([150] * 4, width=3, noise=0.7, seed=seed)
+@pytest.mark.parametrize("most_for_faiss", [0, 2**28], ids=["our kernel", "FAISS"])
+def test_iterations_are_plain_lloyd(most_for_faiss, monkeypatch):
+    monkeypatch.setattr(lloyd, "_MOST_FAISS_PRODUCTS", most_for_faiss)
+    rows, _ = blobs([150] * 4, width=3, noise=0.7)
     centres = rows[:9].astype(float)
-    for _ in range(12):
+    for _ in range(4):
         labels = np.square(rows[:, None] - centres).sum(axis=2).argmin(axis=1)
         centres = np.array([rows[labels == cluster].mean(axis=0, dtype=float) for cluster in range(9)])
-    fit, squares = Solver(3).iterate(rows, rows[:9], 12), np.square(rows[:, None] - centres).sum(axis=2)
+    fit, squares = Lloyd().iterate(rows, rows[:9], 4), np.square(rows[:, None] - centres).sum(axis=2)
     assert np.allclose(fit.centres, centres, atol=1e-5)
     assert np.array_equal(fit.labels, squares.argmin(axis=1))
     assert fit.inertia == pytest.approx(squares.min(axis=1).sum(), rel=1e-5)
 
 
-def test_a_faiss_index_as_on_the_gpu_gives_the_same_fit():
+def test_the_gpus_path_gives_the_same_fit_with_a_cpu_index_in_its_place(monkeypatch):
     import faiss
 
+    made = []
+    monkeypatch.setattr(faiss_calls, "_gpu_resources", lambda: "the card")
+    monkeypatch.setattr(
+        faiss, "GpuIndexFlatL2", lambda card, width: made.append(card) or faiss.IndexFlatL2(width), raising=False
+    )
     rows, _ = blobs([100] * 8, noise=0.5)
-    ours, theirs = Solver(rows.shape[1]), Solver(rows.shape[1])
-    theirs.index = faiss.IndexFlatL2(rows.shape[1])
-    for k in (1, 8):
-        assert np.array_equal(ours.settle(rows, rows[:k], 20).labels, theirs.settle(rows, rows[:k], 20).labels)
+    assert np.array_equal(KMeans(0, gpu=True).fit(rows, 8).centres, KMeans(0).fit(rows, 8).centres)
+    assert set(made) == {"the card"}
 
 
 def test_a_split_gains_what_two_planted_groups_save():
     rows, labels = blobs([200, 10, 90, 90, 1], noise=0.05)
-    solver = Solver(rows.shape[1])
     means, pairs = (np.array([rows[own == c].mean(axis=0) for c in np.unique(own)]) for own in (labels, labels // 2))
     fit = Fit(pairs, (labels // 2).astype(np.int32), np.square(rows - pairs[labels // 2]).sum(axis=1))
     saved = np.bincount(fit.labels, fit.squares - np.square(rows - means[labels]).sum(axis=1))
-    assert np.allclose(solver.splits(rows, fit).gains, saved, rtol=1e-4)
-
-
-def test_shortlists_that_hold_every_centre_give_the_full_search():
-    rows, _ = blobs([100] * 8, noise=0.8)
-    solver = Solver(rows.shape[1])
-    nearby, full = (
-        solver.iterate_nearby(rows, solver.place(rows, rows[:50]), rows[50:80]),
-        solver.iterate(rows, rows[50:80], 3),
-    )
-    assert np.array_equal(nearby.labels, full.labels)
-    assert nearby.inertia == pytest.approx(full.inertia, rel=1e-4)
+    assert np.allclose(splits(rows, fit).gains, saved, rtol=1e-4)
 
 
 def test_accuracy_rises_with_confidence():

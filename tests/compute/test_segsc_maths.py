@@ -18,7 +18,7 @@ def wine():
     """Unit-length rows, their landmarks, and Zᵀ."""
     rows = load_wine().data
     rows = unit(((rows - rows.mean(0)) / rows.std(0)).astype(np.float32))
-    landmarks = choose(rows, 1000, True, np.random.default_rng(0))
+    landmarks = choose(rows, 1000, True, 0)
     return rows, landmarks, codes(*weigh(rows, landmarks, 5), len(landmarks)).toarray().astype(np.float64)
 
 
@@ -72,7 +72,7 @@ def test_an_unused_landmark_changes_nothing(wine):
 
 def test_repeated_rows_give_distinct_landmarks_and_finite_weights():
     rows = np.repeat(np.eye(4, dtype=np.float32), [500, 1, 1, 1], axis=0)
-    landmarks = choose(rows, 10, False, np.random.default_rng(0))
+    landmarks = choose(rows, 10, False, 0)
     assert sorted(landmarks.argmax(1)) == [0, 1, 2, 3]
     # A zero row is equally far from all four, so its bandwidth is zero.
     np.testing.assert_array_equal(weigh(np.zeros((1, 4), np.float32), landmarks, 4)[1], [[0.25] * 4])
