@@ -83,7 +83,7 @@ class Preparation:
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> "Preparation":
         values: dict[str, Any] = {name: each if each.ndim else each.item() for name, each in arrays.items()}
         scalings = tuple(
-            Scaling(*(values[f"{group}.{field.name}"] for field in fields(Scaling)))
+            Scaling(**{name.partition(".")[2]: each for name, each in values.items() if name.startswith(f"{group}.")})
             for group in range(len(arrays["gains"]))
         )
         return cls(scalings, *(values[field.name] for field in fields(cls)[1:]))

@@ -1,13 +1,14 @@
 """How one group of columns is scaled, chosen from the values themselves and never from the file's format."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from graphshoal.compute.features import extremes
 from graphshoal.compute.features.kernels import Rows, add_powers, affine
 
 MOST_COLUMNS = 32_768
@@ -31,6 +32,10 @@ class Scaling:
     """Where above 0, a long-tailed column becomes asinh(x / knee)."""
     shift: NDArray[np.float64]
     scale: NDArray[np.float64]
+    fences: extremes.Fences = field(default_factory=lambda: np.empty((4, 0)))
+    """Empty where extreme values are left as they are."""
+    extreme: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """The columns in which the sample had some."""
 
     @classmethod
     def fit(cls, sample: Rows, kind: str) -> "Scaling":
@@ -46,12 +51,18 @@ class Scaling:
             scale = np.log((1 + count) / (1 + _sums(sample))) + 1
             return cls(kind, columns, kept, dense, knee, shift, scale)
 
+        fences = extremes.fences(sample) if kind in ("auto", "standard") and sample.nnz else np.empty((4, 0))
+        values = extremes.tamed(sample.data, fences, sample.indices)
+        if len(extreme := kept[np.unique(sample.indices[values != sample.data])]):
+            sample = as_csr(_with_values(sample, values))
         mean, variance, third = _moments(sample)
         if kind == "auto":
             kind = _kind_of_measurements(sample, variance) if columns > _NARROW else "standard"
         if kind == "standard":
             skewed = np.abs(third) > _SKEWED * variance**1.5
-            if skewed.any():
+            if skewed.any():  # a tail, unless a small far group alone makes it so
+                _, spread, third = _moments(_with_values(sample, extremes.clipped(sample, fences)))
+                skewed &= np.abs(third) > _SKEWED * spread**1.5
                 typical = np.exp(_sums(sample, lambda x, _: np.log(np.abs(x))) / _sums(sample))
                 # A column with one non-zero value, such as a rare flag, has no tail.
                 varied = _sums(sample, lambda x, at: np.abs(np.abs(x) / typical[at] - 1) > 1e-6) > 0
@@ -66,14 +77,14 @@ class Scaling:
             scale /= np.sqrt(max(size, 1e-24 * (mean @ mean), 1e-60))
         if dense and kind != "unit":
             shift = mean
-        return cls(kind, columns, kept, dense, knee, shift, scale)
+        return cls(kind, columns, kept, dense, knee, shift, scale, fences, extreme)
 
     def apply(self, rows: Rows) -> Rows:
         """Scaled float32 rows, in new memory."""
         if self.dense:
             return self._apply_dense(narrowed(rows, self.kept))
         rows = narrowed(as_csr(rows), self.kept)
-        values = rows.data
+        values = extremes.tamed(rows.data, self.fences, rows.indices)
         if self.kind == "tfidf":
             values = _damped(values)
         elif self.knee.any():
@@ -86,7 +97,7 @@ class Scaling:
         return _with_values(rows, np.clip(values, -1e18, 1e18).astype(np.float32))
 
     def _apply_dense(self, rows: Rows) -> NDArray[np.float32]:
-        rows = rows.toarray() if sparse.issparse(rows) else rows
+        rows = extremes.tamed(rows.toarray() if sparse.issparse(rows) else rows, self.fences)
         if self.kind == "tfidf":
             rows = _damped(rows)
         elif len(bent := np.flatnonzero(self.knee)):

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.clustering.kmeans import KMeans, thinned
+from graphshoal.compute.clustering.lloyd import Fit
+from graphshoal.compute.clustering.nearest import nearest
 from graphshoal.compute.kernels.faiss_calls import call_faiss, gpu_resources
 from graphshoal.compute.kernels.lengths import unit
 from graphshoal.compute.kernels.pools import own_limit
@@ -17,6 +19,7 @@ Floats = NDArray[np.float32]
 _ROWS_A_LANDMARK = 3
 _FEWEST_LANDMARKS = 48
 _KMEANS_ITERATIONS = 3
+_LEAST_GROUP = 3  # rows of the sample; fewer are outliers
 _NARROW_COLUMNS = 8
 _ONE_DIRECTION = 0.6  # of the variance
 _LIFT = 2.0
@@ -69,8 +72,20 @@ def choose(sample: Floats, count: int, by_kmeans: bool, seed: int, threads: int 
     distinct = sample[np.unique(as_bytes, return_index=True)[1]]
     count = min(count, len(distinct), max(len(distinct) // _ROWS_A_LANDMARK, _FEWEST_LANDMARKS))
     if by_kmeans and count < len(distinct):
-        return KMeans(seed, 1, threads, gpu, _KMEANS_ITERATIONS).fit(distinct, count).centres
+        return _with_twins(KMeans(seed, 1, threads, gpu, _KMEANS_ITERATIONS).fit(distinct, count))
     return thinned(distinct, count, generator(seed, "landmarks"))
+
+
+def _with_twins(fit: Fit) -> Floats:
+    """The centres, with a copy of each that stands alone for a small far group, in place of the least used ones.
+
+    A row's bandwidth follows its second landmark, so with only one such a group would be tied to the distant rest.
+    """
+    sizes, gaps = np.bincount(fit.labels), nearest(fit.centres, fit.centres).next_squares
+    scale = np.maximum(np.median(gaps), 4 * np.bincount(fit.labels, fit.squares) / sizes)
+    is_alone = (gaps > _WIDEST_KERNEL * scale) & (sizes >= _LEAST_GROUP)
+    twins = fit.centres[is_alone]
+    return np.concatenate([fit.centres[~is_alone][: len(sizes) - 2 * len(twins)], twins, twins])
 
 
 def usable_neighbours(asked: int, landmarks: int) -> int:
@@ -91,13 +106,13 @@ def weigh(
 
     if gpu:
         with gpu_resources() as resources:
-            squares, nearest = faiss.knn_gpu(resources, rows, landmarks, neighbours)
+            squares, closest = faiss.knn_gpu(resources, rows, landmarks, neighbours)
     else:
-        squares, nearest = call_faiss(lambda: faiss.knn(rows, landmarks, neighbours), own_limit() or 1)
+        squares, closest = call_faiss(lambda: faiss.knn(rows, landmarks, neighbours), own_limit() or 1)
     beyond = squares - squares[:, :1]
     bandwidths = np.minimum(beyond[:, -1:], _WIDEST_KERNEL * squares[:, 1:2])
     kernel = np.exp(-beyond / np.maximum(bandwidths, 1e-20))
-    return nearest.astype(np.uint16), (kernel / kernel.sum(1, keepdims=True)).astype(np.float16)
+    return closest.astype(np.uint16), (kernel / kernel.sum(1, keepdims=True)).astype(np.float16)
 
 
 def codes(nearest: NDArray[np.uint16], weights: NDArray[np.float16], count: int) -> Any:

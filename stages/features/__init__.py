@@ -133,8 +133,11 @@ def _notes(sample: Sample, preparation: Preparation) -> list[str]:
         steps = [_SCALINGS[scaling.kind]]
         if len(scaling.kept) == MOST_COLUMNS < scaling.columns:
             steps.append(f"only the {MOST_COLUMNS:,} most used are kept")
-        if bent := [group.name(column) for column in scaling.kept[scaling.knee > 0].tolist()]:
-            steps.append(f"long tails compressed in {', '.join(bent[:5])}{', ...' if len(bent) > 5 else ''}")
+        treated = {"long tails compressed": scaling.kept[scaling.knee > 0], "extreme values limited": scaling.extreme}
+        for what, columns in treated.items():
+            if len(columns):
+                names = [*map(group.name, columns[:5].tolist()), *["..."] * (len(columns) > 5)]
+                steps.append(f"{what} in {', '.join(names)}")
         if group.title:
             notes.append(f"{group.title}: {'; '.join(steps)}.")
     if preparation.basis.size:
