@@ -66,8 +66,6 @@ class KMeans:
     """They see a part of the rows. Above 50 clusters there are fewer in proportion."""
     threads: int = 1
     gpu: bool = False
-    iterations: int = 50
-    """The most over all of the rows, from the best restart."""
 
     def fit(self, rows: Rows, k: int, start: Rows | None = None) -> Fit:
         """At most k centres, the largest cluster first; fewer only where fewer rows differ.
@@ -81,7 +79,7 @@ class KMeans:
         else:
             few = thinned(rows, max(8192, 64 * k), generator(self.seed, "k-means"))
             centres = self._best_restart(lloyd, few, k, start)
-        fit = settle(lloyd, rows, centres, min(passes, self.iterations), repairs=8 if passes >= 50 else 2)
+        fit = settle(lloyd, rows, centres, min(passes, 50), repairs=8 if passes >= 50 else 2)
         fit = filled(rows, fit, k, self.threads)
         order = np.argsort(-np.bincount(fit.labels), kind="stable")
         return Fit(fit.centres[order], np.argsort(order).astype(np.int32)[fit.labels], fit.squares)

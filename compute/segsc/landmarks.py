@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.clustering.kmeans import KMeans, thinned
-from graphshoal.compute.clustering.lloyd import Fit
+from graphshoal.compute.clustering.kmeans import settle, thinned
+from graphshoal.compute.clustering.lloyd import Fit, Lloyd
 from graphshoal.compute.clustering.nearest import nearest
 from graphshoal.compute.kernels.faiss_calls import call_faiss, gpu_resources
 from graphshoal.compute.kernels.lengths import unit
@@ -18,7 +18,7 @@ Floats = NDArray[np.float32]
 
 _ROWS_A_LANDMARK = 3
 _FEWEST_LANDMARKS = 48
-_KMEANS_ITERATIONS = 3
+_KMEANS_ITERATIONS = 4
 _LEAST_GROUP = 3  # rows of the sample; fewer are outliers
 _NARROW_COLUMNS = 8
 _ONE_DIRECTION = 0.6  # of the variance
@@ -71,9 +71,13 @@ def choose(sample: Floats, count: int, by_kmeans: bool, seed: int, threads: int 
     as_bytes = np.ascontiguousarray(sample).view(f"V{sample.shape[1] * sample.itemsize}")
     distinct = sample[np.unique(as_bytes, return_index=True)[1]]
     count = min(count, len(distinct), max(len(distinct) // _ROWS_A_LANDMARK, _FEWEST_LANDMARKS))
+    random = generator(seed, "landmarks")
+    landmarks = random.permutation(thinned(distinct, count, random))
     if by_kmeans and count < len(distinct):
-        return _with_twins(KMeans(seed, 1, threads, gpu, _KMEANS_ITERATIONS).fit(distinct, count))
-    return thinned(distinct, count, generator(seed, "landmarks"))
+        # Random rows follow the density, as k-means++ would not. One repair gives a small far group a centre.
+        centres = _with_twins(settle(Lloyd(threads, gpu), distinct, landmarks, _KMEANS_ITERATIONS, repairs=1))
+        landmarks[: len(centres)] = centres
+    return landmarks
 
 
 def _with_twins(fit: Fit) -> Floats:
@@ -84,8 +88,8 @@ def _with_twins(fit: Fit) -> Floats:
     sizes, gaps = np.bincount(fit.labels), nearest(fit.centres, fit.centres).next_squares
     scale = np.maximum(np.median(gaps), 4 * np.bincount(fit.labels, fit.squares) / sizes)
     is_alone = (gaps > _WIDEST_KERNEL * scale) & (sizes >= _LEAST_GROUP)
-    twins = fit.centres[is_alone]
-    return np.concatenate([fit.centres[~is_alone][: len(sizes) - 2 * len(twins)], twins, twins])
+    twins, others = fit.centres[is_alone], fit.centres[~is_alone][np.argsort(-sizes[~is_alone], kind="stable")]
+    return np.concatenate([twins, twins, others])[: len(sizes)]
 
 
 def usable_neighbours(asked: int, landmarks: int) -> int:
