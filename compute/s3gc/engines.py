@@ -161,7 +161,7 @@ class HostEngine(_Engine):
         if tables.identity.shape[1]:
             self.team.split(
                 descend, len(batch.rows), batch.rows, self.lanes[lane].arrays["gradient"],
-                bits(tables.identity), tables.energy, self.step.settings.identity_rate, least=8192,
+                bits(tables.identity), tables.accumulator, self.step.settings.identity_rate, least=8192,
             )  # fmt: skip
         return loss
 
@@ -190,9 +190,9 @@ class DeviceEngine(_Engine):
         loss, gradient = step(tables["inputs"][rows], identity, buffers["slots"])
         buffers["loss"].copy_(loss)
         if identity.shape[1]:
-            energy = tables["energy"][rows] + gradient.square().sum(1)
-            move = step.settings.identity_rate * (energy + TINY).rsqrt()
-            tables["energy"].index_copy_(0, rows, energy)
+            accumulator = tables["accumulator"][rows] + gradient.square().sum(1)
+            move = step.settings.identity_rate * (accumulator + TINY).rsqrt()
+            tables["accumulator"].index_copy_(0, rows, accumulator)
             tables["identity"].index_copy_(0, rows, (identity - move[:, None] * gradient).half())
 
     def launch(self, tables: Tables, batch: Batch, lane: int) -> None:
@@ -205,7 +205,7 @@ class DeviceEngine(_Engine):
         return self.lanes[lane].wait()
 
     def flush(self, tables: Tables) -> dict[str, NDArray[Any]]:
-        for name in ("identity", "energy"):
+        for name in ("identity", "accumulator"):
             host = torch.from_numpy(getattr(tables, name))
             host.copy_(self.tables[name][: len(host)])
         return super().flush(tables)

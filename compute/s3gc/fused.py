@@ -32,7 +32,7 @@ class FusedEngine:
         self.rate, self.batch_walks, self.team = settings.identity_rate, batch_walks, team
         visits, groups = batch_walks * (steps + 1), batch_walks // settings.group_walks
         threads = max(min(team.size, groups // 2), 1)
-        self.rooms = [(Group.empty(settings, steps), visit_table(visits)) for _ in range(threads)]
+        self.buffers = [(Group.empty(settings, steps), visit_table(visits)) for _ in range(threads)]
         batches = max(_VISITS_A_CALL // visits, 1)
         self.links, self.repeats = (np.empty((batches, size), np.int32) for size in (visits, visits // 2 + 1))
         self.gradients = aligned(visits, padded(settings.dimensions), np.float32)
@@ -42,12 +42,20 @@ class FusedEngine:
         span = len(self.links) * self.batch_walks
         for first in range(0, len(walks), span):
             visits = np.ascontiguousarray(walks[first : first + span]).reshape(-1, self.links.shape[1])
-            shared = visits, self.links, self.repeats, self.gradients, bits(tables.identity), tables.energy, self.rate
-            self.team.split(self._join, len(self.rooms), new_counters(), *shared, self.losses)
+            shared = (
+                visits,
+                self.links,
+                self.repeats,
+                self.gradients,
+                bits(tables.identity),
+                tables.accumulator,
+                self.rate,
+            )
+            self.team.split(self._join, len(self.buffers), new_counters(), *shared, self.losses)
             yield from (self.losses[: len(visits)].sum(axis=1) / self.batch_walks).tolist()
 
     def _join(self, thread: int, _: int, *shared: Any) -> None:
-        _work(len(self.rooms), *self.rooms[thread], *shared)
+        _work(len(self.buffers), *self.buffers[thread], *shared)
 
     def flush(self, tables: Tables) -> dict[str, NDArray[Any]]:
         return {}
@@ -64,34 +72,34 @@ def _work(
     repeats: NDArray[np.int32],
     gradients: Floats,
     identity: NDArray[np.uint16],
-    energy: Floats,
+    accumulator: Floats,
     rate: float,
     losses: NDArray[np.float64],
 ) -> None:
-    """Take tickets until none is left: one to link each minibatch's visits, then for each minibatch one a thread for
-    its groups, and one a thread for its repeated rows.
+    """Claim tasks from an atomic counter until none is left: one to link each minibatch's visits, then for each
+    minibatch one a thread for its groups, and one a thread for its repeated rows.
 
-    A ticket is taken only when all that it follows is done, so a thread that has lost its core holds up no other.
+    A task is claimed only when all that it follows is done, so a thread that has lost its core holds up no other.
     """
     batches, groups = len(visits), losses.shape[1]
     while True:
-        ticket = read(counters, TAKEN)
-        if ticket == batches * (1 + 2 * threads):
+        task = read(counters, TAKEN)
+        if task == batches * (1 + 2 * threads):
             return
-        turn, part = divmod(ticket - batches, threads)
-        if turn >= 0 and read(counters, DONE) < ticket - part:
+        turn, part = divmod(task - batches, threads)
+        if turn >= 0 and read(counters, DONE) < task - part:
             give_way()
-        elif claim(counters, TAKEN, ticket):
-            batch = ticket if turn < 0 else turn // 2
+        elif claim(counters, TAKEN, task):
+            batch = task if turn < 0 else turn // 2
             rows, linked, repeated = visits[batch], links[batch], repeats[batch]
             if turn < 0:
                 repeated[-1] = link_visits(rows, table, linked, repeated)
             elif turn % 2 == 0:
                 start, stop = groups * part // threads, groups * (part + 1) // threads
-                _train_groups(start, stop, group, rows, linked, gradients, identity, energy, rate, losses[batch])
+                _train_groups(start, stop, group, rows, linked, gradients, identity, accumulator, rate, losses[batch])
             else:
                 own = repeated[repeated[-1] * part // threads : repeated[-1] * (part + 1) // threads]
-                _descend_repeats(own, rows, linked, gradients, identity, energy, rate)
+                _descend_repeats(own, rows, linked, gradients, identity, accumulator, rate)
             add_one(counters, DONE)
 
 
@@ -104,11 +112,11 @@ def _train_groups(
     links: NDArray[np.int32],
     gradients: Floats,
     identity: NDArray[np.uint16],
-    energy: Floats,
+    accumulator: Floats,
     rate: float,
     losses: NDArray[np.float64],
 ) -> None:
-    rows, squared, walks = group.rows, group.numbers[0], len(group.rivals)
+    rows, squared, walks = group.rows, group.numbers[0], len(group.negatives)
     (size, width), length = rows.shape, len(rows) // walks
     for index in range(start, stop):
         for walk in range(walks):
@@ -121,11 +129,13 @@ def _train_groups(
             for step in range(length):
                 visit, own = index * size + walk * length + step, step * walks + walk
                 coming = np.int64(visits[np.uint64(min(visit + size, stop * size - 1))])  # of the next group
-                prefetch(energy, coming)
+                prefetch(accumulator, coming)
                 for column in range(0, width, LINE):
                     prefetch(identity, coming * width + column)
                 if links[np.uint64(visit)] == ALONE:
-                    descend_row(visits[np.uint64(visit)], rows, own, squared[np.uint64(own)], identity, energy, rate)
+                    descend_row(
+                        visits[np.uint64(visit)], rows, own, squared[np.uint64(own)], identity, accumulator, rate
+                    )
                 else:
                     for column in range(0, width, LANES):
                         store(gradients, visit * width + column, load(rows, own * width + column))
@@ -138,13 +148,13 @@ def _descend_repeats(
     links: NDArray[np.int32],
     gradients: Floats,
     identity: NDArray[np.uint16],
-    energy: Floats,
+    accumulator: Floats,
     rate: float,
 ) -> None:
     width = identity.shape[1]
     for index in range(len(last_visits)):
         coming = np.int64(last_visits[min(index + _ROWS_AHEAD, len(last_visits) - 1)])
-        prefetch(energy, visits[coming])
+        prefetch(accumulator, visits[coming])
         for column in range(0, width, LANES):
             prefetch(gradients, coming * width + column)
             prefetch(gradients, np.int64(links[coming]) * width + column)
@@ -156,4 +166,4 @@ def _descend_repeats(
                 at = last * width + column
                 store(gradients, at, load(gradients, at) + load(gradients, visit * width + column))
         slot = last_visits[index]
-        descend_row(visits[slot], gradients, slot, squared_length(gradients, slot), identity, energy, rate)
+        descend_row(visits[slot], gradients, slot, squared_length(gradients, slot), identity, accumulator, rate)

@@ -1,6 +1,6 @@
 """Eq. 2 and its gradient on the CPU, without torch, which takes longer to import than a small graph does to train.
 
-`encoder.Encoder` is the readable form, and these kernels' test.
+`equations.encode` is the readable form, and these kernels' test.
 """
 
 from collections.abc import Iterator
@@ -32,15 +32,19 @@ def _gained(weights: Weights) -> Floats:
     return np.multiply(weights["theta"], weights["gains"][:, None, None], out=_floats(*weights["theta"].shape))
 
 
-def encode(weights: Weights, near: NDArray[np.float16], far: NDArray[np.float16]) -> Floats:
+def encode(weights: Weights, one_hop: NDArray[np.float16], diffused: NDArray[np.float16]) -> Floats:
     """The first two terms of Eq. 2 for some rows of ÂX and S_kX, padded as Θ is."""
-    (_, features, width), tiles = weights["theta"].shape, -(-len(near) // _TILE)
-    inputs = np.zeros((len(near), 2, features), np.float16)
-    inputs[:, 0, : near.shape[1]], inputs[:, 1, : near.shape[1]] = near, far
-    source = np.arange(len(near), dtype=np.int32), bits(inputs.reshape(len(near), -1)), np.ones((1, 2 * features), "f4")
+    (_, features, width), tiles = weights["theta"].shape, -(-len(one_hop) // _TILE)
+    inputs = np.zeros((len(one_hop), 2, features), np.float16)
+    inputs[:, 0, : one_hop.shape[1]], inputs[:, 1, : one_hop.shape[1]] = one_hop, diffused
+    source = (
+        np.arange(len(one_hop), dtype=np.int32),
+        bits(inputs.reshape(len(one_hop), -1)),
+        np.ones((1, 2 * features), "f4"),
+    )
     out = _floats(tiles * _TILE, width)
     _forward(0, tiles, *source, 0, _gained(weights), weights["slopes"], _floats(1, 2, _TILE, width), out)
-    return out[: len(near)]
+    return out[: len(one_hop)]
 
 
 class FusedEncoderEngine:
@@ -62,7 +66,7 @@ class FusedEncoderEngine:
             loss, gradients = self.gradients(tables, batch)
             update(self.state, gradients, self.settings.encoder_rate)
             if tables.identity.shape[1]:
-                moved = bits(tables.identity), tables.energy, self.settings.identity_rate
+                moved = bits(tables.identity), tables.accumulator, self.settings.identity_rate
                 self.team.split(descend, len(batch.rows), batch.rows, gradients["identity"], *moved, least=4096)
             yield loss / self.batch_walks
 
@@ -131,10 +135,15 @@ def _forward(
         pair, sums = products[tile % len(products)], out[tile * _TILE : (tile + 1) * _TILE].reshape(-1)
         for side in range(2):
             multiply(masked[side * features :], 2 * features, 1, theta[side], features, pair[side], False)
-        near, far, near_slope, far_slope = pair[0].reshape(-1), pair[1].reshape(-1), slopes[0], slopes[1]
+        one_hop, diffused, one_hop_slope, diffused_slope = (
+            pair[0].reshape(-1),
+            pair[1].reshape(-1),
+            slopes[0],
+            slopes[1],
+        )
         for at in range(len(sums)):
-            a, b = near[at], far[at]
-            sums[at] = (a if a > zero else near_slope * a) + (b if b > zero else far_slope * b)
+            a, b = one_hop[at], diffused[at]
+            sums[at] = (a if a > zero else one_hop_slope * a) + (b if b > zero else diffused_slope * b)
 
 
 @kernel
@@ -149,7 +158,7 @@ def _visit_gradients(
     gradients: Floats,
     losses: NDArray[np.float64],
 ) -> None:
-    room, walks, length, width = group.rows, len(group.rivals), slots.shape[1], encoded.shape[1]
+    room, walks, length, width = group.rows, len(group.negatives), slots.shape[1], encoded.shape[1]
     for index in range(start, stop):
         for walk in range(walks):
             for step in range(length):

@@ -1,6 +1,6 @@
 """The log loss of one group of walks and its gradient, in one CPU kernel.
 
-`losses.log_loss` is the readable form, and this kernel's test.
+`equations.log_loss` is the readable form, and this kernel's test.
 """
 
 from typing import NamedTuple
@@ -15,108 +15,112 @@ from graphshoal.settings.s3gc import Train
 
 
 class Group(NamedTuple):
-    """One thread's room for a group."""
+    """One thread's buffers for a group of walks."""
 
     rows: Floats
     """A row for each visit, step by step, so that the starts come first."""
-    across: Floats
-    rivals: Floats
-    push: Floats
-    partial: Floats
+    transposed: Floats
+    """The starts, as columns."""
+    negatives: Floats
+    """exp(sim / τ) between all starts, and then its gradient."""
+    start_gradients: Floats
+    lane_sums: Floats
+    """Sums that still lie across the lanes of a vector."""
     numbers: Floats
     """Four for each visit. The first ends as the squared length of its gradient."""
-    sharpness: np.float32
+    inverse_temperature: np.float32
 
     @classmethod
     def empty(cls, settings: Train, steps: int) -> "Group":
         walks, width = settings.group_walks, padded(settings.dimensions)
         visits = walks * (steps + 1)
         shapes = (visits, width), (width, walks), (walks, walks), (walks, width), (2 * visits, LANES), (4, visits)
-        rows, across, rivals, push, partial, numbers = (aligned(*shape, np.float32) for shape in shapes)
-        return cls(rows, across, rivals, push, partial, numbers, np.float32(1 / settings.temperature))
+        return cls._make([*(aligned(*shape, np.float32) for shape in shapes), np.float32(1 / settings.temperature)])
 
 
 @kernel
 def differentiate(group: Group) -> float:
     """Return the loss, summed over the walks, and replace each of the rows by its gradient."""
-    rows, across, rivals, push, partial, numbers, sharp = group
-    (visits, width), walks = rows.shape, len(rivals)
-    shrink, cosine, pull, share = numbers[0], numbers[1], numbers[2], numbers[3]
+    rows, transposed, negatives, start_gradients, lane_sums, numbers, beta = group
+    (visits, width), walks = rows.shape, len(negatives)
+    inverse_norm, cosine, positives, softmax = numbers[0], numbers[1], numbers[2], numbers[3]
+    # Each visit's norm, and its product with its walk's start. The starts then get unit length.
     for first in range(0, visits, walks):
         for walk in range(walks):
             squares = products = splat(0.0)
             for column in range(0, width, LANES):
                 lanes = load(rows, (first + walk) * width + column)
                 squares, products = squares + lanes * lanes, products + lanes * load(rows, walk * width + column)
-            store(partial, (first + walk) * LANES, squares)
-            store(partial, (visits + first + walk) * LANES, products)
+            store(lane_sums, (first + walk) * LANES, squares)
+            store(lane_sums, (visits + first + walk) * LANES, products)
     for at in range(0, 2 * visits, LANES):
-        sum_rows(partial, at * LANES, numbers, at)
+        sum_rows(lane_sums, at * LANES, numbers, at)
     for at in range(visits):
-        shrink[at] = np.float32(1) / np.sqrt(shrink[at] + np.float32(TINY))
+        inverse_norm[at] = np.float32(1) / np.sqrt(inverse_norm[at] + np.float32(TINY))
     for walk in range(walks):
         for at in range(walk * width, (walk + 1) * width, LANES):
-            store(rows, at, load(rows, at) * splat(shrink[walk]))
+            store(rows, at, load(rows, at) * splat(inverse_norm[walk]))
     for walk in range(0, walks, LANES):
         for column in range(0, width, LANES):
-            transpose(rows, walk * width + column, width, across, column * walks + walk, walks)
-    multiply(rows.reshape(-1), width, 1, across, width, rivals, False)
+            transpose(rows, walk * width + column, width, transposed, column * walks + walk, walks)
+    multiply(rows.reshape(-1), width, 1, transposed, width, negatives, False)
 
     # Two starts are each other's negatives, so the matrix is symmetric, and its columns' sums are its rows'.
     for at in range(0, walks * walks, LANES):
-        store(rivals, at, exp(load(rivals, at) * splat(sharp)))
+        store(negatives, at, exp(load(negatives, at) * splat(beta)))
     for walk in range(walks):
-        rivals[walk, walk] = 0
-    mean, loss = sharp / np.float32(visits // walks - 1), 0.0
+        negatives[walk, walk] = 0
+    mean, loss = beta / np.float32(visits // walks - 1), 0.0
     for walk in range(0, walks, LANES):
         whole = cosines = splat(0.0)
         for at in range(walk, walks * walks, walks):
-            whole = whole + load(rivals, at)
+            whole = whole + load(negatives, at)
         for at in range(walks + walk, visits, walks):
-            lanes = load(cosine, at) * load(shrink, at) * load(shrink, walk)
-            weights = exp(lanes * splat(sharp))
+            lanes = load(cosine, at) * load(inverse_norm, at) * load(inverse_norm, walk)
+            weights = exp(lanes * splat(beta))
             store(cosine, at, lanes)
-            store(pull, at, weights)
+            store(positives, at, weights)
             whole, cosines = whole + weights, cosines + lanes
-        store(share, walk, whole)
+        store(softmax, walk, whole)
         product = 1.0  # of sixteen sums below e^30, which float64 holds
         for lane in range(LANES):
-            product *= share[walk + lane]
+            product *= softmax[walk + lane]
         loss += np.log(product) - mean * total(cosines)
     for walk in range(walks):
-        share[walk] = sharp / share[walk]
+        softmax[walk] = beta / softmax[walk]
 
+    # The gradients: through the negatives, then the positives, then the starts' own normalisation.
     for walk in range(walks):
         for column in range(0, walks, LANES):
             at = walk * walks + column
-            store(rivals, at, load(rivals, at) * (load(share, column) + splat(share[walk])))
-    multiply(rivals.reshape(-1), walks, 1, rows, walks, push, False)
+            store(negatives, at, load(negatives, at) * (load(softmax, column) + splat(softmax[walk])))
+    multiply(negatives.reshape(-1), walks, 1, rows, walks, start_gradients, False)
     for first in range(walks, visits, walks):
         for walk in range(walks):
             visit = np.uint64(first + walk)
-            slope = splat((pull[visit] * share[walk] - mean) * shrink[visit])
-            along, squares = splat(cosine[visit] * shrink[visit]), splat(0.0)
+            slope = splat((positives[visit] * softmax[walk] - mean) * inverse_norm[visit])
+            along, squares = splat(cosine[visit] * inverse_norm[visit]), splat(0.0)
             for at in range(walk * width, (walk + 1) * width, LANES):
                 other = load(rows, first * width + at)
-                store(push, at, load(push, at) + slope * other)
+                store(start_gradients, at, load(start_gradients, at) + slope * other)
                 lanes = slope * (load(rows, at) - along * other)
                 store(rows, first * width + at, lanes)
                 squares = squares + lanes * lanes
-            store(partial, (first + walk) * LANES, squares)
+            store(lane_sums, (first + walk) * LANES, squares)
     for walk in range(walks):
         products = splat(0.0)
         for at in range(walk * width, (walk + 1) * width, LANES):
-            products = products + load(push, at) * load(rows, at)
-        store(partial, walk * LANES, products)
+            products = products + load(start_gradients, at) * load(rows, at)
+        store(lane_sums, walk * LANES, products)
     for walk in range(0, walks, LANES):
-        sum_rows(partial, walk * LANES, cosine, walk)
+        sum_rows(lane_sums, walk * LANES, cosine, walk)
     for walk in range(walks):
-        radial, scale, squares = splat(cosine[walk]), splat(shrink[walk]), splat(0.0)
+        radial, scale, squares = splat(cosine[walk]), splat(inverse_norm[walk]), splat(0.0)
         for at in range(walk * width, (walk + 1) * width, LANES):
-            lanes = scale * (load(push, at) - radial * load(rows, at))
+            lanes = scale * (load(start_gradients, at) - radial * load(rows, at))
             store(rows, at, lanes)
             squares = squares + lanes * lanes
-        store(partial, walk * LANES, squares)
+        store(lane_sums, walk * LANES, squares)
     for at in range(0, visits, LANES):
-        sum_rows(partial, at * LANES, numbers, at)
+        sum_rows(lane_sums, at * LANES, numbers, at)
     return loss

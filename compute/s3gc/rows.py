@@ -1,7 +1,8 @@
 """The rows that training reads and writes on the host, and the row-wise optimiser of I."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +22,20 @@ class Tables:
     inputs: NDArray[np.float16]
     """A row of ÂX, then the same row of S_kX."""
     identity: NDArray[np.float16]
-    energy: NDArray[np.float32]
-    """Adagrad's one number for each row of I: the sum of its gradients' squared lengths."""
+    accumulator: NDArray[np.float32]
+    """Adagrad's accumulator, one number for each row of I: the sum of its gradients' squared lengths."""
+
+
+class Engine(Protocol):
+    """Trains on the tables: one for each device and placement of the rows."""
+
+    backend: str
+
+    def train(self, tables: Tables, walks: NDArray[np.int32]) -> Iterator[float]:
+        """Train on whole minibatches of walks over the tables' rows, and yield the mean loss of each."""
+
+    def flush(self, tables: Tables) -> dict[str, NDArray[Any]]:
+        """Bring the host's tables up to date, and return the weights that are being trained."""
 
 
 @kernel
@@ -62,12 +75,12 @@ def descend_row(
     slot: int,
     squared: float,
     identity: NDArray[np.uint16],
-    energy: NDArray[np.float32],
+    accumulator: NDArray[np.float32],
     rate: float,
 ) -> None:
     """Row-wise Adagrad, with the gradient that `gradients` has at `slot`, and its squared length."""
     width = identity.shape[1]
-    summed = energy[np.uint64(row)] = energy[np.uint64(row)] + squared
+    summed = accumulator[np.uint64(row)] = accumulator[np.uint64(row)] + squared
     move = splat(np.float32(rate) / np.sqrt(summed + np.float32(TINY)))
     for column in range(0, width, LANES):
         at = row * width + column
@@ -81,14 +94,14 @@ def descend(
     rows: NDArray[np.int32],
     gradients: NDArray[Any],
     identity: NDArray[np.uint16],
-    energy: NDArray[np.float32],
+    accumulator: NDArray[np.float32],
     rate: float,
 ) -> None:
     """On distinct rows, with a gradient for each."""
     width = identity.shape[1]
     for slot in range(start, stop):
         coming = np.int64(rows[min(slot + _LINES_AHEAD // 3, stop - 1)])
-        prefetch(energy, coming)
+        prefetch(accumulator, coming)
         for column in range(0, width, LINE):
             prefetch(identity, coming * width + column)
-        descend_row(rows[slot], gradients, slot, squared_length(gradients, slot), identity, energy, rate)
+        descend_row(rows[slot], gradients, slot, squared_length(gradients, slot), identity, accumulator, rate)

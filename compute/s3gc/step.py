@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from graphshoal.compute.kernels.pools import own_threads
-from graphshoal.compute.s3gc.encoder import Encoder, normalise
-from graphshoal.compute.s3gc.losses import log_loss, paper_loss
+from graphshoal.compute.s3gc.equations import encode, log_loss, normalise, paper_loss
 from graphshoal.compute.s3gc.weights import MASK_STRIDE, MASKS, TRAINED, Weights, dropout_masks, update, with_moments
 from graphshoal.settings.s3gc import Train
 
@@ -29,8 +28,8 @@ class Step:
     def __init__(self, weights: Weights, settings: Train, seed: int, device: torch.device) -> None:
         self.settings, self.device = settings, device
         # Not float16: a hub's gradient, summed over its visits, would overflow it.
-        halved = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.input_type = torch.bfloat16 if halved else torch.float32
+        has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.input_type = torch.bfloat16 if has_bfloat16 else torch.float32
         self.state: dict[str, Tensor] = {}
         if weights:
             self.state = {name: torch.tensor(values, device=device) for name, values in with_moments(weights).items()}
@@ -48,16 +47,14 @@ class Step:
         with torch.enable_grad():
             for leaf in leaves.values():
                 leaf.requires_grad_()
-            terms = [leaves["identity"]] if identity.shape[1] else []
             if inputs.shape[1]:
-                inputs = inputs.to(self.input_type)
-                if self.settings.dropout:
-                    picks = (
-                        torch.arange(len(inputs), device=self.device) + MASK_STRIDE * self.state["updates"]
-                    ) % MASKS
-                    inputs = inputs * self.masks.index_select(0, picks)
-                terms.append(Encoder(leaves["theta"], leaves["slopes"], self.state["gains"])(inputs))
-            walks = normalise(sum(terms[1:], terms[0])).index_select(0, slots.flatten()).unflatten(0, slots.shape)
+                picks = (torch.arange(len(inputs), device=self.device) + MASK_STRIDE * self.state["updates"]) % MASKS
+                one_hop, diffused = (inputs.to(self.input_type) * self.masks.index_select(0, picks)).chunk(2, dim=1)
+                theta = (leaves["theta"] * self.state["gains"][:, None, None]).to(self.input_type)
+                rows = encode(one_hop, diffused, theta, leaves["slopes"], leaves.get("identity", 0.0))
+            else:
+                rows = normalise(leaves["identity"])
+            walks = rows.index_select(0, slots.flatten()).unflatten(0, slots.shape)
             if self.settings.loss == "paper":
                 loss = paper_loss(walks, slots)
             else:

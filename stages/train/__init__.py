@@ -1,5 +1,6 @@
 """Train S3GC: first Θ, for a number of steps that does not grow with the graph, then I, for some epochs."""
 
+import math
 import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -18,13 +19,12 @@ from graphshoal.compute.report.loss_curve import thinned
 from graphshoal.compute.s3gc.fused import FusedEngine
 from graphshoal.compute.s3gc.fused_encoder import FusedEncoderEngine
 from graphshoal.compute.s3gc.homophily import Homophily
-from graphshoal.compute.s3gc.rows import Tables
+from graphshoal.compute.s3gc.rows import Engine, Tables
 from graphshoal.compute.s3gc.schedule import Phase, Schedule, schedule
-from graphshoal.compute.s3gc.trainer import Engine, train
 from graphshoal.compute.s3gc.walk_steps import Rules
 from graphshoal.compute.s3gc.walks import HeldGraph
 from graphshoal.compute.s3gc.weights import first_weights
-from graphshoal.errors import InputError
+from graphshoal.errors import CollapseError, InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
@@ -77,13 +77,13 @@ class _Training:
                     while (done := self._done(phase)) < phase.walks:
                         left = -((done - phase.walks) // phase.batch_walks) * phase.batch_walks
                         numbers = range(done, done + (left if held else min(left, budget.stored_walks())))
-                        seconds += self._leg(name, budget, held, numbers, advance)
+                        seconds += self._train_on(name, budget, held, numbers, advance)
                 self.rates[name] = (done - first) / seconds
 
     def _done(self, phase: Phase) -> int:
         return self.reached.epoch_walks if phase.trains_identity else self.reached.encoder_walks
 
-    def _leg(
+    def _train_on(
         self, name: str, budget: Budget, held: HeldGraph | None, numbers: range, advance: progress.Advance
     ) -> float:
         """Load the rows, train on these walks, and save. Returns the seconds that drawing and training took."""
@@ -104,7 +104,9 @@ class _Training:
                 for walks in stack.enter_context(closing(drawn)):
                     while len(walks):
                         with rounds.round(walks, phase.batch_walks) as taken:
-                            for loss in train(engine, rounds.tables, taken):
+                            for loss in engine.train(rounds.tables, taken):
+                                if not math.isfinite(loss):
+                                    raise CollapseError(f"The training loss is no longer finite. {output.FIX}")
                                 self.losses.append(loss)
                                 advance(phase.batch_walks)
                         walks, done = walks[len(taken) :], done + len(taken)
@@ -118,14 +120,14 @@ class _Training:
 
     def _first_rows(self, block: int) -> tuple[NDArray[np.float16], NDArray[np.float32] | float]:
         if self.reached.epoch_walks:
-            identity, energy = self.reached.rows()
-            return identity.read(block), energy.read(block)[:, 0]
+            identity, accumulator = self.reached.rows()
+            return identity.read(block), accumulator.read(block)[:, 0]
         settings, (start, stop) = self.context.settings, self.context.blocks.span(block)
         width = settings.train.dimensions
         inputs = () if settings.train.joint else self.inputs  # while Θ is frozen, one table holds the sum
         out = np.empty((stop - start, padded(width)), np.float16)
         noise = generator(settings.seed, "identity", block).bit_generator.random_raw((len(out), -(-width // 8)))
-        for piece, rows in output.encoded(self.weights, inputs, block, (len(out), padded(width)), self.cuda):
+        for piece, rows in output.encoded(self.weights, inputs, block, (len(out), padded(width))):
             unit(rows)[:, :width] += noise[piece].view(np.int8)[:, :width] * np.float32(_FIRST_NOISE / 74 / width**0.5)
             out[piece] = to_float16(rows)
         return out, 0.0
@@ -196,7 +198,7 @@ def _train(context: Context, cuda: bool) -> TrainResult:
     reached.remove_others()
     training = _Training(context, plan, cuda, reached, *reached.state(), inputs)
     training.run()
-    output.write(context, training.reached, inputs, cuda)
+    output.write(context, training.reached, inputs)
     return TrainResult(
         uses_encoder=plan.uses_encoder,
         loss=[round(loss, 4) for loss in thinned(training.losses)],
@@ -211,7 +213,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     # The case that trains most, on the longest walks.
     plan = schedule(settings, shape, Homophily(0, True, False) if width else None, cuda, closure=1)
     budgets = [Budget(shape, settings, resources, phase, width, cuda) for phase in (plan.encoder, plan.epochs)]
-    encoding = block_bytes(min(settings.ingest.block_rows, shape.nodes), settings.train.dimensions, width, cuda)
+    encoding = block_bytes(min(settings.ingest.block_rows, shape.nodes), settings.train.dimensions, width)
     limits = [(encoding, resources.threads * encoding), *(budget.limits() for budget in budgets if budget.phase.walks)]
     table_bytes = bool(plan.epochs.walks) * shape.nodes * (2 * budgets[1].identity_width + 4)
     seconds, backends = 0.0, []

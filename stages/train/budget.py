@@ -16,7 +16,7 @@ GPU_DEPTH = 2
 """Minibatches under way on a GPU while the host gathers the next."""
 
 ENCODED_ROWS = 4096
-"""Rows that the CPU encodes at a time."""
+"""Rows that are encoded at a time."""
 
 _BATCHES_A_ROUND = 128
 _LEAST_STORED_BYTES = 2**28
@@ -25,11 +25,9 @@ _LEAST_USEFUL_WALKS = 2**18
 _ENTRIES_A_WALK = 16  # a sweep costs what the CSR does, so a larger graph is worth more walks at once
 
 
-def block_bytes(rows: int, width: int, features: int, cuda: bool) -> int:
-    """Of a task that encodes one block, in pieces on the CPU."""
-    return (rows if cuda else min(rows, ENCODED_ROWS)) * (12 * width + 4 * padded(features)) + rows * 4 * (
-        width + features
-    )
+def block_bytes(rows: int, width: int, features: int) -> int:
+    """Of a task that encodes one block, in pieces."""
+    return min(rows, ENCODED_ROWS) * (12 * width + 4 * padded(features)) + rows * 4 * (width + features)
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Budget:
     def task_bytes(self) -> int:
         """Of a task that loads or saves one block."""
         rows = min(self.settings.ingest.block_rows, self.shape.nodes)
-        return block_bytes(rows, self.identity_width, self.features, self.cuda)
+        return block_bytes(rows, self.identity_width, self.features)
 
     @property
     def sweep_bytes(self) -> int:

@@ -21,7 +21,7 @@ from graphshoal.storage.run.checkpoints import Checkpoint
 from graphshoal.storage.scratch.rows import ScratchRows
 
 FirstRows = Callable[[int], tuple[NDArray[np.float16], NDArray[np.float32] | float]]
-"""A block of I and of its energy, as training finds them."""
+"""A block of I and of its accumulator, as training finds them."""
 
 
 class Rounds:
@@ -33,11 +33,11 @@ class Rounds:
         self.spilled: ScratchRows | None = None
         if self.resident:
             self.tables = self._allocate(self.blocks.rows)
-            self.energy = self.tables.energy
+            self.accumulator = self.tables.accumulator
             self._load(first_rows)
             return
         if first_rows:
-            self.energy = np.empty(self.blocks.rows, np.float32)
+            self.accumulator = np.empty(self.blocks.rows, np.float32)
             self.spilled = ScratchRows(context.out.scratch() / "identity", budget.identity_width, np.float16)
             self._load(first_rows)
         rows, self.walks_at_once = budget.round_sizes(context.resources.spare_bytes())
@@ -55,7 +55,7 @@ class Rounds:
             if self.resident:
                 self._read_inputs(block, slice(None), span)
             if first_rows:
-                identity, self.energy[span] = first_rows(block)
+                identity, self.accumulator[span] = first_rows(block)
                 if self.spilled:
                     self.spilled.write(span.start, identity)
                 else:
@@ -64,14 +64,14 @@ class Rounds:
         self.context.each(load, range(len(self.blocks)), "load rows", self.budget.task_bytes)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        identity, energy = checkpoint.create_rows(self.blocks, self.tables.identity.shape[1])
+        identity, accumulator = checkpoint.create_rows(self.blocks, self.tables.identity.shape[1])
 
         def save(block: int) -> None:
             span = slice(*self.blocks.span(block))
             identity.write(
                 block, self.spilled.read(span.start, span.stop) if self.spilled else self.tables.identity[span]
             )
-            energy.write(block, self.energy[span, None])
+            accumulator.write(block, self.accumulator[span, None])
 
         self._sweep(save, "checkpoint")
 
@@ -94,10 +94,10 @@ class Rounds:
                 stored = self.spilled.read(start, stop)
                 scatter(0, len(rows), rows, bits(stored), bits(self.tables.identity[part]))
                 self.spilled.write(start, stored)
-                self.energy[nodes[part]] = self.tables.energy[part]
+                self.accumulator[nodes[part]] = self.tables.accumulator[part]
             elif self.spilled:
                 gather(0, len(rows), rows, bits(self.spilled.read(start, stop)), bits(self.tables.identity[part]))
-                self.tables.energy[part] = self.energy[nodes[part]]
+                self.tables.accumulator[part] = self.accumulator[nodes[part]]
 
         self._sweep(lambda block: move(block, back=False), "gather rows")
         yield walks[:taken]

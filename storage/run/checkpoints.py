@@ -46,8 +46,8 @@ class Checkpoint:
 
     def rows(self) -> tuple[Matrix, Matrix]:
         """I, and the optimiser's number for each row. Unless Θ is trained jointly, I includes the encoder's output."""
-        identity, energy = (Matrix.open(self.store, self._name(name)) for name in ("identity.zarr", "energy.zarr"))
-        return identity, energy
+        identity, accumulator = (Matrix.open(self.store, self._name(name)) for name in ("identity.zarr", "energy.zarr"))
+        return identity, accumulator
 
     def commit(self, weights: dict[str, NDArray[Any]], losses: list[float], epochs: float) -> None:
         """Call it after the rows are written."""

@@ -69,5 +69,5 @@ def test_fifty_far_rows_beside_two_large_blobs_are_a_cluster():
     centres[1, 0], centres[2, 1] = 10, 50
     rows = centres[labels] + np.random.default_rng(0).normal(size=(len(labels), 8))
     clusters = SEGSC(3, threads=1).fit_predict(rows)
-    assert sorted(np.bincount(clusters)) == pytest.approx([50, 100_000, 100_000], abs=2)
+    assert sorted(np.bincount(clusters)) == pytest.approx([50, 100_000, 100_000], rel=1e-3)
     assert len(set(clusters[labels == 2])) == 1

@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 import torch
 
+from graphshoal.compute.kernels.lengths import unit
 from graphshoal.compute.kernels.threads import Team
-from graphshoal.compute.s3gc import encoder, fused_encoder
+from graphshoal.compute.s3gc import equations, fused_encoder
 from graphshoal.compute.s3gc.batches import batches
 from graphshoal.compute.s3gc.engines import DeviceEngine, HostEngine
 from graphshoal.compute.s3gc.fused import FusedEngine
 from graphshoal.compute.s3gc.rows import Tables
 from graphshoal.compute.s3gc.step import Step
-from graphshoal.compute.s3gc.trainer import train
 from graphshoal.compute.s3gc.weights import first_weights
-from graphshoal.errors import CollapseError
 from graphshoal.settings.s3gc import Train
 
 NODES, BATCH, LENGTH = 150, 32, 4
@@ -72,8 +71,8 @@ def reference(settings, tables, weights, walks, staleness):
             adam.zero_grad()
         move = 0
         if identity.shape[1]:
-            rows["energy"] = rows["energy"].detach() + identity.grad.square().sum(1)
-            move = settings.identity_rate * identity.grad / rows["energy"].sqrt()[:, None]
+            rows["accumulator"] = rows["accumulator"].detach() + identity.grad.square().sum(1)
+            move = settings.identity_rate * identity.grad / rows["accumulator"].sqrt()[:, None]
         seen.append(seen[-1] - move)
     return losses, seen[-1].numpy(), weights
 
@@ -108,7 +107,7 @@ def test_training_follows_the_reference_with_its_stated_staleness(placement, dep
     with Team(2) as team:
         shapes = Step(weights, settings, 0, torch.device(device)), tables, (BATCH, LENGTH), BATCH * LENGTH, depth
         engine = (HostEngine if placement == "host" else DeviceEngine)(*shapes, team)
-        np.testing.assert_allclose(list(train(engine, tables, walks)), losses, rtol=2e-3)
+        np.testing.assert_allclose(list(engine.train(tables, walks)), losses, rtol=2e-3)
     found = engine.flush(tables)
     if identity:
         assert error(tables.identity - np.float64(before.identity), moved - before.identity) < 0.02
@@ -122,7 +121,7 @@ def test_the_fused_kernel_follows_the_reference():
     losses, moved, _ = reference(settings, tables, {}, walks, 0)
     with Team(2) as team:
         engine = FusedEngine(settings, BATCH, LENGTH - 1, team)
-        np.testing.assert_allclose(list(train(engine, tables, walks)), losses, rtol=2e-4)
+        np.testing.assert_allclose(list(engine.train(tables, walks)), losses, rtol=2e-4)
     assert error(tables.identity - before, moved - before) < 0.005
 
 
@@ -140,7 +139,7 @@ def test_the_fused_encoder_has_the_gradients_and_the_updates_of_torch(identity):
         for name, gradient in expected.items():
             assert error(gradients[name], gradient.numpy()) < 1e-4
         other = HostEngine(step, twin, (BATCH, LENGTH), BATCH * LENGTH, 0, team)
-        np.testing.assert_allclose(list(train(engine, tables, walks)), list(train(other, twin, walks)), rtol=1e-3)
+        np.testing.assert_allclose(list(engine.train(tables, walks)), list(other.train(twin, walks)), rtol=1e-3)
     found, expected = engine.flush(tables), other.flush(twin)
     assert {name: values.dtype for name, values in found.items()} == {
         name: values.dtype for name, values in expected.items()
@@ -149,11 +148,12 @@ def test_the_fused_encoder_has_the_gradients_and_the_updates_of_torch(identity):
     np.testing.assert_allclose(tables.identity, twin.identity, atol=5e-3)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_both_encoders_agree_on_widths_that_need_padding(device):
+def test_the_fused_encoder_is_equation_2_on_widths_that_need_padding():
     random = np.random.default_rng(0)
-    weights, (near, far) = first_weights(21, 40, (1.0, 2.0), random), random.normal(size=(2, 77, 21)).astype("f2")
-    assert error(fused_encoder.encode(weights, near, far), encoder.encode(weights, near, far, device)) < 1e-5
+    weights, inputs = first_weights(21, 40, (1.0, 2.0), random), random.normal(size=(2, 77, 21)).astype("f2")
+    theta = torch.tensor(weights["theta"][:, :21] * weights["gains"][:, None, None])
+    expected = equations.encode(*torch.tensor(inputs).float(), theta, torch.tensor(weights["slopes"]), 0)
+    assert error(unit(fused_encoder.encode(weights, *inputs)), expected.numpy()) < 1e-5
 
 
 @pytest.mark.parametrize("features", [0, 16])
@@ -168,12 +168,5 @@ def test_threads_change_no_bit(features):
                 if features
                 else FusedEngine(settings, *shape)
             )
-            found.append((list(train(engine, tables, walks)), vars(tables), engine.flush(tables)))
+            found.append((list(engine.train(tables, walks)), vars(tables), engine.flush(tables)))
     np.testing.assert_equal(*found)
-
-
-def test_a_loss_that_is_not_finite_is_an_error():
-    tables, _, walks = problem(0, 32, 4)
-    with Team(1) as team, pytest.raises(CollapseError):
-        engine = FusedEngine(Train(group_walks=16, dimensions=32, identity_rate=1e9), BATCH, LENGTH - 1, team)
-        list(train(engine, tables, walks))

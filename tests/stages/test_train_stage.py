@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from graphshoal.errors import CollapseError
 from graphshoal.pipeline import runner
 from graphshoal.pipeline.cli.synth import synthesize
 from graphshoal.pipeline.jobs import make_job
@@ -41,3 +42,9 @@ graphshoal.run({str(tmp_path)!r}, edges={inputs.edges!r}, features={inputs.featu
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_loss_that_is_not_finite_is_an_error(inputs, tmp_path):
+    job = make_job(inputs, overrides={"train.epochs": 2, "train.identity_rate": 1e9})
+    with pytest.raises(CollapseError, match="no longer finite"):
+        runner.run(tmp_path, job, Resources(2**32, 1, "cpu"), until="train", durable=False)

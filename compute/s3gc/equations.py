@@ -1,15 +1,31 @@
-"""Eq. 6 and its relative. Both take walks as unit rows, (walks, 1 + steps, dimensions), and sum over the walks.
+"""The encoder and the loss of the S3GC paper, in torch.
 
-Walks start from uniformly random nodes, so the starts of the other walks in a minibatch are uniform negatives
-that cost no further rows.
+Both losses take walks as unit rows, (walks, 1 + steps, dimensions), and sum over the walks. Walks start from uniformly
+random nodes, so the starts of the other walks in a minibatch are uniform negatives that cost no further rows.
 """
 
 import torch
 from torch import Tensor
 
+from graphshoal.compute.s3gc.rows import TINY
+
+
+def encode(one_hop: Tensor, diffused: Tensor, theta: Tensor, slopes: Tensor, identity: Tensor | float) -> Tensor:
+    """Eq. 2: Norm(PReLU(ÂXΘ) + PReLU(S_kXΘ') + I).
+
+    `one_hop` and `diffused` are rows of ÂX and S_kX, and `theta` is Θ and Θ', as (2, features, dimensions).
+    """
+    first = torch.prelu((one_hop @ theta[0]).float(), slopes[:1])
+    second = torch.prelu((diffused @ theta[1]).float(), slopes[1:])
+    return normalise(first + second + identity)
+
+
+def normalise(rows: Tensor) -> Tensor:
+    return rows * (rows.square().sum(-1, keepdim=True) + TINY).rsqrt()
+
 
 def paper_loss(walks: Tensor, nodes: Tensor) -> Tensor:
-    """Minus Eq. 6: Σ_pos exp(sim) / (Σ_pos exp(sim) + Σ_neg exp(sim)).
+    """Eq. 6, Σ_pos exp(sim) / (Σ_pos exp(sim) + Σ_neg exp(sim)), negated so that lower is better.
 
     The positives are c_0..c_l. The negatives are the starts of the next l walks, less any that lie on this one.
     """
