@@ -12,7 +12,6 @@ from graphshoal.compute.s3gc.batches import batches
 from graphshoal.compute.s3gc.engines import HostEngine
 from graphshoal.compute.s3gc.rows import Tables, gather
 from graphshoal.compute.s3gc.step import Step, torch_threads
-from graphshoal.compute.s3gc.trainer import train
 from graphshoal.compute.s3gc.weights import first_weights
 from graphshoal.settings.s3gc import Train
 from graphshoal.stages.train.budget import GPU_DEPTH
@@ -62,7 +61,7 @@ def limits(nodes, batch_walks, threads, device):
                     lane.device[name].copy_(lane.host[name], non_blocking=True)
 
         return {
-            "overlapped": rate(lambda: list(train(engine, tables, walks))),
+            "overlapped": rate(lambda: list(engine.train(tables, walks))),
             "host gather": rate(lambda: team.split(gather_all, BATCHES)),
             "PCIe to the card": rate(copy_in),
             "the card's step": rate(lambda: [lane.work() for _ in made]),

@@ -17,7 +17,6 @@ from graphshoal.compute.kernels.simd import aligned
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.s3gc.fused import FusedEngine
 from graphshoal.compute.s3gc.rows import Tables, gather
-from graphshoal.compute.s3gc.trainer import train
 from graphshoal.compute.s3gc.walk_steps import Rules
 from graphshoal.compute.s3gc.walks import HeldGraph, SweptGraph
 from graphshoal.pipeline import runner
@@ -96,7 +95,7 @@ def measure(folder, resources, team, clock):
             found[f"walks of 4 {way}, p={p}, q={q}, M/s"] = round(WALKS / fastest(draw, clock) / 1e6, 2)
     walks, tables = draw(), Tables(rows[:, :0], rows, np.zeros(nodes, np.float32))
     engine = FusedEngine(Train(), BATCH, 4, team)
-    taken = fastest(lambda: list(train(engine, tables, walks)), clock)
+    taken = fastest(lambda: list(engine.train(tables, walks)), clock)
     return found | {"fused training of I, M walks/s": round(WALKS / taken / 1e6, 2)}
 
 

@@ -42,15 +42,8 @@ class FusedEngine:
         span = len(self.links) * self.batch_walks
         for first in range(0, len(walks), span):
             visits = np.ascontiguousarray(walks[first : first + span]).reshape(-1, self.links.shape[1])
-            shared = (
-                visits,
-                self.links,
-                self.repeats,
-                self.gradients,
-                bits(tables.identity),
-                tables.accumulator,
-                self.rate,
-            )
+            moved = bits(tables.identity), tables.accumulator, self.rate
+            shared = visits, self.links, self.repeats, self.gradients, *moved
             self.team.split(self._join, len(self.buffers), new_counters(), *shared, self.losses)
             yield from (self.losses[: len(visits)].sum(axis=1) / self.batch_walks).tolist()
 
@@ -133,9 +126,8 @@ def _train_groups(
                 for column in range(0, width, LINE):
                     prefetch(identity, coming * width + column)
                 if links[np.uint64(visit)] == ALONE:
-                    descend_row(
-                        visits[np.uint64(visit)], rows, own, squared[np.uint64(own)], identity, accumulator, rate
-                    )
+                    node = visits[np.uint64(visit)]
+                    descend_row(node, rows, own, squared[np.uint64(own)], identity, accumulator, rate)
                 else:
                     for column in range(0, width, LANES):
                         store(gradients, visit * width + column, load(rows, own * width + column))

@@ -37,11 +37,8 @@ def encode(weights: Weights, one_hop: NDArray[np.float16], diffused: NDArray[np.
     (_, features, width), tiles = weights["theta"].shape, -(-len(one_hop) // _TILE)
     inputs = np.zeros((len(one_hop), 2, features), np.float16)
     inputs[:, 0, : one_hop.shape[1]], inputs[:, 1, : one_hop.shape[1]] = one_hop, diffused
-    source = (
-        np.arange(len(one_hop), dtype=np.int32),
-        bits(inputs.reshape(len(one_hop), -1)),
-        np.ones((1, 2 * features), "f4"),
-    )
+    no_dropout = np.ones((1, 2 * features), np.float32)
+    source = np.arange(len(inputs), dtype=np.int32), bits(inputs.reshape(len(inputs), -1)), no_dropout
     out = _floats(tiles * _TILE, width)
     _forward(0, tiles, *source, 0, _gained(weights), weights["slopes"], _floats(1, 2, _TILE, width), out)
     return out[: len(one_hop)]
@@ -135,12 +132,8 @@ def _forward(
         pair, sums = products[tile % len(products)], out[tile * _TILE : (tile + 1) * _TILE].reshape(-1)
         for side in range(2):
             multiply(masked[side * features :], 2 * features, 1, theta[side], features, pair[side], False)
-        one_hop, diffused, one_hop_slope, diffused_slope = (
-            pair[0].reshape(-1),
-            pair[1].reshape(-1),
-            slopes[0],
-            slopes[1],
-        )
+        one_hop, diffused = pair[0].reshape(-1), pair[1].reshape(-1)
+        one_hop_slope, diffused_slope = slopes[0], slopes[1]
         for at in range(len(sums)):
             a, b = one_hop[at], diffused[at]
             sums[at] = (a if a > zero else one_hop_slope * a) + (b if b > zero else diffused_slope * b)
