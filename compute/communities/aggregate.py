@@ -1,0 +1,100 @@
+"""The graph of communities, in memory that grows with the nodes and not with the edges.
+
+Between small communities hardly any two edges fall together, so their graph is nearly as large as the graph itself.
+Each community therefore keeps a sample of its edges, weighted up so that every sum is right on average. A community
+of small volume keeps them all.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from graphshoal.compute.communities.graph import SweptGraph, Window, in_memory
+from graphshoal.compute.communities.labels import Labels, count
+from graphshoal.compute.communities.null_model import volumes_of
+from graphshoal.compute.kernels.jit import kernel
+from graphshoal.compute.kernels.randomness import draw, key, uniform
+from graphshoal.compute.kernels.simd import prefetch
+
+_LEAST_LIMIT = 2**23
+_ENTRIES_A_NODE = 4
+_ENTRIES_AHEAD = 48
+_COMMUNITY = np.dtype([("parent", np.int32), ("step", np.float32)])
+
+
+def entry_limit(nodes: int) -> int:
+    """A graph with more entries is sampled, and is expected to keep no more than these."""
+    return max(_LEAST_LIMIT, _ENTRIES_A_NODE * nodes)
+
+
+def aggregate(graph: SweptGraph, labels: Labels, seed: int, parents: Labels | None = None) -> SweptGraph:
+    """One node for each label. Edges inside a community, between two parents or to the label -1 are left out."""
+    k, team, volumes = count(labels), graph.team, volumes_of(graph.degrees, labels)
+    communities = np.zeros(k + 1, _COMMUNITY)
+    communities["parent"][:k], communities["parent"][k] = 0 if parents is None else parents, -1
+    limit = entry_limit(graph.nodes)
+    if not graph.is_aggregate and graph.entries * volumes.sum() / graph.volume > limit:
+        communities["step"][:k] = volumes * (2 * np.count_nonzero(volumes) / limit)
+    lengths, kept = np.zeros(graph.nodes + 1, np.int32), []
+    for window in graph.windows():
+        keep = partial(_kept, window, labels, communities, key(seed, "sample"), lengths[1:])
+        kept += team.each(keep, window.shares(team))
+    targets, weights = (np.concatenate(column) for column in zip(*kept, strict=True))
+    del kept
+    total = float(weights.sum(dtype=np.float64))
+    squares = float(np.einsum("i,i->", weights, weights, dtype=np.float64))
+    by_node = sparse.csr_array((weights, targets, _offsets(lengths)), (graph.nodes, k))
+    members = sparse.csc_array(
+        (np.ones(np.count_nonzero(labels >= 0), np.float32), labels[labels >= 0], _offsets(np.append(False, labels >= 0))),
+        (k, graph.nodes),
+    ).tocsr()  # fmt: skip
+    cuts = np.linspace(0, k, min(team.size, len(targets) // 2**16 + 1) + 1).astype(int)
+    parts = team.each(lambda part: members[cuts[part] : cuts[part + 1]] @ by_node, range(len(cuts) - 1))
+    del by_node, targets, weights
+    joined = sparse.vstack(parts, "csr") if len(parts) > 1 else parts[0]
+    coarse = in_memory(joined.indptr, joined.indices, joined.data, team)
+    unit = squares / total if total and communities["step"].any() else graph.unit
+    return replace(coarse, degrees=volumes.astype(np.float32), volume=graph.volume, unit=unit, is_aggregate=True)
+
+
+def _offsets(lengths: NDArray[np.integer]) -> NDArray[np.integer]:
+    return np.cumsum(lengths, dtype=np.int32 if lengths.sum(dtype=np.int64) < 2**31 else np.int64)
+
+
+def _kept(
+    window: Window, labels: Labels, communities: NDArray[np.void], stream: int, lengths: Labels, rows: tuple[int, int]
+) -> tuple[Labels, NDArray[np.float32]]:
+    room = window.offsets[rows[1]] - window.offsets[rows[0]] + 1
+    targets, weights = np.empty(room, np.int32), np.empty(room, np.float32)
+    found = _keep(window, *rows, labels, communities, stream, lengths, targets, weights)
+    return targets[:found].copy(), weights[:found].copy()
+
+
+@kernel
+def _keep(
+    window: Window, start: int, stop: int, labels: Labels, communities: NDArray[np.void], stream: int,
+    lengths: Labels, targets: Labels, kept_weights: NDArray[np.float32],
+) -> int:  # fmt: skip
+    """An edge lighter than the smaller step of its two communities is kept at random, and then weighs that step."""
+    first, offsets, neighbours, weights = window
+    last, found = len(neighbours) - 1, 0
+    for row in range(start, stop):
+        node, before = first + row, found
+        own = labels[node]
+        if own < 0:
+            continue
+        parent, own_step = communities[own]["parent"], communities[own]["step"]
+        for entry in range(offsets[row], offsets[row + 1]):
+            prefetch(labels, neighbours[np.uint64(min(entry + _ENTRIES_AHEAD, last))])
+            neighbour = neighbours[np.uint64(entry)]
+            other = labels[np.uint32(neighbour)]
+            weight = weights[np.uint64(entry)] if len(weights) else np.float32(1)
+            step = min(own_step, communities[other]["step"])
+            chance = uniform(draw(stream, min(node, neighbour) << 32 | max(node, neighbour)))
+            targets[np.uint64(found)], kept_weights[np.uint64(found)] = other, max(weight, step)
+            found += (other != own) & (communities[other]["parent"] == parent) & (chance * step < weight)
+        lengths[node] = found - before
+    return found

@@ -1,0 +1,120 @@
+"""The degree-corrected null model, which expects the weight d_u d_v / 2m between two nodes, and all that follows.
+
+A planted partition multiplies that weight by one rate inside communities and by another between them. Its most
+likely partition is the one of highest modularity, at a resolution that the two rates give (Newman 2016).
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln
+
+from graphshoal.compute.communities.labels import Labels, sums
+from graphshoal.compute.kernels.jit import inline
+
+Volumes = NDArray[np.float64]
+
+
+def volumes_of(degrees: NDArray[np.float32], labels: Labels) -> Volumes:
+    return sums(labels, degrees)
+
+
+@inline
+def product(degrees: NDArray[np.float32], node: int, volumes: Volumes, community: int, is_member: bool) -> float:
+    """2m times the weight that is expected between a node and the other nodes of a community."""
+    degree = np.float64(degrees[np.uint32(node)])
+    return float(degree * (volumes[np.uint32(community)] - degree * is_member))
+
+
+@inline
+def transfer(degrees: NDArray[np.float32], node: int, volumes: Volumes, source: int, target: int) -> None:
+    if source >= 0:
+        volumes[source] -= degrees[node]
+    volumes[target] += degrees[node]
+
+
+def expected_inside(volumes: NDArray[Any], volume: float) -> float:
+    """The weight of the entries that are expected to stay inside communities of these volumes."""
+    return float(np.einsum("i,i->", volumes, volumes, dtype=np.float64)) / volume
+
+
+def resolution(inside: float, expected: float, inside_parents: float, expected_parents: float) -> float:
+    """The logarithmic mean of the rate inside communities and the rate between those of one parent.
+
+    Without parents, both of their weights are 2m.
+    """
+    high = max(inside / expected, 1e-9)
+    low = (inside_parents - inside) / max(expected_parents - expected, 1e-9 * expected)
+    low = min(max(low, 1e-3 * high / max(high, 1)), 0.999 * high)
+    return (high - low) / math.log(high / low)
+
+
+class Ends(NamedTuple):
+    """For each community, what the null model needs of its members that have edges, in independent edges."""
+
+    members: NDArray[np.float64]
+    totals: NDArray[np.float64]
+    """Of their degrees."""
+    squares: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, degrees: NDArray[Any], labels: Labels, unit: float) -> "Ends":
+        ends = (degrees / unit).astype(np.float32, copy=False)
+        return cls(sums(labels, ends > 0), sums(labels, ends), sums(labels, np.square(ends)))
+
+    def merged(self, parents: Labels) -> "Ends":
+        return Ends(*(np.bincount(parents, values) for values in self))
+
+
+def evidence(ends: Ends, cuts: NDArray[Any], is_simple: bool) -> float:
+    """The nats by which a partition shortens the description of a graph without loops.
+
+    `cuts` counts the edges that leave each community. The null model pairs the edges' ends at random. The partition
+    pays for its labels and for each community's number of inside edges, and saves the null model's surprise at those
+    numbers (after Zhang and Peixoto 2020). For an upper level, the nodes are the communities of the level below and
+    their degrees are their cuts, so the edges which that level explains are set aside. That graph is not
+    simple: several edges may join two of its nodes.
+    """
+    used = ends.members > 0
+    members, totals, squares = (values[used] for values in ends)
+    groups, nodes = len(members), members.sum()
+    if groups in (0, 1, nodes):
+        return 0.0
+    leaving = np.where(members > 1, np.clip(cuts[used], 0, totals), totals)
+    staying = totals - leaving
+    log_chance = (
+        np.sum(gammaln(totals + 1) - gammaln(leaving + 1) - gammaln(staying + 1) + _pairings(staying, totals, squares))
+        + _pairings(leaving.sum(), leaving.sum(), np.square(leaving).sum())
+        - _pairings(totals.sum(), totals.sum(), squares.sum())
+    )
+    if is_simple:
+        pairs, all_pairs = members * (members - 1) / 2, nodes * (nodes - 1) / 2
+        log_chance += _repeats(totals.sum() / 2, all_pairs) - _repeats(staying / 2, pairs)
+        log_chance -= _repeats(leaving.sum() / 2, all_pairs - pairs.sum())
+    of_counts = np.log1p(totals[members > 1] / 2).sum()
+    return float(-log_chance - of_counts - partition_length(members))
+
+
+def partition_length(sizes: NDArray[Any]) -> float:
+    """The nats that it takes to state a partition: its number of parts, their sizes, and who is in which."""
+    groups, nodes = len(sizes), sizes.sum()
+    of_sizes = math.log(nodes) + gammaln(nodes) - gammaln(groups) - gammaln(nodes - groups + 1)
+    return float(of_sizes + gammaln(nodes + 1) - gammaln(sizes + 1).sum() - gammaln(groups + 1))
+
+
+def _repeats(edges: Any, pairs: Any) -> float:
+    """Minus the log of the chance that so many edges, thrown at so many pairs, all hit different ones."""
+    edges = np.minimum(edges, pairs)
+    # Stirling's formula, since log-gamma loses all its digits on the pairs of a large graph.
+    return float(np.sum(edges + (pairs - edges + 0.5) * np.log1p(-edges / (pairs + 0.2))))
+
+
+def _pairings(ends: Any, total: Any, squares: Any) -> Any:
+    """The log of the number of ways to pair up so many ends without a loop.
+
+    They are drawn from nodes whose degrees have this total and this sum of squares.
+    """
+    no_loop = np.clip((total * total - squares) / np.maximum(total * (total - 1), 1e-30), 1e-30, 1)
+    return gammaln(ends + 1) - gammaln(ends / 2 + 1) + ends / 2 * np.log(no_loop / 2)
