@@ -7,6 +7,7 @@ of small volume keeps them all.
 
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from graphshoal.compute.communities.null_model import volumes_of
 from graphshoal.compute.kernels.jit import kernel
 from graphshoal.compute.kernels.randomness import draw, key, uniform
 from graphshoal.compute.kernels.simd import prefetch
+from graphshoal.compute.kernels.threads import Team
 
 _LEAST_LIMIT = 2**23
 _ENTRIES_A_NODE = 4
@@ -46,18 +48,24 @@ def aggregate(graph: SweptGraph, labels: Labels, seed: int, parents: Labels | No
     del kept
     total = float(weights.sum(dtype=np.float64))
     squares = float(np.einsum("i,i->", weights, weights, dtype=np.float64))
-    by_node = sparse.csr_array((weights, targets, _offsets(lengths)), (graph.nodes, k))
-    members = sparse.csc_array(
-        (np.ones(np.count_nonzero(labels >= 0), np.float32), labels[labels >= 0], _offsets(np.append(False, labels >= 0))),
-        (k, graph.nodes),
-    ).tocsr()  # fmt: skip
-    cuts = np.linspace(0, k, min(team.size, len(targets) // 2**16 + 1) + 1).astype(int)
-    parts = team.each(lambda part: members[cuts[part] : cuts[part + 1]] @ by_node, range(len(cuts) - 1))
-    del by_node, targets, weights
-    joined = sparse.vstack(parts, "csr") if len(parts) > 1 else parts[0]
+    joined = _by_community(sparse.csr_array((weights, targets, _offsets(lengths)), (graph.nodes, k)), labels, team)
+    del targets, weights
     coarse = in_memory(joined.indptr, joined.indices, joined.data, team)
     unit = squares / total if total and communities["step"].any() else graph.unit
     return replace(coarse, degrees=volumes.astype(np.float32), volume=graph.volume, unit=unit, is_aggregate=True)
+
+
+def _by_community(by_node: sparse.csr_array, labels: Labels, team: Team) -> sparse.csr_array:
+    """Add up the rows of each community's members."""
+    nodes, k = by_node.shape
+    included = labels[labels >= 0]
+    columns = np.ones(len(included), np.float32), included, _offsets(np.append(False, labels >= 0))
+    members = sparse.csc_array(columns, (k, nodes)).tocsr()
+    del included, columns
+    if (shares := min(team.size, by_node.nnz // 2**16)) < 2:
+        return members @ by_node
+    cuts = np.searchsorted(members.indptr, np.arange(shares) * members.nnz // shares).tolist()
+    return sparse.vstack(team.each(lambda rows: members[slice(*rows)] @ by_node, pairwise([*cuts, k])), "csr")
 
 
 def _offsets(lengths: NDArray[np.integer]) -> NDArray[np.integer]:

@@ -53,7 +53,8 @@ class Choices(NamedTuple):
 
 @kernel
 def move_window(
-    window: Window, state: State, penalty: float, stream: int, choices: Choices, totals: Volumes, counters: NDArray[np.int64]
+    window: Window, state: State, penalty: float, stream: int, choices: Choices,
+    totals: NDArray[np.float64], counters: NDArray[np.int64],
 ) -> None:  # fmt: skip
     """Every thread calls this with the same arguments. `penalty` is the resolution over 2m."""
     runs = len(choices.rows)
@@ -157,7 +158,7 @@ def _choose(
 
 
 @inline
-def _apply(first: int, state: State, penalty: float, choices: Choices, totals: Volumes) -> None:
+def _apply(first: int, state: State, penalty: float, choices: Choices, totals: NDArray[np.float64]) -> None:
     degrees, labels, volumes, _, active, inside, least_volume = state
     rows, targets, weights = choices
     for place in range(len(rows)):
