@@ -179,18 +179,18 @@ def require_fit(
 
 
 def peak_disk_bytes(job: Job, planned: dict[str, Need], held: Mapping[str, float] = {}) -> int:
-    """The most that these stages add to the disk. `held` is the large bulk that is there already, by name."""
+    """The most that these stages add to the disk. `held` gives the bytes of large intermediates already there."""
     stages = [stage for stage in chain.stages(job.settings) if stage.name in planned]
-    bulk, added, peak = dict(held), 0.0, 0.0
+    intermediates, added, peak = dict(held), 0.0, 0.0
     for number, stage in enumerate(stages):
         need = planned[stage.name]
         added += need.disk_bytes
         peak = max(peak, added + need.scratch_bytes)
         if need.disk_bytes > upkeep.LARGE_BYTES:
             names = [artifact.name for artifact in stage.intermediates]
-            bulk |= {name: need.bulk_bytes.get(name, need.disk_bytes / len(names)) for name in names}
+            intermediates |= {name: need.intermediate_bytes.get(name, need.disk_bytes / len(names)) for name in names}
         to_run = [later.name for later in stages[number + 1 :]]
-        added -= sum(bulk.pop(name, 0) for name in chain.spent(job.settings, to_run))
+        added -= sum(intermediates.pop(name, 0) for name in chain.spent(job.settings, to_run))
     return int(peak)
 
 

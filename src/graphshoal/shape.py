@@ -21,6 +21,8 @@ class Shape:
     """What the features take once read, where they are a table and no matrix."""
     packed: bool = False
     """The features are a matrix that can only be read from its start, as in an archive."""
+    id_bytes: int = 8
+    """The mean size of a stored node id."""
 
     @property
     def graph_bytes(self) -> int:
@@ -40,7 +42,7 @@ class Need:
     seconds: float
     backend: str
     """For display only."""
-    bulk_bytes: dict[str, int] = field(default_factory=dict)
-    """Of each artifact that can be freed, unless they share `disk_bytes` evenly."""
+    intermediate_bytes: dict[str, int] = field(default_factory=dict)
+    """The size of each intermediate, by name. Those not named share `disk_bytes` evenly."""
     uses_torch: bool = False
     uses_gpu: bool = False

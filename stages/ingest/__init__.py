@@ -34,12 +34,14 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     sorting = sort_bytes(words) * min(shape.entries, 2**24 * resources.threads)
     # Buckets shrink as the CSR grows, and codes, which are half their size, go before it starts.
     scratch = max(6 * words * shape.entries - shape.graph_bytes, 0)
+    # Before that, the codes lie beside a sorted copy of the ids.
+    scratch = max(scratch, 4 * words * edges + (shape.id_bytes + 13) * shape.nodes - shape.graph_bytes)
     # One thread reads. Of the input, it passes over what dense features take.
     reading = _SECONDS_AN_INPUT_BYTE * max(shape.input_bytes - 4 * shape.values, 4 * shape.entries)
     reading += _SECONDS_A_PACKED_ENTRY * shape.entries * shape.packed  # the edges are then in an archive too, as a rule
     seconds = reading + _SECONDS_AN_ENTRY * shape.entries / resources.threads
-    ample = least + max(grouping, sorting, 4 * _ID_BYTES * shape.nodes)
-    return Need(least, ample, shape.graph_bytes + 8 * shape.nodes, scratch, 0.5 + seconds, _BACKEND)
+    ample = least + max(grouping, sorting, 4 * max(_ID_BYTES, shape.id_bytes) * shape.nodes)
+    return Need(least, ample, shape.graph_bytes + shape.id_bytes * shape.nodes, scratch, 0.5 + seconds, _BACKEND)
 
 
 def run(context: Context) -> IngestResult:

@@ -10,6 +10,7 @@ from graphshoal.errors import InputError
 from graphshoal.settings import Inputs
 from graphshoal.settings.inputs import Ingest
 from graphshoal.shape import Shape
+from graphshoal.stages.ingest.node_count import estimate_nodes
 from graphshoal.storage.readers.cells import integers
 from graphshoal.storage.readers.edges import Edges, open_edges
 from graphshoal.storage.readers.labels import Labels, open_labels
@@ -20,7 +21,6 @@ from graphshoal.storage.readers.sources import RowMatrix, files
 MOST_NODES = 2**31 - 1
 MOST_EDGES = 2**38
 MOST_BLOCKS = 2**18
-_USUAL_EDGES_A_NODE = 8
 _COLUMNS_OF_A_TEXT = 256
 
 
@@ -88,7 +88,17 @@ class Survey:
         sample = self.features.table.sample if self.features else None
         table_bytes = nodes * sample.nbytes // len(sample) if sample else 0
         packed = self.matrix is not None and not isinstance(self.matrix, SeekableMatrix)
-        return Shape(nodes, entries, weighted, columns, values, labelled, input_bytes, table_bytes, packed)
+        return Shape(
+            nodes, entries, weighted, columns, values, labelled, input_bytes, table_bytes, packed, self._id_bytes()
+        )
+
+    def _id_bytes(self) -> int:
+        """What an id takes when it is stored: text with its offset, or an integer."""
+        if self.features and self.features.id:
+            ids = set(map(str, self.features.table.head(self.features.id).to_pylist()))
+        else:
+            ids = self.edges.sample() if self.edges and self.edges.table else set()
+        return 8 if all(map(str.isdecimal, ids)) else 4 + sum(len(text.encode()) for text in ids) // len(ids)
 
     def guess(self) -> Shape:
         edges, labels = self.edges, self.labels
@@ -137,7 +147,7 @@ def _columns(features: NodeTable) -> int:
 def _guess_nodes(edges: Edges) -> int:
     ids = edges.sample()
     largest = max((int(text) if text.isdecimal() and len(text) < 11 else MOST_NODES for text in ids), default=0)
-    return max(len(ids), largest + 1 if largest < 2 * edges.estimate else edges.estimate // _USUAL_EDGES_A_NODE)
+    return max(len(ids), largest + 1) if largest < 2 * edges.estimate else estimate_nodes(edges)
 
 
 def _dense_size(edges: Edges) -> Size | None:

@@ -7,20 +7,23 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
-from forks import arguments, graphshoal, run, unbroken, write_inputs
+from forks import arguments, differences, graphshoal, run, unbroken, write_inputs
 from graphshoal.errors import InputError
-from graphshoal.pipeline import chain, plan, upkeep
+from graphshoal.pipeline import chain, plan, runner, upkeep
 from graphshoal.pipeline.cli.synth import synthesize
 from graphshoal.pipeline.jobs import make_job
 from graphshoal.pipeline.meter import metered
 from graphshoal.resources import Resources, anonymous_bytes
 from graphshoal.settings import Inputs
 from graphshoal.shape import Need, Shape
+from graphshoal.stages import train
+from graphshoal.storage.datasets import catalogue
 from graphshoal.storage.run.folder import RunFolder
 
 MIB, GIB = 2**20, 2**30
@@ -57,6 +60,46 @@ def test_papers100m_is_refused_before_its_download(tmp_path):
         plan.describe(job, Resources(GIB, 1, "cpu"), tmp_path)
 
 
+def test_the_download_and_the_run_share_a_disk(tmp_path, monkeypatch):
+    for name in ("GRAPHSHOAL_DATA", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "data"))
+    monkeypatch.setattr(catalogue, "download", lambda *_: pytest.fail("the download began"))
+    job, resources = make_job(Inputs(dataset="papers100m")), Resources(64 * GIB, 8, "cpu")
+    free = plan.make(job, resources, tmp_path).peak_disk_bytes + 30 * GIB
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+    with pytest.raises(InputError, match=r"download \(56.2 GiB\) and the run together .* 26.2 GiB too little"):
+        runner.run(tmp_path / "run", job, resources)
+    (tmp_path / "data").mkdir()
+    with (tmp_path / "data/.papers100M-bin.zip.part").open("wb") as part:
+        part.truncate(27 * GIB)  # sparse
+    assert plan.make(job, resources, tmp_path).refusal is None
+
+
+def test_more_threads_than_the_budget_has_room_for_are_not_refused(tmp_path):
+    shape, resources = Shape(100_000, 2_000_000, columns=64, values=6_400_000), Resources(512 * MIB, 64, "cpu")
+    assert plan.LIBRARY_BYTES + train.estimate(shape, JOB.settings, resources).least_memory_bytes > 512 * MIB
+    plan.require_room(tmp_path, JOB, shape, resources, [stage.name for stage in chain.stages(JOB.settings)])
+    run("encoder and I", tmp_path, flags=["--threads", 64, "--memory", "512MiB"]).ok()
+    assert differences(tmp_path, unbroken("encoder and I")[0]) == []
+
+
+@pytest.mark.parametrize("order", ["shuffled", "sorted", "crawled"])
+@pytest.mark.parametrize("edges_a_node", [2, 30])
+def test_the_nodes_and_the_disk_of_long_ids_are_foreseen(order, edges_a_node, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphshoal.stages.ingest.node_count._SAMPLED_EDGES", 15_000)
+    random, nodes = np.random.default_rng(0), 60_000 // edges_a_node
+    sources, targets = (nodes * random.random((2, 60_000)) ** 2).astype(int)
+    sources = sources if order == "shuffled" else np.sort(random.integers(nodes, size=60_000))
+    targets = sources + targets % 9 if order == "crawled" else targets
+    url = "https://example.org/" + "a-long-path/" * 10
+    lines = (f"{url}{source},{url}{target}\n" for source, target in zip(sources, targets, strict=True))
+    (tmp_path / "edges.csv").write_text("source,target\n" + "".join(lines))
+    job, resources = make_job(Inputs(edges=str(tmp_path / "edges.csv"))), Resources(4 * GIB, 1, "cpu")
+    planned, state = plan.make(job, resources), runner.run(tmp_path / "run", job, resources, until="ingest")
+    assert 0.5 < planned.shape.nodes / state.results.ingest.shape.nodes < 2
+    assert 0.5 < planned.stages[0].disk_bytes / state.size_bytes() < 2
+
+
 def test_only_features_that_are_unpacked_need_scratch(tmp_path):
     rows = np.random.default_rng(0).random((500, 8), np.float32)
     np.save(tmp_path / "halves.npy", rows.astype(np.float16))
@@ -67,7 +110,7 @@ def test_only_features_that_are_unpacked_need_scratch(tmp_path):
         assert planned["features"].scratch_bytes == scratch_bytes
 
 
-def test_the_peak_disk_counts_only_the_bulk_that_is_still_needed():
+def test_the_peak_disk_counts_only_the_intermediates_that_are_still_needed():
     def peak(unit):
         sizes = {"features": (2, 0), "propagate": (4, 0), "train": (2, 0), "embed": (1, 0), "report": (0, 50)}
         planned = {}
