@@ -36,11 +36,11 @@ def run(context: Context) -> EmbedResult:
         task = partial(_join_unsmoothed, join, unit_gain(learned), learned, embeddings)
         task_bytes = _TASK_BYTES_A_VALUE * context.blocks.block_rows * embeddings.width
         context.each(task, embeddings.missing(), "embed", task_bytes)
-    return EmbedResult(backend=_BACKEND, learned_width=learned.width)
+    return EmbedResult(backend=_BACKEND if hops else "Numba", learned_width=learned.width)
 
 
 def _join(diffused: Term | None, gain: float, block: int, learned: Float16Rows, out: Float16Rows) -> None:
-    """Each part is scaled to a mean squared length of 1, and then the learned one is weighed."""
+    """Each part is scaled to a mean squared length of 1, and the learned part is then multiplied by its weight."""
     _put(learned, gain * (_LEARNED_WEIGHT if diffused else 1), out, 0)
     if diffused:
         _put(diffused[1].view(block), diffused[0], out, learned.shape[1])

@@ -1,4 +1,4 @@
-"""Measure what the schedule is chosen by, and precompute ÂX and S_kX."""
+"""Precompute ÂX and S_kX with Dask, and measure the homophily and triadic closure that decide how to train."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +24,7 @@ from graphshoal.storage.artifacts.handles import DIFFUSED, FEATURES, ONE_HOP
 from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.run.results import PropagateResult
 
-_BACKEND = "Numba SpMM"
+_BACKEND = "Numba SpMM, SciPy"
 _SAMPLED_WEDGES = 2**11
 _SAMPLED_NODES = 2**14
 _SAMPLED_ENTRIES = 2**19
@@ -33,7 +33,7 @@ _GATHERED_ROWS = 2**15
 
 def run(context: Context) -> PropagateResult:
     if not context.results.features.width:
-        return PropagateResult(backend="NumPy", width=0, closure=_closure(context))
+        return PropagateResult(backend="NumPy, Numba", width=0, closure=_closure(context))
     features = FEATURES.open(context)
     found = _measure(context, features)
     own, *others = hop_weights(context.settings, context.shape, found.related)
@@ -73,7 +73,7 @@ def _closure(context: Context) -> float:
 
 
 def _measure(context: Context, features: Matrix) -> Homophily:
-    """On a sample of nodes and of their edges, with one sweep over the graph and two over the features."""
+    """On a sample of nodes and of their edges, with one sweep over the CSR and two passes over the features."""
     graph = GRAPH.open(context)
     nodes = sample_rows(graph.blocks.rows, _SAMPLED_NODES, key(0, "agreement"))
     offsets, neighbours, weights = sampled_rows(graph, nodes, _SAMPLED_ENTRIES // len(nodes))

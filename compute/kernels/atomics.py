@@ -1,4 +1,4 @@
-"""Threads share out numbered pieces of work inside one kernel, where Python would take longer than a piece does.
+"""Atomic counters, with which threads share out work inside one kernel where Python would be too slow.
 
 A counter is an element of an int64 array. What a thread wrote before it added to one, another sees once it has read it.
 """
@@ -36,7 +36,7 @@ def _add_one(_: Any, counters: Any, which: Any) -> Any:
 
 
 def _claim(_: Any, counters: Any, which: Any, expected: Any) -> Any:
-    """Add one if the counter is still as expected, and say whether it was."""
+    """Compare and swap: add one if the counter is still as expected, and say whether it was."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, raised = address(context, builder, signature, args), builder.add(args[2], args[2].type(1))
@@ -46,7 +46,7 @@ def _claim(_: Any, counters: Any, which: Any, expected: Any) -> Any:
 
 
 def _give_way(_: Any) -> Any:
-    """Let another thread have the core, in case it is the one that is waited for."""
+    """Yield the core, in case the thread that this one waits for needs it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kind = ir.FunctionType(ir.IntType(32), [])

@@ -10,7 +10,7 @@ from graphshoal.compute.kernels.simd import LANES, load, splat, store, total
 
 
 def bits(array: NDArray[Any]) -> NDArray[Any]:
-    """The array as kernels take it."""
+    """A float16 array as a uint16 view, which Numba can take. Any other array as it is."""
     return array.view(np.uint16) if array.dtype == np.float16 else array
 
 

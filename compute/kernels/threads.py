@@ -1,4 +1,4 @@
-"""Run GIL-free kernels side by side, without touching any library's global thread pool."""
+"""A thread pool for kernels that release the GIL. Whole blocks go through the stage's executor instead."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

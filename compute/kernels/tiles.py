@@ -31,7 +31,7 @@ def _alternate(builder: Any, rows: list[Any], odd: int) -> list[Any]:
 
 
 def _transpose(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
-    """Of a tile of sixteen by sixteen."""
+    """Transpose a tile of sixteen by sixteen."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         rows = [builder.load(row, align=4) for row in _tile(context, builder, source, *args[:3])]
@@ -44,7 +44,7 @@ def _transpose(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, 
 
 
 def _sum_rows(_: Any, source: Any, at: Any, target: Any, to: Any) -> Any:
-    """Of sixteen adjoining rows of sixteen: a quarter of the work of summing each alone."""
+    """Sum each of sixteen adjoining rows of sixteen, for a quarter of the work of summing each alone."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         stride = args[1].type(LANES)

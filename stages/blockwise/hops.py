@@ -1,8 +1,9 @@
 """Products of Â with a stored matrix, within the memory budget.
 
-Â is never stored. A hop holds all rows of as many columns as fit, and sweeps the CSR once for each such slab. Where
-all columns fit twice, hops pass their rows on in memory. Columns do not mix, and every hop is rounded to float16, so
-the result is the same under any budget.
+A hop is one such product. Â is never stored. A slab holds all rows of as many columns as fit in memory, and the hop
+sweeps the CSR (reads it once, in order) for each slab, as one Dask task a block. Where all columns fit twice, hops
+pass their rows on in memory. Columns do not mix, and every hop is rounded to float16, so the result is the same
+under any budget.
 """
 
 import math
@@ -35,7 +36,7 @@ R = TypeVar("R")
 Float16Rows = NDArray[np.float16]
 Term = tuple[float, Matrix]
 Join = Callable[[float, int, Float16Rows, Float16Rows], None]
-"""`join(gain, block, rows, out)` fills a block of the target, given that block of the sum and the sum's `unit_gain`."""
+"""`join(gain, block, rows, out)` fills a block of the target, from that block of the sum and the sum's `unit_gain`."""
 
 SECONDS_AT_RISK = 90.0
 """A hop is stored if a crash at its end would otherwise lose more work than this."""
@@ -120,7 +121,7 @@ def _maps(hops: Sequence[Hop], room: int) -> tuple[Callable[[int], Adjacency], C
 
 
 class Sweeper:
-    """One machine's slabs, threads and buffers, which serve hop after hop."""
+    """Runs hops on one machine, and reuses its slabs and buffers from one hop to the next."""
 
     def __init__(self, context: Context, hops: Sequence[Hop]) -> None:
         self.last, self.blocks, self.width = hops[-1], hops[0].source.blocks, hops[0].source.width
@@ -149,7 +150,7 @@ class Sweeper:
         is_due = started - self.stored_at + self.hop_seconds > SECONDS_AT_RISK
         if self.result is None or is_due or (hop is self.last and not self.is_small):
             if hop is self.last:
-                self.result = None  # the files take the pages that this frees, far sooner than untouched ones
+                self.result = None  # the page cache fills these freed pages faster than it would untouched ones
             self.store(hop, hop.target.missing())
             self.is_loaded, self.stored_at = False, time.monotonic()
             self.hop_seconds = self.stored_at - started
@@ -262,7 +263,7 @@ class Sweeper:
         self, hop: Hop, slab: Float16Rows, first: int, block: int, rows: Adjacency, skipped: int, out: Float16Rows
     ) -> NDArray[np.float32]:
         """Fill `out` for the block's rows from `skipped` on and columns from `first` on, and return their scales."""
-        count = max(len(hop.terms), 2)  # each count is compiled on its own
+        count = max(len(hop.terms), 2)  # Numba compiles the kernel again for each number of terms
         weights, terms, columns = np.zeros(count, np.float32), [_NO_TERM] * count, np.zeros(count, np.int64)
         for number, (weight, matrix) in enumerate(hop.terms):
             term, weights[number], columns[number] = (

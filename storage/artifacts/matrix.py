@@ -6,6 +6,7 @@ would return zeros for a missing chunk.
 
 import json
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,13 +52,17 @@ class Matrix:
         """Describe the array. Blocks that an earlier process finished are kept."""
         chunk_rows = min(blocks.block_rows, blocks.rows)
         if not store.has(f"{name}/zarr.json"):
-            from zarr import create_array
+            import asyncio
+
+            from zarr.api.asynchronous import create_array
 
             described: dict[str, Any] = {}
-            create_array(
+            creating = create_array(
                 described, shape=(blocks.rows, width), chunks=(chunk_rows, width), dtype=np.dtype(dtype),
                 compressors=None, chunk_key_encoding={"name": "default", "separator": "."},
             )  # fmt: skip
+            with ThreadPoolExecutor(1) as own:  # Zarr's synchronous calls leave a thread behind
+                own.submit(asyncio.run, creating).result()
             store.put(f"{name}/zarr.json", described["zarr.json"].to_bytes())
         return cls(store, name, Blocks(blocks.rows, chunk_rows), width, np.dtype(dtype))
 
