@@ -8,6 +8,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import version
@@ -46,6 +47,8 @@ assert faiss.knn_gpu(resources, rows, rows, 2)[1][:, 0].tolist() == list(range(8
 """,
 }
 
+_lock = threading.Lock()
+
 
 class _Card(NamedTuple):
     name: str
@@ -58,8 +61,9 @@ def has_gpu(library: Library, device: Device) -> bool:
     """Whether the library runs on a GPU. With `cuda`, it is an error if torch cannot."""
     if device == "cpu":
         return False
-    faults = _faults()
-    if device == "cuda" and "torch" in faults:
+    with _lock:
+        faults = _faults()
+    if (device, library) == ("cuda", "torch") and library in faults:
         raise InputError(f"--device cuda was asked for, but {faults['torch']}. --device cpu runs without a GPU.")
     return library not in faults
 
@@ -131,4 +135,11 @@ def _torch_advice(card: _Card) -> str:
     return f"the build for this card is `pip install {wanted} --index-url https://download.pytorch.org/whl/{build}`"
 
 
-os.register_at_fork(after_in_child=_faults.cache_clear)
+def _after_fork() -> None:
+    """A child cannot use the CUDA that its parent started, so it asks again."""
+    global _lock
+    _lock = threading.Lock()
+    _faults.cache_clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

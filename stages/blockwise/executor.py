@@ -1,7 +1,7 @@
 """The one executor of block work. Dask schedules it, on this machine's threads or on the workers of a cluster."""
 
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,11 +18,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
-Compute = Callable[[dict[tuple[str, int], Callable[[], Any]]], Sequence[Any]]
+Batch = Mapping[tuple[str, int], Callable[[], Any]]
+Compute = Callable[[Batch], Sequence[Any]]
 """Hands a batch of named calls to a Dask scheduler, and returns their results in order."""
 
 _BATCH_TASKS_A_THREAD = 4
-_RUNNING_BATCHES, _PENDING_BATCHES = 2, 4
+_RUNNING_BATCHES = 2
+_PENDING_BATCHES = 4
+"""Those that are running, queued, or finished and waiting for their turn."""
 
 
 class Executor(AbstractContextManager["Executor"]):
@@ -47,7 +50,7 @@ class Executor(AbstractContextManager["Executor"]):
     def _stream(
         self,
         name: str,
-        scheduler: AbstractContextManager[tuple[Compute, int]],
+        scheduler: AbstractContextManager[tuple[Compute, int | None]],
         task: Callable[[T], R],
         items: Sequence[T],
         label: str,
@@ -61,7 +64,8 @@ class Executor(AbstractContextManager["Executor"]):
                 self.schedulers.append(name)
             # The scheduler is left first: that cancels the batches, for which the feeders wait.
             with Team(_RUNNING_BATCHES) as feeders, scheduler as (compute, threads):
-                size, key = _BATCH_TASKS_A_THREAD * threads or 1, f"{label}-{uuid.uuid4().hex}"
+                size = 1 if threads is None else _BATCH_TASKS_A_THREAD * threads
+                key = f"{label}-{uuid.uuid4().hex}"
                 batches = (
                     {(key, i): partial(task, items[i]) for i in range(start, min(start + size, len(items)))}
                     for start in range(0, len(items), size)
@@ -81,13 +85,13 @@ class Executor(AbstractContextManager["Executor"]):
 
 
 @contextmanager
-def _threaded(threads: int, threads_each: int) -> Iterator[tuple[Compute, int]]:
-    """Dask's threaded scheduler and the count of its own threads, which is 0 where the caller's is enough."""
+def _threaded(threads: int, threads_each: int) -> Iterator[tuple[Compute, int | None]]:
+    """Dask's threaded scheduler and its count of threads, or None for that where tasks run on the caller's."""
     with ExitStack() as stack:
         stack.enter_context(library_threads(threads_each))
         pool = stack.enter_context(Team(threads)) if threads > 1 else synchronous_executor
 
-        def compute(calls: dict[tuple[str, int], Callable[[], Any]]) -> Sequence[Any]:
+        def compute(calls: Batch) -> Sequence[Any]:
             # Every option is given, so that the host program's Dask settings and callbacks neither apply nor change.
             found: Sequence[Any] = dask.threaded.get(
                 {key: (call,) for key, call in calls.items()}, list(calls),
@@ -95,4 +99,4 @@ def _threaded(threads: int, threads_each: int) -> Iterator[tuple[Compute, int]]:
             )  # fmt: skip
             return found
 
-        yield compute, threads if threads > 1 else 0
+        yield compute, threads if threads > 1 else None

@@ -11,7 +11,7 @@ from graphshoal import progress
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.errors import GraphshoalError, InputError
 from graphshoal.source import source_digest
-from graphshoal.stages.blockwise.executor import Compute
+from graphshoal.stages.blockwise.executor import Batch, Compute
 
 _LIBRARY_BYTES = 400 * 2**20
 """An idle worker with graphshoal loaded."""
@@ -79,7 +79,7 @@ class Workers:
                 return fault, None
             return None, pickle.loads(pickled)()
 
-        def compute(calls: dict[tuple[str, int], Callable[[], Any]]) -> Sequence[Any]:
+        def compute(calls: Batch) -> Sequence[Any]:
             graph = {key: (guarded, cloudpickle.dumps(_InTurn(call, task_bytes))) for key, call in calls.items()}
             futures = self.client.get(graph, list(graph), sync=False)
             try:

@@ -108,7 +108,9 @@ def _host():
 
     before = _state()
     alone = [fit(0, 2), fit(1, 2)]
-    with ThreadPoolExecutor(4) as pool:
+    assert warnings.filters == before["warnings"]
+    # scikit-learn's input checks use catch_warnings, which Python does not make safe across threads.
+    with warnings.catch_warnings(), ThreadPoolExecutor(4) as pool:
         assert list(pool.map(fit, range(4))) == alone * 2
     assert not (changed := {name: now for name, now in _state().items() if now != before[name]}), changed
     in_a_fork(search)  # the fits left no OpenMP pool behind
