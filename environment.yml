@@ -30,5 +30,6 @@ dependencies:
   - zarr>=3.1
   # The makers' own wheels; those of torch and FAISS bring their CUDA libraries.
   - pip:
+      - clevercsv>=0.8.5
       - faiss-gpu==1.15.1
       - torch==2.13.0

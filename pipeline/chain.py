@@ -64,7 +64,7 @@ class Stage:
 
 _LANDMARK_CODES = (NEAREST_LANDMARKS, LANDMARK_WEIGHTS)
 _STAGES = (
-    Stage("ingest", reads=("ingest",), opens=("edges", "features", "labels")),
+    Stage("ingest", reads=("ingest",), opens=("edges", "features", "labels"), version=2),
     Stage(
         "features",
         needs=("ingest",),

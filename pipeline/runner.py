@@ -138,6 +138,7 @@ def _execute(
         Results({name: finished.stored[name] for name in seen}),
         shape,
         Executor(workers),
+        earlier=Results({stage.name: finished.stored[stage.name]}) if stage.name in finished.stored else None,
     )
     try:
         with metered() as readings:

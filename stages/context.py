@@ -43,6 +43,8 @@ class Context:
     executor: Executor = field(default_factory=Executor)
     is_local: bool = False
     """Whether tasks stay in this process even if the run has a scheduler."""
+    earlier: Results | None = None
+    """Where a finished stage is rebuilt, the result that it had."""
 
     @property
     def is_distributed(self) -> bool:

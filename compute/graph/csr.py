@@ -1,12 +1,13 @@
 """From edges in any order to sorted rows without repeats.
 
-An entry is one direction of an edge, as 32-bit words: the neighbour, the row and, where there are weights, the
-weight's bits. Read as one little-endian 64-bit number, the first two words sort by row and then by neighbour.
+An entry is one side of an edge, as 32-bit words: the neighbour, the row and, where there are weights, the weight's
+bits. The neighbour is doubled, and 1 is added where the input named it first. Read as one little-endian 64-bit number,
+the first two words sort by row, then by neighbour, then by direction.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,9 @@ from graphshoal.compute.kernels.jit import inline, kernel
 
 Entries = NDArray[np.uint32]
 NEIGHBOUR, ROW, WEIGHT = range(3)
+_SUM_EACH_WAY, _SUM, _MAX = range(3)
+_RULES = {"auto": _SUM_EACH_WAY, "sum": _SUM, "max": _MAX, "once": _MAX}
+_HEAVIEST = 1e30
 
 
 def partition(
@@ -63,12 +67,12 @@ def _place(
         row, neighbour = sources[edge], targets[edge]
         if row == neighbour or (len(weights) > 0 and weights[edge] == 0):
             continue
-        for _ in range(2):
+        for direction in range(2):
             block = _block(row, inverse)
             if wanted[block]:
                 at = np.uint64(cursors[block])
                 cursors[block] += 1
-                entries[at, NEIGHBOUR] = neighbour
+                entries[at, NEIGHBOUR] = 2 * neighbour + direction
                 entries[at, ROW] = row
                 if len(weights) > 0:
                     entries[at, WEIGHT] = weights[edge]
@@ -80,8 +84,8 @@ def sort_bytes(words: int) -> int:
     return 16 if words == 2 else 32
 
 
-def distinct(entries: Entries) -> Entries:
-    """Sort, and keep the heaviest of each set of repeats. The argument is overwritten."""
+def sort(entries: Entries) -> Entries:
+    """In place. Weights are sorted too, so that their sums do not depend on the order of the input."""
     if entries.shape[1] == 2:
         entries.view(np.uint64).reshape(-1).sort()
     elif len(entries):
@@ -93,7 +97,7 @@ def distinct(entries: Entries) -> Entries:
         for start, stop in pairwise(np.unique(cuts).tolist()):
             keys[start:stop].sort()
         _unpack(keys, first, bits, cuts, entries)
-    return entries[: _drop_repeats(entries)]
+    return entries
 
 
 @kernel
@@ -119,46 +123,74 @@ def _unpack(keys: NDArray[np.uint64], first: int, bits: int, cuts: NDArray[np.in
             entries[at, WEIGHT] = keys[at] & np.uint64(2**32 - 1)
 
 
-@kernel
-def _drop_repeats(entries: Entries) -> int:
-    kept, weighted = min(len(entries), 1), entries.shape[1] > WEIGHT
-    for at in range(1, len(entries)):
-        neighbour, row = entries[at, NEIGHBOUR], entries[at, ROW]
-        if neighbour != entries[at - 1, NEIGHBOUR] or row != entries[at - 1, ROW]:
-            entries[np.uint64(kept), NEIGHBOUR], entries[np.uint64(kept), ROW] = neighbour, row
-            if weighted:
-                entries[kept, WEIGHT] = entries[at, WEIGHT]
-            kept += 1
-        elif weighted:  # the bits of positive floats order as the floats do
-            entries[kept - 1, WEIGHT] = max(entries[kept - 1, WEIGHT], entries[at, WEIGHT])
-    return kept
-
-
 def merge(runs: list[Entries], capacity: int) -> Iterator[Entries]:
-    """The distinct entries of runs that are each sorted and distinct, in order, about `capacity` at a time."""
+    """The entries of sorted runs in order, about `capacity` at a time."""
     while runs := [run for run in runs if len(run)]:
         step = max(capacity // len(runs), 1)
         last = min(_key(run[:step][-1]) for run in runs)
         cuts = [bisect_right(run[:step], last, key=_key) for run in runs]
-        yield distinct(np.concatenate([run[:cut] for run, cut in zip(runs, cuts, strict=True)]))
+        yield sort(np.concatenate([run[:cut] for run, cut in zip(runs, cuts, strict=True)]))
         runs = [run[cut:] for run, cut in zip(runs, cuts, strict=True)]
 
 
-def _key(entry: Entries) -> tuple[int, int]:
-    return int(entry[ROW]), int(entry[NEIGHBOUR])
+def _key(entry: Entries) -> tuple[int, ...]:
+    neighbour, row, *weight = entry.tolist()
+    return row, neighbour, *weight
+
+
+def combine(
+    pieces: Iterator[Entries], repeats: str, weighted: bool, first_row: int, offsets: NDArray[np.int64]
+) -> Iterator[tuple[Entries, NDArray[np.float32] | None]]:
+    """One neighbour and weight for each set of repeats among sorted entries, which are overwritten.
+
+    The weights are None where all are 1. Unless `weighted`, each entry counts 1. `offsets` gets the end of each row
+    that has entries.
+    """
+    edge, sums, done = np.full(2, -1, np.int64), np.zeros(2), 0
+    for entries in chain(pieces, [np.full((1, 3), 2**32 - 1, np.uint32)]):  # this last one closes the open edge
+        weights = np.zeros(len(entries), np.float32)  # its pages stay untouched in a graph without weights
+        kept, has_weights = _combine(entries, _RULES[repeats], weighted, edge, sums, first_row, done, offsets, weights)
+        if has_weights:
+            weights = weights[:kept]
+            weights[weights == 0] = 1
+        yield entries.reshape(-1)[:kept], weights if has_weights else None
+        done += kept
 
 
 @kernel
-def end_rows(entries: Entries, first_row: int, before: int, offsets: NDArray[np.int64]) -> Entries:
-    """Note where each row of these sorted entries ends, when `before` entries precede them.
-
-    Returns the neighbours, which overwrite the front of the entries.
-    """
-    neighbours = entries.reshape(-1)[: len(entries)]
+def _combine(
+    entries: Entries,
+    rule: int,
+    weighted: bool,
+    edge: NDArray[np.int64],
+    sums: NDArray[np.float64],
+    first_row: int,
+    before: int,
+    offsets: NDArray[np.int64],
+    weights: NDArray[np.float32],
+) -> tuple[int, bool]:
+    """The last edge may go on in the next piece, so it stays in `edge`, with the `sums` of its two directions."""
+    neighbours, values = entries.reshape(-1), entries.view(np.float32)
+    row, neighbour, forward, backward = edge[0], edge[1], sums[0], sums[1]
+    kept, has_weights = 0, False
     for at in range(len(entries)):
-        offsets[np.uint64(entries[at, ROW] - first_row + 1)] = before + at + 1
-        neighbours[at] = entries[at, NEIGHBOUR]
-    return neighbours
+        word, next_row = np.int64(entries[at, NEIGHBOUR]), np.int64(entries[at, ROW])
+        weight = np.float64(values[at, WEIGHT] if weighted else 1)
+        if word >> 1 != neighbour or next_row != row:
+            if row >= 0:
+                total = forward + backward if rule == _SUM else max(forward, backward)
+                if total != 1:
+                    weights[kept], has_weights = min(total, _HEAVIEST), True
+                neighbours[np.uint64(kept)] = neighbour
+                kept += 1
+                offsets[np.uint64(row - first_row + 1)] = before + kept
+            row, neighbour, forward, backward = next_row, word >> 1, 0.0, 0.0
+        if rule == _MAX:
+            forward = max(forward, weight)
+        else:
+            forward, backward = forward + weight * (1 - (word & 1)), backward + weight * (word & 1)
+    edge[0], edge[1], sums[0], sums[1] = row, neighbour, forward, backward
+    return kept, has_weights
 
 
 @kernel

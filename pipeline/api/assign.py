@@ -1,65 +1,95 @@
-"""`graphshoal assign`: read the new nodes' files, and tell their ids from those that the run knows."""
+"""`graphshoal assign`: read the new nodes' files, and place the nodes within the memory budget.
 
+Ids and edges are held in memory. Prepared features wait in a temporary file, and are placed a piece at a time.
+"""
+
+import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from graphshoal import progress
-from graphshoal.compute.graph.new_nodes import Links
+from graphshoal.compute.graph.new_nodes import NO_LINKS
+from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.errors import InputError
+from graphshoal.pipeline.api.alignment import Nodes, first_repeat, numbered_edges
 from graphshoal.pipeline.api.inductive import Placer
+from graphshoal.pipeline.api.pieces import Pieces, combined
 from graphshoal.resources import Resources
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.artifacts.ids import NODE_IDS, NodeIds
-from graphshoal.storage.readers.cells import integers
+from graphshoal.storage.readers.cells import alike, integers
 from graphshoal.storage.readers.edges import open_edges
+from graphshoal.storage.readers.networks import Network
 from graphshoal.storage.run.folder import RunFolder
 
-_TEXT = pa.string()
+_EDGE_BYTES = 36
+_ID_BYTES = 100
+"""The peak for an edge, and for an id beside three copies of its text. Most of the latter is a hash table."""
+_READER_BYTES = 2**26
+_AMPLE_PIECE_BYTES = 2**32
 
 
-def assign_files(folder: RunFolder, edges: str | None, features: str | None, flags: Ingest) -> pa.RecordBatch:
+class _Budget:
+    """Refuses before the ids and edges that are held outgrow the memory."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.resources, self.spare_bytes = resources, resources.spare_bytes()
+        self.edges = self.ids_bytes = 0
+
+    def require(self, ids: int = 0, text_bytes: int = 0) -> None:
+        self.ids_bytes = max(self.ids_bytes, _ID_BYTES * ids + 3 * text_bytes)
+        if (lacking := _READER_BYTES + _EDGE_BYTES * self.edges + self.ids_bytes - self.spare_bytes) > 0:
+            budget = self.resources.memory_bytes
+            raise InputError(
+                f"The new nodes' ids and edges need at least {progress.size(budget + lacking)} of memory, and the "
+                f"budget is {progress.size(budget)}. Raise --memory, or assign the nodes in several parts."
+            )
+
+
+def assign_files(
+    folder: RunFolder, edges: str | None, features: str | None, flags: Ingest, resources: Resources
+) -> pa.RecordBatch:
     """New nodes are the ids in either file that the run does not have. Columns are as in the run, unless flagged."""
-    placer, known = Placer.open(folder), NODE_IDS.open(folder)
+    placer, known, ingested = Placer.open(folder), NODE_IDS.open(folder), folder.results.ingest
     _require_inputs(placer, edges, features)
     flags = folder.job.settings.ingest.model_copy(update=flags.model_dump(exclude_defaults=True))
-    ends, weights = _read_edges(edges, flags, placer) if edges else (pa.array([], _TEXT), None)
-    mentioned = ends.unique()
-    rows = known.find(mentioned)
-    if edges and not (rows >= 0).any():
-        examples = known.block(0)[:3].to_pylist()
-        raise InputError(
-            f"{edges} links to no node of the run. It has ids like {mentioned[:3].to_pylist()}, "
-            f"and the run has ids like {examples}. Check --source-column and --target-column."
-        )
-    if edges and (rows >= 0).all():
-        raise InputError(
-            f"{edges} has no new nodes: every edge is between nodes of the run. New nodes need new ids, "
-            f"or after a matrix the numbers from {placer.nodes}. If they have no edges, leave out --edges."
-        )
-    ids, prepared = mentioned.filter(rows < 0).sort(), None
-    if features:
-        id_column = flags.id_column or folder.results.ingest.id_column
-        described, prepared = _read_features(features, id_column, placer, known, ids)
-        bare = ids.filter(pc.invert(pc.is_in(ids, described)))
-        if len(bare) and len(bare) == len(ids):
-            raise InputError(
-                f"No new node of {edges} has a row in {features}. The edges have new ids like "
-                f"{ids[:3].to_pylist()}, and the features have {described[:3].to_pylist()}."
-            )
-        if len(bare):
-            progress.say(f"{len(bare):,} new nodes have no features, and are placed by their edges")
-        ids, prepared = pa.concat_arrays([described, bare]), np.pad(prepared, ((0, len(bare)), (0, 0)))
-    if not len(ids):
-        raise InputError(f"{features} has no new nodes: the run already has all of its ids.")
-    rows = np.where(rows >= 0, rows, placer.nodes + _places(mentioned, ids))
-    sources, targets = rows[_places(ends, mentioned)].reshape(2, -1)
-    placed = placer.place(len(ids), prepared, Links(sources, targets, weights), Resources.resolve().threads)
-    return pa.record_batch({"node_id": _typed(ids, known), "cluster": placed.clusters, "confidence": placed.confidence})
+    with library_threads(resources.threads), tempfile.TemporaryFile() as spool:
+        budget, ids, links = _Budget(resources), pa.array([], pa.int64()), NO_LINKS
+        if edges:
+            network, known_rows = _read_edges(edges, flags, placer, known, budget)
+            ids = network.ids.filter(known_rows < 0)  # type: ignore[union-attr]
+        if features:
+            id_column = flags.id_column or ingested.id_column
+            described, file_rows, prepared = _read_features(features, id_column, placer, known, ids, spool, budget)
+            bare = ids.filter(Nodes(len(described), described).find(ids) < 0)
+            if len(bare) and len(bare) == len(ids):
+                raise InputError(
+                    f"No new node of {edges} has a row in {features}. The edges have new ids like "
+                    f"{ids[:3].to_pylist()}, and the features have {described[:3].to_pylist()}."
+                )
+            if len(bare):
+                progress.say(f"{len(bare):,} new nodes have no features, and are placed by their edges")
+            ids = pa.concat_arrays(alike(described, bare))
+            file_rows = np.pad(file_rows, (0, len(bare)), constant_values=len(prepared) - 1)
+        if not len(ids):
+            raise InputError(f"{features} has no new nodes: the run already has all of its ids.")
+        if edges:
+            links = numbered_edges(network, known_rows, Nodes(len(ids), ids), placer.nodes)
+            del network
+        pa.default_memory_pool().release_unused()
+        pieces, clusters, confidence = Pieces(links, placer.nodes, len(ids), placer.centres.shape[1]), [], []
+        for held, own, among in pieces.within(min(resources.spare_bytes(), _AMPLE_PIECE_BYTES)):
+            rows = prepared[file_rows[held]] if features else None
+            placed = placer.place(len(held), rows, combined(among, ingested.repeats), resources.threads)
+            clusters.append(placed.clusters[own].copy())
+            confidence.append(placed.confidence[own].copy())
+            del placed, rows
+    answers = {"cluster": np.concatenate(clusters), "confidence": np.concatenate(confidence)}
+    return pa.record_batch({"node_id": _typed(ids, known), **answers})
 
 
 def _require_inputs(placer: Placer, edges: str | None, features: str | None) -> None:
@@ -71,62 +101,90 @@ def _require_inputs(placer: Placer, edges: str | None, features: str | None) -> 
         raise InputError("Give the new nodes' --edges, and their --features if they have any.")
 
 
-def _read_edges(source: str, flags: Ingest, placer: Placer) -> tuple[pa.Array, NDArray[Any] | None]:
-    """All sources and then all targets, as text."""
+def _read_edges(
+    source: str, flags: Ingest, placer: Placer, known: NodeIds, budget: _Budget
+) -> tuple[Network, NDArray[Any]]:
+    """The edges, and for each of their ids the run's node or -1."""
     edges = open_edges(str(Path(source).expanduser()), flags)
+    budget.edges = edges.estimate
+    budget.require()
+    network = Network.of_file(edges, budget.require)
+    if network.ids is None:
+        raise InputError(f"{source} holds no edges.")
     for note in edges.notes:
         progress.say(note)
+    progress.warn(network.ignored)
     if edges.weighted and placer.mean_weight is None:
         progress.say("the run's graph has no weights, so these edges count equally too")
-    if not (batches := list(edges.batches())):
-        raise InputError(f"{source} holds no edges.")
-    parts = [batch.sources for batch in batches] + [batch.targets for batch in batches]
-    ends = pa.concat_arrays([part.cast(_TEXT) for part in parts])
-    return ends, np.concatenate([np.asarray(batch.weights) for batch in batches]) if edges.weighted else None
+    rows = known.find(network.ids)
+    if not (rows >= 0).any():
+        raise InputError(
+            f"{source} links to no node of the run. It has ids like {network.ids[:3].to_pylist()}, "
+            f"and the run has ids like {known.block(0)[:3].to_pylist()}. Check --source-column and --target-column."
+        )
+    if (rows >= 0).all():
+        raise InputError(
+            f"{source} has no new nodes: every edge is between nodes of the run. New nodes need new ids, "
+            f"or after a matrix the numbers from {placer.nodes}. If they have no edges, leave out --edges."
+        )
+    return network, rows
 
 
 def _read_features(
-    source: str, id_column: str | None, placer: Placer, known: NodeIds, linked: pa.Array
-) -> tuple[pa.Array, NDArray[Any]]:
-    """The new nodes that have features, and their prepared rows. `linked` are the new ids of the edges."""
+    source: str,
+    id_column: str | None,
+    placer: Placer,
+    known: NodeIds,
+    linked: pa.Array,
+    spool: BinaryIO,
+    budget: _Budget,
+) -> tuple[pa.Array, NDArray[np.intp], NDArray[np.float16]]:
+    """The new nodes that have features, the row of each, and all prepared rows with a last one of zeros.
+
+    `linked` are the new ids of the edges.
+    """
     assert placer.preparer
-    batches = list(placer.preparer.rows(Path(source).expanduser(), None if id_column == "none" else id_column))
-    if not batches:
+    parts, count, text_bytes = [], 0, 0
+    for ids, rows in placer.preparer.rows(Path(source).expanduser(), None if id_column == "none" else id_column):
+        spool.write(np.ascontiguousarray(rows).data)
+        parts += [] if ids is None else [ids]
+        count, text_bytes = count + len(rows), text_bytes + (0 if ids is None else ids.nbytes)
+        budget.require(count, text_bytes)
+    if not count:
         raise InputError(f"{source} holds no rows.")
-    prepared = np.concatenate([rows for _, rows in batches])
-    if batches[0][0] is None:
-        return _numbered(source, prepared, known, linked)
-    ids = pa.concat_arrays([ids.cast(_TEXT) for ids, _ in batches])
-    if len(repeated := np.flatnonzero(_places(ids, ids) != np.arange(len(ids)))):
-        raise InputError(f"{source}, data row {repeated[0] + 1}: the id {ids[repeated[0]]} has a row already.")
+    spool.write(np.zeros_like(rows[0]).data)
+    spool.flush()
+    prepared = np.asarray(np.memmap(spool, np.float16, "r")).reshape(count + 1, -1)
+    if not parts:
+        file_rows = np.arange(_known_rows_above(source, count, known.blocks.rows, linked), count)
+        return Nodes(len(file_rows), None, known.blocks.rows).names(), file_rows, prepared
+    ids = pa.concat_arrays(alike(*parts))
+    if (twice := first_repeat(ids)) is not None:
+        raise InputError(f"{source}, data row {twice + 1}: the id {ids[twice]} has a row already.")
     is_new = known.find(ids) < 0
     if not is_new.all():
         progress.say(f"{np.count_nonzero(~is_new):,} rows are of nodes that the run has; they keep their clusters")
-    return ids.filter(is_new), prepared[is_new]
+    return ids.filter(is_new), np.flatnonzero(is_new), prepared
 
 
-def _numbered(source: str, prepared: NDArray[Any], known: NodeIds, linked: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
+def _known_rows_above(source: str, count: int, nodes: int, linked: pa.Array) -> int:
     """Rows without ids are the nodes that follow the run's own, unless the edges show that they include those."""
-    nodes = known.blocks.rows
-    if len(linked):
-        numbers = integers(linked)
-        if numbers is None or numbers.min() < nodes or numbers.max() >= nodes + len(prepared):
-            raise InputError(
-                f"{source} has no ids, so its rows are the nodes {nodes} to {nodes + len(prepared) - 1}. But the "
-                f"edges name others, among {linked[:2].to_pylist()} ... {linked[-1]}. Number the new nodes from "
-                f"{nodes}, or use a table with an id column."
-            )
-        if numbers.max() < len(prepared):
-            progress.say(f"the first {nodes:,} rows of {source} are taken to be the run's own nodes")
-            prepared = prepared[nodes:]
-    return pa.array(np.arange(nodes, nodes + len(prepared))).cast(_TEXT), prepared
-
-
-def _places(ids: pa.Array, among: pa.Array) -> NDArray[np.int64]:
-    return np.asarray(pc.index_in(ids, among).fill_null(-1), np.int64)
+    if not len(linked):
+        return 0
+    numbers = integers(linked.cast(pa.string()) if linked.type == pa.large_string() else linked)
+    if numbers is None or numbers.min() < nodes or numbers.max() >= nodes + count:
+        raise InputError(
+            f"{source} has no ids, so its rows are the nodes {nodes} to {nodes + count - 1}. But the "
+            f"edges name others, among {linked[:2].to_pylist()} ... {linked[-1]}. Number the new nodes from "
+            f"{nodes}, or use a table with an id column."
+        )
+    if numbers.max() >= count:
+        return 0
+    progress.say(f"the first {nodes:,} rows of {source} are taken to be the run's own nodes")
+    return nodes
 
 
 def _typed(ids: pa.Array, known: NodeIds) -> pa.Array:
     """Whole numbers where the run's ids are, and nothing of the new ones would be lost."""
-    numbers = None if known.type == _TEXT else integers(ids)
-    return ids if numbers is None else pa.array(numbers if numbers.dtype == np.uint64 else numbers.astype(np.int64))
+    text = ids.cast(pa.string())
+    return text if known.type == pa.string() or (numbers := integers(text)) is None else pa.array(numbers)

@@ -18,21 +18,24 @@ from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.devices import Device
 from graphshoal.errors import InputError
 from graphshoal.pipeline import runner
+from graphshoal.pipeline.api.alignment import Nodes, is_shuffled, line_up
 from graphshoal.pipeline.api.inductive import Placed, Placer
-from graphshoal.pipeline.api.networks import Network, Nodes, is_data, is_graph, line_up, read_network
+from graphshoal.pipeline.api.pieces import combined
 from graphshoal.pipeline.jobs import make_job
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
-from graphshoal.settings.inputs import Ingest
+from graphshoal.settings.inputs import Ingest, Repeats
 from graphshoal.storage.artifacts.clusters import answers
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.readers.frames import Frame, as_matrix, as_table, index_ids, untensored
+from graphshoal.storage.readers.networks import Network, is_data, is_graph, read_network
 from graphshoal.storage.scratch.spill import Spill, spilling
 
 Labels = NDArray[np.int32]
 
-# The estimator has already taken ids and labels out of what it hands to the pipeline.
-_PLAIN_COLUMNS = Ingest(id_column="none", label_column="none").model_dump(exclude={"block_rows"})
+_FLAGS = ("id_column", "label_column", "source_column", "target_column", "weight_column", "repeats", "min_weight")
+# The estimator has already taken ids, labels and light edges out of what it hands to the pipeline.
+_PLAIN_COLUMNS = Ingest(id_column="none", label_column="none").model_dump(exclude={"block_rows", "repeats"})
 
 
 class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -42,6 +45,13 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self,
         n_clusters: int | str = "auto",
         *,
+        id_column: str | None = None,
+        label_column: str | None = None,
+        source_column: str | None = None,
+        target_column: str | None = None,
+        weight_column: str | None = None,
+        repeats: Repeats | None = None,
+        min_weight: float | None = None,
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = 0,
         memory: str | int | None = None,
@@ -50,6 +60,13 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         verbose: bool = False,
     ) -> None:
         self.n_clusters = n_clusters
+        self.id_column = id_column
+        self.label_column = label_column
+        self.source_column = source_column
+        self.target_column = target_column
+        self.weight_column = weight_column
+        self.repeats = repeats
+        self.min_weight = min_weight
         self.settings = settings
         self.random_state = random_state
         self.memory = memory
@@ -82,6 +99,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             self.n_clusters_: int = folder.results.cluster.k
             self.inertia_: float = folder.results.cluster.inertia
             self.node_ids_ = nodes.names().to_numpy(zero_copy_only=False)
+        if frame and not self.verbose:
+            progress.warn(frame.unused(self._placer.preparer.layout if self._placer.preparer else {}, job.settings))
         return self
 
     def fit_predict(self, X: Any = None, y: Any = None, *, graph: Any = None) -> Labels:
@@ -113,7 +132,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         given = dict(self.settings or {})
         if chosen.keys() & given or "k" in given.get("cluster", ()):
             raise InputError("The class, n_clusters and random_state set method, cluster.k and seed, not settings.")
-        return make_job(Inputs(edges="graph"), None, given | chosen)
+        flags = {f"ingest.{name}": value for name in _FLAGS if (value := getattr(self, name)) is not None}
+        return make_job(Inputs(edges="graph"), None, given | flags | chosen)
 
     def _write_inputs(self, X: Any, graph: Any, settings: Settings, spill: Spill) -> tuple[Inputs, Nodes, Frame | None]:
         for name in ("n_features_in_", "feature_names_in_"):
@@ -130,6 +150,9 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         elif count:
             nodes = Nodes(count)
         if network:
+            progress.warn(network.ignored)
+            if nodes and nodes.ids is None and is_shuffled(network.ids, 0):
+                progress.warn(["graph: the order of its nodes is not used. Node i has row i of X and of labels_"])
             nodes, links = line_up(network, Nodes(0), nodes)
             edges = spill.write("graph", _adjacency(links, nodes.count))
         assert nodes
@@ -152,6 +175,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             if graph is not None:
                 with spilling() as spill:
                     network = read_network(graph, self._flags, spill, known.count, rows.count if rows else None)
+                progress.warn(network.ignored)
                 rows, links = line_up(network, known, rows)
                 if network.nodes is None and 0 <= np.max(links[:2], initial=-1) < known.count:
                     raise InputError(
@@ -161,6 +185,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             assert rows
             if not rows.count:
                 raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")
+            links = combined(links, self._flags.repeats)
             return placer.place(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads)
 
     def _new_rows(self, X: Any) -> tuple[Any, Nodes]:
@@ -234,11 +259,7 @@ def _split(X: Any, graph: Any) -> tuple[Any, Any]:
 def _sample_ids(network: Network | None) -> set[str] | None:
     if network is None or network.positional:
         return None
-    ids = (
-        pa.array(np.concatenate([ends[:5000] for ends in network.links[:2]]))
-        if network.names is None
-        else network.names
-    )
+    ids = pa.array(np.concatenate([ends[:5000] for ends in network.edges[:2]])) if network.ids is None else network.ids
     return set(map(str, ids[:100_000].to_pylist()))
 
 

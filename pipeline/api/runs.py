@@ -80,6 +80,8 @@ class Run:
         source_column: str | None = None,
         target_column: str | None = None,
         weight_column: str | None = None,
+        memory: str | int | None = None,
+        threads: int | None = None,
     ) -> pa.Table:
         """Place new nodes, and return their `node_id`, `cluster` and `confidence`. The run is not changed."""
         from graphshoal.pipeline.api.assign import assign_files
@@ -93,7 +95,7 @@ class Run:
             target_column=target_column,
             weight_column=weight_column,
         )
-        placed = assign_files(self._finished("cluster"), *sources, columns)
+        placed = assign_files(self._finished("cluster"), *sources, columns, Resources.resolve(memory, threads))
         if path:
             export.write_table(path, [placed])
         return pa.Table.from_batches([placed])
@@ -132,6 +134,8 @@ def run(
     k: int | str | None = None,
     method: Literal["s3gc", "segsc"] | None = None,
     seed: int | None = None,
+    repeats: Literal["auto", "sum", "max", "once"] | None = None,
+    min_weight: float | None = None,
     config: File | None = None,
     settings: Mapping[str, Any] | None = None,
     memory: str | int | None = None,
@@ -145,7 +149,13 @@ def run(
     `settings` has the dotted keys of `--set`, such as `{"ingest.id_column": "user"}`.
     """
     inputs = Inputs(dataset=dataset, edges=_text(edges), features=_text(features), labels=_text(labels))
-    chosen = {"cluster.k": k, "method": method, "seed": seed}
+    chosen = {
+        "cluster.k": k,
+        "method": method,
+        "seed": seed,
+        "ingest.repeats": repeats,
+        "ingest.min_weight": min_weight,
+    }
     overrides = {**(settings or {}), **{key: value for key, value in chosen.items() if value is not None}}
     job = make_job(inputs, None if config is None else Path(config), overrides)
     resources = Resources.resolve(memory, threads, device, scheduler)

@@ -68,6 +68,8 @@ def run(
     target_column: flags.TargetColumn = None,
     weight_column: flags.WeightColumn = None,
     label_column: flags.LabelColumn = None,
+    repeats: flags.Repeats = None,
+    min_weight: flags.MinWeight = None,
     stage: Annotated[str | None, typer.Option(metavar="NAME", help="Run only this stage.")] = None,
     until: Annotated[str | None, typer.Option(metavar="NAME", help="Stop after this stage.")] = None,
     memory: flags.Memory = None,
@@ -94,6 +96,8 @@ def run(
         "ingest.target_column": target_column,
         "ingest.weight_column": weight_column,
         "ingest.label_column": label_column,
+        "ingest.repeats": repeats,
+        "ingest.min_weight": min_weight,
     }
     overrides = flags.parse_settings(changes or [])
     overrides |= {key: value for key, value in named.items() if value is not None}
@@ -173,6 +177,8 @@ def assign(
     source_column: flags.SourceColumn = None,
     target_column: flags.TargetColumn = None,
     weight_column: flags.WeightColumn = None,
+    memory: flags.Memory = None,
+    threads: flags.Threads = None,
 ) -> None:
     """Place new nodes in a run's clusters, without retraining."""
     from graphshoal.pipeline.api.runs import open_run
@@ -185,6 +191,8 @@ def assign(
         source_column=source_column,
         target_column=target_column,
         weight_column=weight_column,
+        memory=memory,
+        threads=threads,
     )
     print(f"{len(placed):,} new nodes placed: {out}")
 

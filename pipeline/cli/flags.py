@@ -38,6 +38,11 @@ SourceColumn = Annotated[str | None, option("NAME", "The edge table's column for
 TargetColumn = Annotated[str | None, option("NAME", "The edge table's column for the other end.")]
 WeightColumn = Annotated[str | None, option("NAME", "The edge table's column for the weight.")]
 LabelColumn = Annotated[str | None, option("NAME", "The label's column. It never becomes a feature.")]
+Repeats = Annotated[
+    Literal["auto", "sum", "max", "once"] | None,
+    typer.Option(help="The weight of a pair that several rows name. [default: auto, which adds up repeated rows]"),
+]
+MinWeight = Annotated[float | None, option("X", "Leave out rows with a lower weight; 0 for negative ratings.")]
 
 Memory = Annotated[str | None, option("SIZE", "The budget, like 8GiB. [default: 3/4 of what is free]")]
 Threads = Annotated[int | None, option("N", "[default: every core]")]

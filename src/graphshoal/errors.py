@@ -13,6 +13,10 @@ class InputError(GraphshoalError, ValueError):
     exit_code = 2
 
 
+class InputWarning(UserWarning):
+    """A part of the input is not used."""
+
+
 class DamageError(GraphshoalError):
     """A file in the run folder is not as it was written."""
 

@@ -2,10 +2,13 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+
+from graphshoal.errors import InputWarning
 
 _SECONDS_BETWEEN_LINES = 10.0
 _shown: ContextVar[bool] = ContextVar("shown", default=False)
@@ -23,9 +26,22 @@ def shown(on: bool = True) -> Iterator[None]:
         _shown.reset(token)
 
 
+def is_shown() -> bool:
+    return _shown.get()
+
+
 def say(message: str) -> None:
     if _shown.get():
         print(message, file=sys.stderr, flush=True)
+
+
+def warn(notes: Iterable[str]) -> None:
+    """Tell of input that is not used: with the progress, or as a Python warning where that is not shown."""
+    for note in notes:
+        if _shown.get():
+            say(note)
+        else:
+            warnings.warn(note, InputWarning, stacklevel=3)
 
 
 @contextmanager

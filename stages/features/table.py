@@ -23,12 +23,13 @@ from graphshoal.storage.artifacts.matrix import Blocks
 from graphshoal.storage.artifacts.prepared import PREPARATION_JSON
 from graphshoal.storage.readers import names
 from graphshoal.storage.readers.column_kinds import judge, listed
+from graphshoal.storage.readers.columnar import bounded
 from graphshoal.storage.readers.matrices import check_width
-from graphshoal.storage.readers.node_table import SCALARS, Cells, Column, encode, grouped, is_list
+from graphshoal.storage.readers.node_table import PIECE_BYTES, SCALARS, Cells, Column, encode, grouped, is_list
 from graphshoal.storage.readers.tables import Table, open_table
 from graphshoal.storage.scratch.prepared_runs import TableRuns
 
-_PIECE_BYTES = 2**22
+_PIECE_VALUES = 2**20
 _MOST_PIECE_ROWS = 16384
 _MOST_WEIGHT = 16  # however many numbers there are, a category beside them is still heard
 
@@ -140,7 +141,8 @@ def new_rows(data: Any, layout: dict[str, Any], id_column: str | None) -> Iterat
             "Name the ids with --id-column, or give --id-column none to number the rows."
         )
     done = 0
-    for batch in table.batches([*found, id_column] if id_column else found, layout["piece_rows"]):
+    batches = table.batches([*found, id_column] if id_column else found, layout["piece_rows"])
+    for batch in (piece for whole in batches for piece in bounded(whole, PIECE_BYTES)):
         cells = Cells(table, batch.select(found).rename_columns(own), done + np.arange(len(batch)))
         ids = None if id_column is None else table.ids(batch, id_column, done)
         yield ids, [encode(cells, group) for group in grouped(columns)]
@@ -179,7 +181,7 @@ def _values(cells: Cells) -> int:
 
 
 def _piece_rows(cells: Cells) -> int:
-    return min(max(_PIECE_BYTES * len(cells) // (4 * _values(cells)), 1), _MOST_PIECE_ROWS)
+    return min(max(_PIECE_VALUES * len(cells) // _values(cells), 1), _MOST_PIECE_ROWS)
 
 
 def _natural(name: str) -> list[Any]:

@@ -2,15 +2,18 @@
 
 from functools import partial
 
+from graphshoal import progress
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
+from graphshoal.stages.ingest.released import released_flags
 from graphshoal.storage.run.results import IngestResult
 
 _BACKEND = "Arrow, Numba"
 _LEAST_BYTES = 96 * 2**20
 _ID_BYTES = 64
+_COMBINED = {"auto": " (repeats add up)", "sum": " (all add up)", "max": " (the heaviest is kept)", "once": ""}
 _SECONDS_AN_ENTRY = 20e-9
 _SECONDS_A_PACKED_ENTRY = 20e-9
 _SECONDS_AN_INPUT_BYTE = 1.5e-9
@@ -52,24 +55,27 @@ def run(context: Context) -> IngestResult:
     from graphshoal.storage.scratch.buckets import Tally
     from graphshoal.storage.scratch.id_runs import remove_runs
 
-    survey = Survey.open(context.inputs, context.settings.ingest)
+    flags, earlier = context.settings.ingest, context.earlier
+    if earlier and earlier.ingest.repeats is None:
+        flags = released_flags(flags, earlier.ingest)
+    survey = Survey.open(context.inputs, flags)
     edges, features = survey.edges, survey.features
     if size := survey.size():
-        require_limits(size.nodes, size.source, context.settings.ingest.block_rows)
+        require_limits(size.nodes, size.source, flags.block_rows)
     numbering = Positions(context, survey, size) if size else Names(context, survey)
     joined = join(context, survey, numbering)
     nodes, release = joined.nodes, partial(remove_runs, context.out)
     notes, entries, weighted, duplicates, isolated, tally = [], 0, False, 0, 0, Tally()
     if edges:
-        stream = csr.Stream(edges.estimate, edges.weighted, numbering.edges, release)
+        stream = csr.Stream(edges.estimate, edges.weighted, edges.repeats, numbering.edges, release)
         graph, tally, isolated = csr.build(context, blocks_of(context, nodes), stream)
         entries, weighted = graph.entries, graph.weighted
         duplicates = tally.edges - tally.loops - tally.weightless - entries // 2
         notes += [
             *edges.notes,
-            f"{nodes:,} nodes, {isolated:,} of them isolated, and {entries // 2:,} edges; dropped {duplicates:,} "
-            f"duplicates or reversed edges{' (the heaviest is kept)' * weighted} and {tally.loops:,} loops"
-            + f" and {tally.weightless:,} edges of weight 0"
+            f"{nodes:,} nodes, {isolated:,} of them isolated, and {entries // 2:,} edges; merged {duplicates:,} "
+            f"repeated or reversed rows{_COMBINED[edges.repeats] * weighted}; dropped {tally.loops:,} loops"
+            + f" and {tally.weightless:,} rows of weight 0{' or below --min-weight' * (flags.min_weight is not None)}"
             * bool(tally.weightless),
         ]
     else:
@@ -77,15 +83,18 @@ def run(context: Context) -> IngestResult:
     release()
     if features:
         by_id = f"joined by column {features.id}; {joined.without_features:,} unmatched nodes have no features"
-        notes += [f"features: {by_id if features.id else 'no id column, so row i is node i'}", *features.table.notes]
+        notes.append(f"features: {by_id if features.id else 'no id column, so row i is node i'}")
     if labels := survey.labels:
         column = f"column {labels.table.label}; " if labels.table else ""
         notes.append(
             f"labels: {column}{joined.labelled:,} nodes have one; {joined.unmatched_labels:,} rows match no node"
         )
+    if not progress.is_shown():  # otherwise they are among the notes
+        progress.warn(survey.ignored())
     return IngestResult(
         backend=_BACKEND,
-        notes=notes,
+        notes=[*notes, *survey.ignored()],
+        repeats=edges.repeats if edges else flags.repeats,
         shape=survey.shape(nodes, entries, weighted, joined.labelled),
         duplicates=duplicates,
         loops=tally.loops,

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial, reduce
 from itertools import chain, cycle
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from graphshoal import progress
 from graphshoal.compute.graph import csr
 from graphshoal.compute.kernels.threads import Team
+from graphshoal.settings.inputs import Repeats
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import Graph, has_block, part_name
 from graphshoal.storage.artifacts.matrix import Blocks
@@ -27,6 +28,9 @@ MOST_BUCKETS = 32
 SEGMENT_EDGES = 2**24
 SORT_ENTRIES = 2**24
 _SEGMENTS = 48
+_ONES_AT_ONCE = 2**20
+_STRAY_REPEATS = 0.01
+"""Repeats that add less than this share to the edges are not worth weights, which double the graph's size."""
 _TALLY = "graph/tally.json"
 
 
@@ -35,10 +39,22 @@ class Stream(NamedTuple):
 
     estimate: int
     weighted: bool
+    repeats: Repeats
     after: Callable[[int], Iterator[EdgeBatch]]
     """Streams all but the first so many edges."""
     release: Callable[[], None] = lambda: None
     """Called once the edges are no longer needed."""
+
+
+class _Counts(NamedTuple):
+    """Of one block."""
+
+    entries: int
+    isolated: int
+    weight: float
+    extremes: set[float]
+    """Its lightest and its heaviest weight."""
+    has_weights: bool
 
 
 class Built(NamedTuple):
@@ -59,16 +75,21 @@ def build(context: Context, blocks: Blocks, edges: Stream) -> Built:
         tally = _total(segments)
         out.save_json(_TALLY, tally)
     edges.release()
-    weighted = tally.lightest < tally.heaviest
+    has_weights = tally.lightest < tally.heaviest and edges.repeats != "once"
     if missing and segments:
-        _sort(context, blocks, buckets, buckets.shares(segments, missing), weighted)
+        _sort(context, blocks, buckets, buckets.shares(segments, missing), edges.repeats, has_weights)
     buckets.remove()
     if not tally.edges:
         return Built(Graph(out, blocks, 0, False, 1.0), tally, blocks.rows)
 
-    measure = partial(_measure, Graph(out, blocks, 0, weighted, 1.0))
-    sizes = context.map(measure, range(len(blocks)), "counting", 32 * blocks.block_rows)
-    entries, isolated, weight = map(sum, zip(*sizes, strict=True))
+    unsized = Graph(out, blocks, 0, True, 1.0)
+    counts = list(context.map(partial(_count, unsized), range(len(blocks)), "counting", 32 * blocks.block_rows))
+    entries, isolated, weight = map(sum, zip(*(block[:3] for block in counts), strict=True))
+    are_strays = edges.repeats == "auto" and not has_weights and weight < (1 + _STRAY_REPEATS) * entries
+    weighted = has_weights or (not are_strays and len(set().union(*(block.extremes for block in counts))) > 1)
+    if weighted or are_strays:  # either all blocks have weights or none
+        odd = [number for number, block in enumerate(counts) if block.entries and block.has_weights != weighted]
+        context.each(partial(_reset_weights, unsized, weighted), odd, "weights", 4 * _ONES_AT_ONCE)
     graph = Graph(out, blocks, entries, weighted, weight / entries if weighted else 1.0)
     graph.save_header()
     return Built(graph, tally, isolated)
@@ -153,19 +174,24 @@ def _save(
         rooms.append(room)
 
 
-def _sort(context: Context, blocks: Blocks, buckets: Buckets, shares: list[Share], weighted: bool) -> None:
+def _sort(
+    context: Context, blocks: Blocks, buckets: Buckets, shares: list[Share], repeats: Repeats, weighted: bool
+) -> None:
     entry_bytes = csr.sort_bytes(buckets.words)
     fitting = int(0.8 * context.resources.spare_bytes()) // context.resources.threads // entry_bytes
     largest = max(int(share.counts.sum()) for share in shares)
     capacity = max(min(fitting, SORT_ENTRIES, largest), 2**16)
-    task = partial(_write_block, context.out, buckets, blocks, weighted, capacity)
+    task = partial(_write_block, context.out, buckets, blocks, repeats, weighted, capacity)
     last = {share.block // buckets.bucket_blocks: share.block for share in shares}
     for block in context.map(task, shares, "sorting edges", capacity * entry_bytes):
         if last[bucket := block // buckets.bucket_blocks] == block:
             buckets.spend(bucket)
 
 
-def _write_block(out: Store, buckets: Buckets, blocks: Blocks, weighted: bool, capacity: int, share: Share) -> int:
+def _write_block(
+    out: Store, buckets: Buckets, blocks: Blocks, repeats: Repeats, weighted: bool, capacity: int, share: Share
+) -> int:
+    """Where all of the block's weights are 1, their file stays empty."""
     start, stop = blocks.span(share.block)
     offsets, written = np.zeros(stop - start + 1, np.int64), 0
     with (
@@ -174,14 +200,27 @@ def _write_block(out: Store, buckets: Buckets, blocks: Blocks, weighted: bool, c
         neighbours_path.open("wb") as neighbours,
         weights_path.open("wb") as weights,
     ):
-        pieces = map(csr.distinct, buckets.read(share, capacity))
-        for entries in pieces if share.counts.sum() <= capacity else _merged(out, pieces, capacity):
-            if weighted:
-                weights.write(entries[:, csr.WEIGHT].copy().data)
-            neighbours.write(csr.end_rows(entries, start, written, offsets).data)
-            written += len(entries)
+        pieces: Iterator[csr.Entries] = map(csr.sort, buckets.read(share, capacity))
+        pieces = pieces if share.counts.sum() <= capacity else _merged(out, pieces, capacity)
+        for found, values in csr.combine(pieces, repeats, weighted, start, offsets):
+            neighbours.write(found.data)
+            if values is not None:
+                _fill_with_ones(weights, written)
+                weights.write(values.data)
+            written += len(found)
+        _fill_with_ones(weights, written if weights.tell() else 0)
     out.put(part_name(share.block, "offsets"), np.maximum.accumulate(offsets))
     return share.block
+
+
+def _fill_with_ones(file: BinaryIO, count: int) -> None:
+    for start in range(file.tell() // 4, count, _ONES_AT_ONCE):
+        file.write(np.ones(min(count - start, _ONES_AT_ONCE), np.float32).data)
+
+
+def _reset_weights(graph: Graph, weighted: bool, block: int) -> None:
+    with graph.store.writing(part_name(block, "weights")) as path, path.open("wb") as file:
+        _fill_with_ones(file, int(graph.offsets(block)[-1]) * weighted)
 
 
 def _merged(out: Store, pieces: Iterator[csr.Entries], capacity: int) -> Iterator[csr.Entries]:
@@ -195,7 +234,10 @@ def _merged(out: Store, pieces: Iterator[csr.Entries], capacity: int) -> Iterato
         yield from csr.merge(np.split(saved, np.cumsum([rows for rows, _ in shapes])), capacity)
 
 
-def _measure(graph: Graph, block: int) -> tuple[int, int, float]:
-    offsets = graph.offsets(block)
-    weight = float(graph.block(block).weights.sum(dtype=np.float64)) if graph.weighted else 0.0
-    return int(offsets[-1]), int(np.count_nonzero(np.diff(offsets) == 0)), weight
+def _count(graph: Graph, block: int) -> _Counts:
+    offsets, _, weights = graph.block(block)
+    entries, isolated = int(offsets[-1]), int(np.count_nonzero(np.diff(offsets) == 0))
+    if not len(weights):
+        return _Counts(entries, isolated, entries, {1.0} if entries else set(), False)
+    extremes = {float(weights.min()), float(weights.max())}
+    return _Counts(entries, isolated, float(weights.sum(dtype=np.float64)), extremes, True)

@@ -17,8 +17,9 @@ from graphshoal.stages.ingest.survey import Survey
 from graphshoal.storage.artifacts import handles
 from graphshoal.storage.artifacts.ids import NodeIds
 from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.readers.cells import sample_ids
 from graphshoal.storage.readers.labels import Labels
-from graphshoal.storage.readers.roles import NodeTable, sample_ids
+from graphshoal.storage.readers.node_columns import NodeTable
 from graphshoal.storage.run.store import Store
 
 LEAST_MATCH = 0.1
@@ -58,7 +59,8 @@ def join(context: Context, survey: Survey, numbering: Names | Positions) -> Join
         joined.without_features = nodes - rows
     if labels:
         joined.labelled, joined.unmatched_labels, joined.classes = _labels(context, survey, labels, numbering, nodes)
-    out.save_json(_SUMMARY, vars(joined))
+    # A rebuilt stage counts as unchanged only if this file is, so it has no keys that earlier releases left out.
+    out.save_json(_SUMMARY, {key: value for key, value in vars(joined).items() if labels or key != "classes"})
     return joined
 
 

@@ -17,7 +17,7 @@ from graphshoal.storage.artifacts.ids import NodeIds, write_ids
 from graphshoal.storage.artifacts.matrix import Blocks
 from graphshoal.storage.readers.cells import integers
 from graphshoal.storage.readers.edges import NamedEdges
-from graphshoal.storage.readers.roles import NodeTable
+from graphshoal.storage.readers.node_columns import NodeTable
 from graphshoal.storage.readers.sources import EdgeBatch
 from graphshoal.storage.scratch.id_runs import IdRuns
 

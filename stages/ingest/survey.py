@@ -15,7 +15,7 @@ from graphshoal.storage.readers.cells import integers
 from graphshoal.storage.readers.edges import Edges, open_edges
 from graphshoal.storage.readers.labels import Labels, open_labels
 from graphshoal.storage.readers.matrices import SeekableMatrix, open_matrix
-from graphshoal.storage.readers.roles import NodeTable, beside_labels, open_node_table
+from graphshoal.storage.readers.node_columns import NodeTable, beside_labels, open_node_table
 from graphshoal.storage.readers.sources import RowMatrix, files
 
 MOST_NODES = 2**31 - 1
@@ -78,7 +78,7 @@ class Survey:
             return sizes[0] if sizes else None
         if (labels := self.labels) and not (labels.table and labels.table.id):
             return Size(sum(map(len, labels.values())) if labels.table else labels.rows, labels.source)
-        return None if self.edges.table else _dense_size(self.edges)
+        return _dense_size(self.edges) if self.edges.table and self.edges.table.is_array else None
 
     def shape(self, nodes: int, entries: int, weighted: bool, labelled: int) -> Shape:
         columns = self.matrix.shape[1] if self.matrix else _columns(self.features) if self.features else 0
@@ -111,6 +111,12 @@ class Survey:
             nodes = labels.rows if labels and not labels.table else _guess_nodes(edges)
         entries, weighted = (2 * edges.estimate, edges.weighted) if edges else (0, False)
         return self.shape(max(nodes, 1), entries, weighted, min(labels.rows, nodes) if labels else 0)
+
+    def ignored(self) -> list[str]:
+        """Notes on the columns and rows that are not used, as far as the files have been read."""
+        parts = self.edges, self.features, self.labels and self.labels.table
+        skipped = [note for part in parts if part and part.table for note in part.table.skipped()]
+        return list(dict.fromkeys([*(self.edges.ignored if self.edges else ()), *skipped]))
 
     def _stated_sizes(self) -> list[Size]:
         sizes = [Size(self.matrix.shape[0], str(self.inputs.features))] if self.matrix else []

@@ -21,7 +21,7 @@ class Adjacency(NamedTuple):
     offsets: NDArray[np.int64]
     neighbours: NDArray[np.int32]
     weights: NDArray[np.float32]
-    """Empty in a graph without weights."""
+    """Empty in a graph without weights, even where every edge was repeated alike and its count is stored."""
 
 
 def part_name(block: int, part: str) -> str:
@@ -84,7 +84,7 @@ class Graph:
         rows = Adjacency(
             self.offsets(block),
             self.store.mapped(part_name(block, "neighbours"), np.int32),
-            self.store.mapped(part_name(block, "weights"), np.float32),
+            self.store.mapped(part_name(block, "weights"), np.float32)[: None if self.weighted else 0],
         )
         for values in rows:
             if mapping := _mapping(values):

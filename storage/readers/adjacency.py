@@ -10,34 +10,41 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.storage.readers.archive import Member, damaged
+from graphshoal.storage.readers.arrays import FlatFile
 from graphshoal.storage.readers.bundles import sparse_parts
 from graphshoal.storage.readers.market import MarketFile
 from graphshoal.storage.readers.npz_stream import Npz
 from graphshoal.storage.readers.sources import EdgeBatch, EdgeList
 
 
-def open_sparse(path: Path) -> tuple[EdgeList, int] | None:
-    """The entries and the number of nodes; None for a file of another format."""
+def is_dense(shape: tuple[int, ...], corner: NDArray[Any]) -> bool:
+    """Three rows of three could be weighted edges, unless they are symmetric about a diagonal of zeros."""
+    if len(shape) != 2 or corner.dtype.kind not in "biuf" or shape[0] != shape[1]:
+        return False
+    return shape[0] > 3 or (shape[0] == 3 and np.array_equal(corner, corner.T) and not corner.diagonal().any())
+
+
+def open_matrix(path: Path) -> tuple[EdgeList, int] | None:
+    """The entries and the number of nodes; None for a file that is no adjacency matrix."""
     if path.suffix.lower() == ".npz":
         return _scipy(path)
+    if path.suffix.lower() == ".npy":
+        array = FlatFile.of_npy(path)
+        return _dense(array) if is_dense(array.shape, array.read(0, 3 if array.shape == (3, 3) else 0)) else None
     return _market(file) if (file := MarketFile.open(path)) else None
 
 
-def is_dense(array: NDArray[Any]) -> bool:
-    """Three rows of three could be weighted edges, unless they are symmetric about a diagonal of zeros."""
-    if array.ndim != 2 or array.dtype.kind not in "biuf" or len(array) != array.shape[1]:
-        return False
-    return len(array) > 3 or (len(array) == 3 and np.array_equal(array, array.T) and not array.diagonal().any())
+def _dense(matrix: FlatFile) -> tuple[EdgeList, int]:
+    nodes = matrix.shape[0]
 
-
-def dense(matrix: NDArray[Any]) -> EdgeList:
     def batches(count: int) -> Iterator[EdgeBatch]:
-        step = max(count // len(matrix), 1)
-        for start in range(0, len(matrix), step):
-            rows, columns = np.nonzero(matrix[start : start + step])
-            yield EdgeBatch(rows + start, columns, matrix[rows + start, columns].astype(np.float64))
+        step = max(count // nodes, 1)
+        for number, piece in enumerate(matrix.pieces(0, nodes, step)):
+            rows, columns = np.nonzero(piece)
+            yield EdgeBatch(rows + number * step, columns, piece[rows, columns].astype(np.float64))
 
-    return EdgeList(int(np.count_nonzero(matrix[:64])) * len(matrix) // len(matrix[:64]), True, batches)
+    top = matrix.read(0, min(nodes, 64))
+    return EdgeList(int(np.count_nonzero(top)) * nodes // len(top), True, batches), nodes
 
 
 def _square(path: Path, shape: list[int]) -> int:

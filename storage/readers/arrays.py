@@ -1,8 +1,8 @@
 """Dense files in which any row can be reached directly, so that no copy of them is needed."""
 
-import mmap
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from graphshoal.errors import InputError
 from graphshoal.storage.readers.archive import Member, damaged
 from graphshoal.storage.readers.npz_stream import PackedArray
 
-_ZARR_SPAN_BYTES = 2**24
+_SPAN_BYTES = 2**24
+_GAP_BYTES = 2**15
 
 
 def table_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -25,9 +26,41 @@ def table_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tupl
     return shape[0], shape[1] if len(shape) == 2 else 1
 
 
+class RowFile(ABC):
+    """A matrix file in which any stretch of rows can be read. A handle that can be pickled."""
+
+    path: Path
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> NDArray[Any]: ...
+
+    @property
+    def reads_single_rows(self) -> bool:
+        """False where a few rows cost nearly as much as many, since chunks are decoded whole or columns lie apart."""
+        return False
+
+    def pieces(self, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
+        span = rows if self.reads_single_rows else max(self._rows_in(_SPAN_BYTES) // rows, 1) * rows
+        for first in range(start, stop, span):
+            held = self.read(first, min(first + span, stop))
+            yield from (np.ascontiguousarray(held[at : at + rows]) for at in range(0, len(held), rows))
+
+    def take(self, ascending_rows: NDArray[Any]) -> NDArray[Any]:
+        cuts = np.diff(ascending_rows // self._rows_in(_SPAN_BYTES)) > 0
+        if self.reads_single_rows:
+            cuts |= np.diff(ascending_rows) > self._rows_in(_GAP_BYTES)
+        spans = np.split(ascending_rows, np.flatnonzero(cuts) + 1)
+        return np.concatenate([self.read(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]] for rows in spans])
+
+    def _rows_in(self, size_bytes: int) -> int:
+        return max(size_bytes // (self.shape[1] * self.dtype.itemsize), 1)
+
+
 @dataclass(frozen=True)
-class FlatFile:
-    """Values that lie raw in a file. A handle that can be pickled."""
+class FlatFile(RowFile):
+    """Values that lie raw in a file. They are never mapped: a map of a file that shrinks kills the process."""
 
     path: Path
     shape: tuple[int, int]
@@ -37,44 +70,37 @@ class FlatFile:
 
     @classmethod
     def of_npy(cls, path: Path) -> "FlatFile":
+        """A vector is one column. The values may also be text, as ids and labels are."""
         array = PackedArray.open(Member.of(path))
-        rows, columns = table_shape(str(path), array.shape, array.dtype)
+        rows, columns = table_shape(str(path), array.shape, np.dtype(int) if array.dtype.kind in "US" else array.dtype)
         if path.stat().st_size < array.header_bytes + rows * columns * array.dtype.itemsize:
             raise damaged(str(path), f"it has too few values for its shape {array.shape}")
         return cls(path, (rows, columns), array.dtype, array.header_bytes, array.by_columns)
 
-    def pieces(self, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
-        columns = self.shape[1]
-        if self.by_columns:
-            whole = self._mapped(mmap.MADV_NORMAL)
-            yield from (np.ascontiguousarray(whole[at : min(at + rows, stop)]) for at in range(start, stop, rows))
-            return
-        with self.path.open("rb") as file:
-            file.seek(self.header_bytes + start * columns * self.dtype.itemsize)
-            for at in range(start, stop, rows):
-                piece = np.empty((min(rows, stop - at), columns), self.dtype)
-                if file.readinto(piece.reshape(-1).view(np.uint8).data) != piece.nbytes:
-                    raise damaged(str(self.path), "it shrank while it was read")
-                yield piece
+    @property
+    def reads_single_rows(self) -> bool:
+        return not self.by_columns
 
-    def take(self, ascending_rows: NDArray[Any]) -> NDArray[Any]:
-        # Reading ahead of rows that lie far apart would read the whole file.
-        apart = (ascending_rows[-1] - ascending_rows[0]) / len(ascending_rows) * self.shape[1] * self.dtype.itemsize
-        advice = mmap.MADV_RANDOM if apart > 2**16 and not self.by_columns else mmap.MADV_NORMAL
-        rows: NDArray[Any] = self._mapped(advice)[ascending_rows]
-        return rows
+    def transposed(self) -> "FlatFile":
+        return replace(self, shape=self.shape[::-1], by_columns=not self.by_columns)
 
-    def _mapped(self, advice: int) -> NDArray[Any]:
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        rows, columns = self.shape
+        out = np.empty((stop - start, columns), self.dtype, order="F" if self.by_columns else "C")
         with self.path.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        mapping.madvise(advice)
-        return np.ndarray(self.shape, self.dtype, mapping, self.header_bytes, order="F" if self.by_columns else "C")
+            for column, values in enumerate(out.T if self.by_columns else [out.reshape(-1)]):
+                first = column * rows + start if self.by_columns else start * columns
+                file.seek(self.header_bytes + first * self.dtype.itemsize)
+                if file.readinto(values.view(np.uint8).data) != values.nbytes:
+                    raise InputError(f"{self.path} changed while it was read. Run again once it is written.")
+        return out.astype(self.dtype.newbyteorder("="), copy=False)
 
 
 @dataclass(frozen=True)
-class ZarrFile:
+class ZarrFile(RowFile):
     array: Any
     shape: tuple[int, int]
+    dtype: np.dtype[Any]
     path: Path
 
     @classmethod
@@ -92,24 +118,10 @@ class ZarrFile:
                     f"{path} is a Zarr group with the arrays {sorted(arrays)}. Name one, as {path / 'NAME'}."
                 )
             (found,) = arrays.values()
-        return cls(found, table_shape(str(path), found.shape, found.dtype), path)
+        return cls(found, table_shape(str(path), found.shape, found.dtype), found.dtype, path)
 
-    def pieces(self, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
-        span = max(self._span_rows() // rows, 1) * rows
-        for first in range(start, stop, span):
-            held = self._read(first, min(first + span, stop))
-            yield from (held[at : at + rows] for at in range(0, len(held), rows))
-
-    def take(self, ascending_rows: NDArray[Any]) -> NDArray[Any]:
-        spans = np.split(ascending_rows, np.flatnonzero(np.diff(ascending_rows // self._span_rows())) + 1)
-        return np.concatenate([self._read(rows[0], rows[-1] + 1)[rows - rows[0]] for rows in spans])
-
-    def _span_rows(self) -> int:
-        """Chunks are decoded whole, so they are read many rows at a time."""
-        return max(_ZARR_SPAN_BYTES // (self.shape[1] * int(self.array.dtype.itemsize)), 1)
-
-    def _read(self, start: int, stop: int) -> NDArray[Any]:
+    def read(self, start: int, stop: int) -> NDArray[Any]:
         try:
-            return np.asarray(self.array[int(start) : int(stop)]).reshape(stop - start, -1)
+            return np.asarray(self.array[start:stop]).reshape(stop - start, -1)
         except (ValueError, RuntimeError) as error:  # what codecs raise
             raise damaged(str(self.path), error) from None

@@ -47,6 +47,23 @@ def integers(ids: pa.Array) -> NDArray[Any] | None:
     return np.asarray(values) if same else None
 
 
+def alike(*parts: pa.Array) -> list[pa.Array]:
+    """Ids in one type. They are compared as text, which for whole numbers is the same as comparing those."""
+    kind = pa.int64() if all(pa.types.is_signed_integer(part.type) for part in parts) else pa.large_string()
+    return [part.cast(kind) for part in parts]
+
+
+def sample_ids(column: pa.Array) -> set[str]:
+    return set(map(str, column.drop_null().to_pylist()))
+
+
+def counts_rows(column: pa.Array) -> bool:
+    """Whether each cell is one more than the cell above it."""
+    can_count = not column.null_count and (pa.types.is_integer(column.type) or pa.types.is_string(column.type))
+    values = integers(column) if can_count else None
+    return values is not None and bool((np.diff(values) == 1).all())
+
+
 def exact_ids(values: NDArray[Any], place: Callable[[int], str]) -> NDArray[np.int64]:
     """Floats as integers. One with a fraction, or so large that it may have been rounded, is refused."""
     largest = min(2 ** (np.finfo(values.dtype).nmant + 1), 2**62)
@@ -57,7 +74,7 @@ def exact_ids(values: NDArray[Any], place: Callable[[int], str]) -> NDArray[np.i
     return values.astype(np.int64)
 
 
-def is_whole_in_disguise(sample: pa.Array) -> bool:
+def is_whole_as_floats(sample: pa.Array) -> bool:
     """Whether text is whole numbers that may have passed through floats, as `7.0` or `7.000e+00`.
 
     Among a few cells, `7` and `7.0` could be meant as two ids.

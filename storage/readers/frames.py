@@ -12,7 +12,8 @@ from scipy import sparse
 
 from graphshoal.errors import InputError
 from graphshoal.settings import Settings
-from graphshoal.storage.readers.roles import open_node_table
+from graphshoal.storage.readers.names import plain
+from graphshoal.storage.readers.node_columns import open_node_table
 from graphshoal.storage.scratch.spill import Spill
 
 _ROWS_AT_ONCE = 4096  # so that they are turned within the cache
@@ -66,6 +67,7 @@ class Frame:
     columns: tuple[str, ...]
     medians: tuple[float, ...]
     """Only for plain numbers without gaps, which are prepared as the same array would be. They fill later gaps."""
+    label_column: str | None = None
 
     @classmethod
     def of(cls, table: pa.Table, original: Any, settings: Settings, edge_ids: set[str] | None, spill: Spill) -> "Frame":
@@ -92,7 +94,15 @@ class Frame:
             for column in table.select(columns).columns
         )
         medians = np.median(as_matrix(head.select(columns)).astype(float), axis=0).tolist() if numeric else ()
-        return cls(None if roles.id == index else roles.id, columns, tuple(medians))
+        return cls(None if roles.id == index else roles.id, columns, tuple(medians), roles.label)
+
+    def unused(self, layout: dict[str, Any], settings: Settings) -> list[str]:
+        """A note on the columns that became no features, though nobody asked for that. `layout` lists the others."""
+        used = {column["name"] for column in layout.get("table", ())} | set(self.columns if self.medians else ())
+        asked = set(map(plain, (*settings.features.ignore, settings.ingest.label_column or "")))
+        left = [name for name in (*self.columns, self.label_column) if name and name not in used]
+        left = [name for name in left if plain(name) not in asked]
+        return [f"X: not used: column {', '.join(left)}, as a label or as no usable feature"] if left else []
 
     def values(self, table: pa.Table) -> Any:
         if missing := [name for name in self.columns if name not in table.column_names]:

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
+from graphshoal.storage.readers.arrays import FlatFile
 from graphshoal.storage.readers.bundles import open_bundle
 from graphshoal.storage.readers.libsvm import is_libsvm, libsvm_labels
 from graphshoal.storage.readers.matrices import open_matrix
-from graphshoal.storage.readers.npy import load_array
-from graphshoal.storage.readers.roles import NodeTable, open_label_table
+from graphshoal.storage.readers.node_columns import NodeTable, open_label_table
 from graphshoal.storage.readers.sources import files
 
 MOST_CLASSES = 2**16
@@ -40,7 +40,10 @@ class Labels:
         return cls(nodes.table.source, values, nodes.table.estimate_rows(), nodes)
 
     def read(self) -> tuple[list[NDArray[np.int32]], list[str]]:
-        """The class of each row, in pieces, with -1 for unknown; and the name of each class."""
+        """The class of each row, in pieces, with -1 for unknown; and the name of each class.
+
+        -1 is a class only beside 1, as in a binary problem.
+        """
         seen: dict[float | str | None, int] = {None: 0}
         pieces = []
         for batch in self.values():
@@ -53,13 +56,12 @@ class Labels:
                     f"{self.source} has over {MOST_CLASSES:,} different labels. Name the classes with --label-column."
                 )
             pieces.append(np.array(numbers, np.int32).take(coded.indices))
-        known = [value for value in seen if value is not None]
-        if set(known) == {-1, 1}:
-            known = [-1, 1]  # the two classes of a binary problem
-        else:
-            known = sorted((value for value in known if value != -1), key=lambda v: (isinstance(v, str), v))
-        final = np.full(len(seen), -1, np.int32)
-        final[[seen[value] for value in known]] = np.arange(len(known))
+        spellings: dict[float | str, float | str] = {}
+        for value in sorted((value for value in seen if value is not None), key=lambda v: (isinstance(v, str), v)):
+            spellings.setdefault(_folded(value), value)
+        known = [value for value in spellings.values() if value != -1 or set(spellings) == {-1, 1}]
+        classes = {_folded(value): number for number, value in enumerate(known)}
+        final = np.array([classes.get(_folded(value), -1) for value in seen], np.int32)
         for piece in pieces:
             piece[:] = final[piece]
         return pieces, [str(value) for value in known]
@@ -71,9 +73,14 @@ def open_labels(source: str, flags: Ingest, edge_ids: set[str] | None) -> Labels
             raise InputError(f"{source} holds no labels. Leave out --labels.")
         return Labels(source, lambda: _sliced(source, read()), bundle.nodes)
     if source.lower().endswith(".npy"):
-        arrays = [load_array(path) for path in files(source)]
-        arrays = [array.reshape(-1) if array.ndim == 0 or len(array) == 1 else array for array in arrays]
-        return Labels(source, lambda: (p for array in arrays for p in _sliced(source, array)), sum(map(len, arrays)))
+        arrays = [array.transposed() if array.shape[0] == 1 else array for array in map(FlatFile.of_npy, files(source))]
+
+        def stored() -> Iterator[pa.Array]:
+            for array in arrays:
+                pieces = array.pieces(0, array.shape[0], max(_BATCH_ROWS // max(array.shape[1], 1), 1))
+                yield from (_column(source, piece) for piece in pieces)
+
+        return Labels(source, stored, sum(array.shape[0] for array in arrays))
     if is_libsvm(source):
         classes = libsvm_labels(source)
         return Labels(source, lambda: _sliced(source, classes), len(classes))
@@ -101,6 +108,11 @@ def _column(source: str, rows: NDArray[Any]) -> pa.Array:
         return pa.array(rows.argmax(axis=1), mask=np.count_nonzero(rows, axis=1) != 1)
     kinds: dict[str, Any] = {"f": np.float64, "S": np.str_}
     return pa.array(rows[:, 0].astype(kinds.get(rows.dtype.kind, rows.dtype.newbyteorder("="))))
+
+
+def _folded(value: Any) -> Any:
+    """`Red` and `red` are one class. Single letters keep their case, as the classes of handwriting need."""
+    return value.casefold() if isinstance(value, str) and len(value) > 1 else value
 
 
 def _meaning(value: Any) -> float | str | None:

@@ -1,12 +1,11 @@
-"""Find the table in a text file from its first lines: the separator, what stands above it, and its header."""
+"""Find the table in a text file from its first lines: the separator, the titles above it, and its header."""
 
 import codecs
 import csv
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
-from itertools import takewhile
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,20 +14,25 @@ import pyarrow as pa
 from graphshoal.errors import InputError
 from graphshoal.storage.readers import names
 from graphshoal.storage.readers.cells import MISSING
-from graphshoal.storage.readers.header import form, is_header, is_number
+from graphshoal.storage.readers.header import digit_pattern, is_header, is_number
 
 LONGEST_LINE_BYTES = 2**22
 MARKS = ("#", "%")
 COMMENT = r"^[#%]($|[\s#%])"
 """A comment anywhere. Any other line that starts with a mark may hold an id, such as a hashtag."""
-
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 _HEAD_BYTES = 2**17
 _HEAD_LINES = 500
 _TITLE_LINES = 20
-_OPEN_BRACKET = re.compile(r"[(\[{][^)\]}]*")
+_SNIFFED_BYTES = 2**14
 _RULE = re.compile(r"[\s|+,;:]*[-=]{3}[-=\s|+,;:]*")  # what a database or Markdown draws below the header
+_SPACED_NUMBERS = re.compile(r" *\d+( +-?\d+([.,]\d+)?)+\s*")
+_FOREIGN = {
+    r"\0": "is not a table in UTF-8 text, Parquet or Arrow. Save it as one of those",
+    r"(?im)^\*vertices\s+\d": "is a Pajek file. Give it a name that ends in .net",
+    r"(?m)\A\s*(^[(\[{][^)\]},\n]*,.*\s*){2}": "has its rows in brackets. Save them as plain CSV",
+}
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,12 @@ class Layout:
     """Whether the first row, which is read as data, could as well be a header."""
     numbered: bool = True
     """Whether the first column holds numbers, so that every line that starts with a mark is a comment."""
-    titles: int = 0
     lone_id: str | None = None
     """The last title, where it could as well be a row that has only its id."""
     quoted: bool = False
     line_bytes: int = 0
+    skipped: set[str] = field(default_factory=set, compare=False)
+    """What was left out as no data. Reading the file adds to it."""
 
 
 class _Row(NamedTuple):
@@ -73,14 +78,7 @@ def head(path: Path) -> list[bytes]:
 def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -> Layout:
     """`named` are the columns that the user asked for; `header` overrules what the rows suggest."""
     raw = head(path)
-    try:
-        lines = [line.decode("utf-8-sig") for line in raw]
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8 text. Save it as CSV in UTF-8, plain or as .gz, or as Parquet."
-        ) from None
-    if any("\0" in line for line in lines):
-        raise InputError(f"{path} is not a table in UTF-8 text, Parquet or Arrow. Save it as one of those.")
+    lines = _decoded(path, raw)
     rules = {number for number, line in enumerate(lines[:_TITLE_LINES]) if _RULE.fullmatch(line.strip())}
     lines = ["\n" if number in rules else line for number, line in enumerate(lines)]
     separator = _separator(lines)
@@ -92,58 +90,53 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
         rows = unmarked
     if not rows:
         raise InputError(f"{path} holds no rows.")
-    width = _width(rows)
-    if width > 1 and all(_OPEN_BRACKET.fullmatch(row.cells[0]) for row in rows[-20:]):
-        raise InputError(f"{path}, line {rows[-1].line + 1}: the rows stand in brackets. Save them as plain CSV.")
-    first = _first(rows, width, named)
-    for row in rows[:first]:
-        if 1 < len(row.cells) != width and _is_data(row.cells, rows[first:]):
-            raise InputError(
-                f"{path}, line {row.line + 1}: {len(row.cells)} cells, where the rows below have {width}. "
-                "Complete the row, or start it with # if it is no data."
-            )
-    top, body = rows[first], [row.cells for row in rows[first + 1 :] if len(row.cells) == width]
-    body = body[:-1] if numbered and body and TOTAL.fullmatch(body[-1][0]) else body
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]  # in a tie, titles lose
+    first = _first_row([row.cells for row in rows], width, named)
+    titles, top, body = rows[:first], rows[first], [row.cells for row in rows[first + 1 :] if len(row.cells) == width]
+    for row in titles:
+        if 1 < len(row.cells) != width and _is_data(row.cells, [top.cells, *body]):
+            raise ragged(path, row.line + 1, lines[row.line].strip(), separator, width)
     cells = top.cells
     if len(cells) == width - 1:  # R leaves out the name of its row names; others end each row with a separator
         cells = ["", *cells] if any(row[-1] for row in body) else [*cells, ""]
-    found = is_header(cells[:width], [row for row in body if row != cells], named)
-    has_header = bool(found) if header is None else header
-    heading = cells[:width] if has_header and (found is not False or header) else None
-    start = top.next_line + (top.next_line in rules) if heading else top.line
-    if not found and header is not False and (above := _commented_header(lines[: top.line], separator, width, named)):
-        heading, start = above, top.line
-    is_lone = first and not heading and _is_lone_id(rows[first - 1].cells, rows[first:])
+    if header is None:
+        below = [row for row in body if row != cells and not (numbered and TOTAL.fullmatch(row[0]))]
+        header = is_header(cells[:width], below, named)
+    heading = cells[:width] if header else _commented_header(lines[: top.line], separator, width, named)
+    start = top.next_line + (top.next_line in rules) if header else top.line
+    words = " ".join(titles[-1].cells).split() if titles and not heading else []
     return Layout(
         separator,
         width,
         sum(map(len, raw[:start])) or len(codecs.BOM_UTF8) * raw[0].startswith(codecs.BOM_UTF8),
         tuple(re.sub(r"^[#%]+\s*(?=\w)", "", cell) for cell in heading) if heading else None,
-        unsure=found is None and header is None and not heading,
+        unsure=header is None and not heading,
         numbered=numbered,
-        titles=first,
-        lone_id=rows[first - 1].cells[0] if is_lone else None,
+        lone_id=words[0] if len(words) == 1 and not numbered and words[0].islower() == cells[0].islower() else None,
         quoted=any('"' in line for line in lines[top.line :]),
         line_bytes=max(map(len, raw)),
+        skipped={f"{first} lines above the table"} if first else set(),
     )
 
 
-def _is_data(cells: list[str], below: list[_Row]) -> bool:
-    """Whether a line above the table is a row with cells missing, and no title."""
-    seen = {cell for row in below for cell in row.cells[:2]}
-    alike = "9" in form(cells[0]) and form(cells[0]) in map(form, seen)
-    return all(map(is_number, cells)) or (len(cells) < 4 and (alike or not seen.isdisjoint(filter(None, cells[:2]))))
+def ragged(path: Path, line: int, text: str, separator: str | None, width: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: {text[:80]!r} does not have the {width} cells of the other rows. Complete the row, "
+        "quote cells that hold the separator, or start the line with # to skip it."
+        + " If it is an adjacency list, as METIS writes, save it with one edge a row."
+        * (separator is None)
+    )
 
 
-def _is_lone_id(cells: list[str], below: list[_Row]) -> bool:
-    """Whether a line holds one word, and that is written like the words that start the rows below."""
-    if any(cells[1:]) or len(cells[0].split()) != 1 or is_number(cells[0]):
-        return False
-    return _spelling(cells[0]) in {_spelling(row.cells[0]) for row in below if row.cells[0]}
-
-
-def _spelling(word: str) -> tuple[bool, ...]:
-    return word.islower(), word.isupper(), "9" in form(word), "@" in word, word.endswith(":"), is_number(word)
+def _decoded(path: Path, raw: list[bytes]) -> list[str]:
+    try:
+        lines = [line.decode("utf-8-sig") for line in raw]
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.") from None
+    for pattern, complaint in _FOREIGN.items():
+        if re.search(pattern, "".join(lines[:_TITLE_LINES])):
+            raise InputError(f"{path} {complaint}.")
+    return lines
 
 
 def _rows(lines: list[str], separator: str | None) -> list[_Row]:
@@ -161,68 +154,50 @@ def _rows(lines: list[str], separator: str | None) -> list[_Row]:
     return rows
 
 
-def _width(rows: list[_Row]) -> int:
-    """The usual number of cells. Later rows win a tie, since titles come first."""
-    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
-
-
 def _separator(lines: list[str]) -> str | None:
-    lines = [line for line in lines if not re.match(COMMENT, line)][:100]
-
-    def fit(separator: str | None) -> float:
-        rows = _rows(lines, separator) if separator is None or any(separator in line for line in lines) else []
-        width = _width(rows) if rows else 0
-        return sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
-
-    fits = {separator: fit(separator) for separator in ("\t", ";", "|", ",", None)}
-    # Commas are common inside cells, so they have to fit clearly better than the rarer separators.
-    best = max("\t;|,", key=lambda separator: fits[separator] - 0.3 * (separator == "," and fits[separator] < 1))
-    best = best if fits[best] else ","
-    words = lines[-1].split() if lines else []
-    decimal_commas = best == "," and len(words) > 1 and all(re.fullmatch(r"[^,]+|-?\d+,\d+", w) for w in words)
-    # Tabs and spaces may be mixed, but a title of as many words as there are columns is no sign of that.
-    above = list(takewhile(lambda line: "\t" not in line, lines))
-    title, below = " ".join(above).split(), lines[len(above) :]
-    mixed = all(map(is_number, title)) or (title[0] in " ".join(below).split())
-    mixed = mixed or any(line.strip() and "\t" not in line for line in below)
-    blanks_fit = fits[None] > 0.5 and (fits[best] <= 0.5 or (fits[None] > fits[best] and best == "\t" and mixed))
-    counts = [len(line.split()) for line in lines if line.strip()]
-    is_ragged = 1 in counts[1:] or (counts[:1] == [1] and fits[None] <= 0.5 and len(counts) > 2)
-    if not fits[best] and is_ragged and not any(map(is_number, " ".join(lines).split())):
-        return "\t"  # one column of phrases
-    if blanks_fit or (decimal_commas and fits[None] >= fits[best] and is_number(words[0]) and "," not in words[0]):
+    """The one separator that gives all rows the same width. Where several or none do, CleverCSV chooses."""
+    lines = [line for line in lines if line.strip() and not re.match(COMMENT, line)][:100]
+    if any(map(_SPACED_NUMBERS.fullmatch, lines)):
         return None
-    if fits[best]:
-        return best
-    return None if fits[None] else "\t"
+    present = [mark for mark in "\t;|," if any(mark in line for line in lines)]
+    even = [mark for mark in present if len(found := {len(row.cells) for row in _rows(lines, mark)}) == 1 not in found]
+    if len(even) == 1:
+        return even[0]
+    if present:
+        import clevercsv
+
+        sample = "".join(lines[: max(_SNIFFED_BYTES // len(lines[-1]), 4)])
+        dialect = clevercsv.Sniffer().sniff(sample, even or [*present, " "])
+        if dialect and dialect.delimiter in present:
+            return str(dialect.delimiter)
+    counts = [len(line.split()) for line in lines[1:] or lines]
+    is_phrases = not any(map(is_number, "".join(lines).split())) and (1 in counts or len(set(counts)) > 2)
+    return "\t" if is_phrases or max(counts, key=counts.count, default=1) == 1 else None
 
 
-def _first(rows: list[_Row], width: int, named: Collection[str]) -> int:
-    """The table's first row: one near the top that is plainly a header, or else the first that fits."""
-    top = [row.cells for row in rows[:_TITLE_LINES]]
-    fitting = [
-        at
-        for at, cells in enumerate(top)
-        if len(cells) == width and (sum(map(bool, cells)) > 1 or width == 1 or at == len(top) - 1)
-    ]
-    for at in fitting[:6]:
+def _first_row(rows: list[list[str]], width: int, named: Collection[str]) -> int:
+    """The table starts at a row of usual column names near the top, or else at its first full row."""
+    top = rows[:_TITLE_LINES]
+    full = [at for at, cells in enumerate(top) if len(cells) == width and sum(map(bool, cells)) >= min(width, 2)]
+    for at in full[:6]:
         known = [cell in named or names.is_usual(cell) for cell in top[at]]
-        below = {cell for row in rows[at + 1 :] if row.cells != top[at] for cell in row.cells[:4]} - {""}
-        above = [cell for cells in top[:at] for cell in cells[:2]]
-        plain = sum(known) >= min(2, width) and (known[0] or not top[at][0]) and below.isdisjoint(top[at])
-        titled = below.isdisjoint(above) and not any(is_number(cells[0]) for cells in top[:at])
-        if plain and titled and top[at] not in top[:at]:
-            return at
-    first = fitting[0] if fitting else 0
-    if first:
-        above = top[first - 1]
-        is_coded = "9" in form(above[0]) and form(above[0]) == form(top[first][0])
-        lone_id = len(above) == width and (first > 1 or is_coded or is_number(above[0]) or not above[0])
-        if lone_id and not is_header(top[first], [cells for cells in top[first + 1 :] if len(cells) == width], named):
-            return next(at for at, cells in enumerate(top) if len(cells) == width)  # rows with empty cells
-        if len(above) == width - 1 and (any(map(names.is_usual, above)) or not top[first][-1]):
-            return first - 1 if not any(map(names.is_usual, top[first])) else first
+        below = {cell for cells in rows[at + 1 :] if cells != top[at] for cell in cells[:4]} - {""}
+        is_named = sum(known) >= min(2, width) and (known[0] or not top[at][0]) and below.isdisjoint(top[at])
+        if is_named and all(below.isdisjoint(cells[:2]) and not is_number(cells[0]) for cells in top[:at]):
+            return top.index(top[at])
+    first = full[0] if full else 0
+    if first and len(above := top[first - 1]) == width - 1 and not any(map(names.is_usual, top[first])):
+        return first - (any(map(names.is_usual, above)) or not top[first][-1])  # a header that lacks one name
+    while first and len(top[first - 1]) == width and _is_data(top[first - 1], rows[first:]):
+        first -= 1
     return first
+
+
+def _is_data(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a line above the table is a row with cells missing, and no title."""
+    seen, filled = {cell for row in below for cell in row[:2]}, list(filter(None, cells))
+    is_alike = "9" in digit_pattern(cells[0]) and digit_pattern(cells[0]) in map(digit_pattern, seen)
+    return all(map(is_number, filled)) or (len(filled) < 4 and (is_alike or not seen.isdisjoint(filled[:2])))
 
 
 def _commented_header(above: list[str], separator: str | None, width: int, named: Collection[str]) -> list[str] | None:
@@ -231,5 +206,5 @@ def _commented_header(above: list[str], separator: str | None, width: int, named
     rows = _rows([last.lstrip("#% ")], separator) if last.startswith(MARKS) else []
     cells = rows[0].cells if rows else []
     known = sum(cell in named or names.is_usual(cell) for cell in cells)
-    plain = len(cells) == width and not any(cell.endswith(":") or is_number(cell) for cell in cells)
-    return cells if plain and known >= (2 if separator is None else 1) else None
+    is_plain = len(cells) == width and not any(cell.endswith(":") or is_number(cell) for cell in cells)
+    return cells if is_plain and known >= (2 if separator is None else 1) else None

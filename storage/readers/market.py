@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from graphshoal.errors import InputError
 from graphshoal.storage.readers.archive import damaged
 from graphshoal.storage.readers.layout import Layout, head
-from graphshoal.storage.readers.tables import reading
+from graphshoal.storage.readers.sources import reading
 from graphshoal.storage.readers.text import read_text
 
-_BANNER = b"%%matrixmarket"
+_BANNER = b"%matrixmarket"  # the standard has two signs, and Network Repository one
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class MarketFile:
     def open(cls, path: Path) -> "MarketFile | None":
         """None for a file of another format."""
         with reading(path), pa.input_stream(str(path)) as stream:
-            if _BANNER not in stream.read(len(_BANNER) + 3).lower():
+            if _BANNER not in stream.read(len(_BANNER) + 4).lower():
                 return None
             lines = head(path)
         banner = lines[0].decode("ascii", "replace").lower().split()

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphshoal.errors import InputError
 from graphshoal.storage.readers.archive import Member, members
-from graphshoal.storage.readers.arrays import FlatFile, ZarrFile, table_shape
+from graphshoal.storage.readers.arrays import FlatFile, RowFile, ZarrFile, table_shape
 from graphshoal.storage.readers.bundles import open_bundle
 from graphshoal.storage.readers.entries import open_matrix_market, open_scipy_npz
 from graphshoal.storage.readers.libsvm import is_libsvm, open_libsvm
@@ -30,7 +30,7 @@ _MOST_PIECE_ROWS = 4096
 
 @dataclass(frozen=True)
 class SeekableMatrix(RowMatrix):
-    file: FlatFile | ZarrFile | None = None
+    file: RowFile | None = None
 
 
 def open_matrix(source: str, scratch: Path | None = None) -> RowMatrix | None:
@@ -98,8 +98,8 @@ def _opened(source: str, scratch: Path | None) -> RowMatrix | None:
     return open_libsvm(path) if is_libsvm(source) else None
 
 
-def _seekable(file: FlatFile | ZarrFile) -> RowMatrix:
-    rows, columns = file.shape
+def _seekable(file: RowFile) -> RowMatrix:
+    rows, columns = table_shape(str(file.path), file.shape, file.dtype)
     return SeekableMatrix(file.shape, rows * columns, False, partial(file.pieces, 0, rows), file=file)
 
 

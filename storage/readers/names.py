@@ -11,12 +11,17 @@ TARGET = re.compile(
 WEIGHT = re.compile(r"(edge)?weights?|w|wt|strength")
 ID = re.compile(r"(node|vertex)?(id|idx|index|identifier)|node|vertex|nodename|uuid")
 LABEL = re.compile(r"(true|node|class)?label|class|groundtruth|target")
+TIME = re.compile(r"t|ts|time|timestamp|unixtime|date|datetime|day|year|step|timestep|when|created(at)?")
+_NODE = re.compile(r"user|item|product|customer|member|author|movie")
 _OTHER = re.compile(r"name|user|item|key|type|category|cluster|community|group|title|text|description|value|labels")
 _ONE_OF_A_PAIR = re.compile(r"(node|id|user|v)[12ab]")
 # The index that pandas writes.
 _INDEX = re.compile(r"|Unnamed: 0|__index_level_0__")
 _ENDS_IN_ID = re.compile(r".*([\W_](?i:id)|[a-z]I[dD])")
-_ID_SPACE = re.compile(r"(?<=ID)\(.*\)$")  # Neo4j's :START_ID(Person)
+_NEO4J = re.compile(r"(?<=ID)\(.*\)$|:(?i:float|double|int|long)$")  # :START_ID(Person), weight:float
+
+NONE = "none"
+"""What a column flag takes to say that there is no such column."""
 
 
 def plain(name: str) -> str:
@@ -24,7 +29,25 @@ def plain(name: str) -> str:
 
 
 def matching(kind: re.Pattern[str], names: Iterable[str]) -> list[str]:
-    return [name for name in names if kind.fullmatch(plain(_ID_SPACE.sub("", name)))]
+    return [name for name in names if kind.fullmatch(plain(_NEO4J.sub("", name)))]
+
+
+def only(kind: re.Pattern[str], names: Iterable[str]) -> str | None:
+    found = matching(kind, names)
+    return found[0] if len(found) == 1 else None
+
+
+def weight_among(names: list[str]) -> str | None:
+    return "weight" if "weight" in names else only(WEIGHT, names)
+
+
+def has_ends(names: list[str]) -> bool:
+    return bool(matching(SOURCE, names) and matching(TARGET, names))
+
+
+def is_of_nodes(name: str) -> bool:
+    """Whether a column's name says that it holds ids."""
+    return ends_in_id(name) or any(kind.fullmatch(plain(name)) for kind in (SOURCE, TARGET, _NODE))
 
 
 def is_index(name: str) -> bool:

@@ -20,6 +20,8 @@ from graphshoal.storage.readers.tables import Table
 EMPTY = "(empty)"
 SCALARS = ("number", "boolean", "date")
 TRUTHS = ("false", "true", "f", "t", "no", "yes", "n", "y", "0", "1")
+PIECE_BYTES = 2**23
+"""The most of a table that is turned into features at once. Splitting text into words takes ten times as much."""
 
 _FEW_MEASUREMENTS = 32
 _MANY_COUNTS = 100
@@ -163,9 +165,8 @@ class Cells:
             self.refuse(name, first_refused(column, self.as_numbers), "a number")
         values = _floats(found)
         spoiled = np.abs(values) > LARGEST
-        if found.null_count > column.null_count:  # NA means "not known", but NaN is a computation that failed
-            is_nan = pc.match_substring_regex(column.cast(pa.string()), r"^(?i)\s*[-+]?nan\s*$")
-            spoiled |= np.asarray(is_nan.fill_null(False))
+        if pa.types.is_floating(column.type):  # the format has null for a gap, so NaN is a computation that failed
+            spoiled |= np.asarray(pc.is_nan(column).fill_null(False))
         if len(bad := np.flatnonzero(spoiled)):
             self.refuse(name, bad[0], "a finite number")
         return values

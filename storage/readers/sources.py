@@ -1,7 +1,9 @@
 """What a reader makes of a user's file, whatever its format."""
 
+import errno
 import glob
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
+from graphshoal.storage.readers.lakes import DELTA_LOG, current_files
 
 
 class EdgeBatch(NamedTuple):
@@ -50,6 +53,8 @@ class Bundle:
     features: Callable[[], RowMatrix] | None
     labels: Callable[[], NDArray[np.int32]] | None
     """One class for each node, and -1 where it is unknown."""
+    repeats_count: bool = False
+    """False for the published data sets, which are simple graphs even where their files repeat an edge."""
 
 
 def files(source: str) -> list[Path]:
@@ -61,4 +66,25 @@ def files(source: str) -> list[Path]:
     found = {file for root in roots for file in (root.rglob("*") if root.is_dir() else [root]) if file.is_file()}
     if not found:
         raise InputError(f"{source}: {'the folder is empty' if path.is_dir() else 'no such file or folder'}.")
-    return sorted(found)
+    return sorted(found) if path.is_file() else current_files(source, sorted(found))
+
+
+def data_files(source: str) -> list[Path]:
+    """The files of a source, without the markers and logs that Spark and file managers leave in a folder."""
+    paths, root = files(source), Path(source)
+    below = [path.relative_to(root).parts if root.is_dir() else (path.name,) for path in paths]
+    kept = [path for path, parts in zip(paths, below, strict=True) if not any(p[0] in "._" for p in parts)]
+    return [path for path in kept if DELTA_LOG not in path.parts] or paths
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Turn a library's complaint about a file into a message that names it."""
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(f"{path} cannot be read: {str(error)[:200]}. Check the file, or export it again.") from None

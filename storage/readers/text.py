@@ -13,39 +13,33 @@ from pyarrow import csv as arrow_csv
 
 from graphshoal.errors import InputError
 from graphshoal.storage.readers.cells import MISSING, text_buffers, text_bytes
-from graphshoal.storage.readers.layout import COMMENT, MARKS, TOTAL, Layout
+from graphshoal.storage.readers.header import is_number
+from graphshoal.storage.readers.layout import COMMENT, MARKS, TOTAL, Layout, ragged
 
 _BLOCK_BYTES = 2**20
 _NO_SEPARATOR = "\x1f"
 
 
-class _RaggedError(Exception):
-    """A row, given as its text, has too few or too many cells."""
-
-
 def read_text(path: Path, layout: Layout, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
     """Some columns of each batch, without comments, empty rows, repeats of the header or a last row of totals."""
     totals: list[pa.Array] = []
-    try:
-        for cells in _delimited(path, layout, layout.separator) if layout.separator else _spaced(path, layout):
-            first = _trimmed(cells[0], layout)
-            chosen = [_trimmed(cells[column], layout) if column else first for column in columns]
-            last = len(first) - 1
-            if (dropped := _dropped(first, cells, layout)) is not None:
-                kept = pc.indices_nonzero(pc.invert(dropped))
-                chosen, last = [column.take(kept) for column in chosen], kept[-1].as_py() if len(kept) else -1
-            if last < 0:
-                continue
-            if totals:  # more rows follow, so it was data
-                yield totals
-            totals = [column[-1:] for column in chosen] if _sums_up(first, cells, last, layout) else []
-            yield [column[:-1] for column in chosen] if totals else chosen
-    except _RaggedError as error:
-        text = error.args[0]
-        raise InputError(
-            f"{path}, line {_line_of(path, text)}: {text[:80]!r} does not have the {layout.width} cells of the other "
-            "rows. Complete the row, quote cells that hold the separator, or start the line with # to skip it."
-        ) from None
+    for cells in _delimited(path, layout, layout.separator) if layout.separator else _spaced(path, layout):
+        first = _trimmed(cells[0], layout)
+        chosen = [_trimmed(cells[column], layout) if column else first for column in columns]
+        last = len(first) - 1
+        if (dropped := _dropped(first, cells, layout)) is not None:
+            if first.filter(dropped).drop_null():
+                layout.skipped.add("rows that start with # or %, or repeat the header")
+            kept = pc.indices_nonzero(pc.invert(dropped))
+            chosen, last = [column.take(kept) for column in chosen], kept[-1].as_py() if len(kept) else -1
+        if last < 0:
+            continue
+        if totals:  # more rows follow, so it was data
+            yield totals
+        totals = [column[-1:] for column in chosen] if _sums_up(first, cells, last, layout) else []
+        yield [column[:-1] for column in chosen] if totals else chosen
+    if totals:
+        layout.skipped.add("a last row of totals")
 
 
 def _blocks(path: Path, layout: Layout, width: int, options: arrow_csv.ParseOptions) -> Iterator[list[pa.Array]]:
@@ -79,21 +73,21 @@ def _delimited(path: Path, layout: Layout, separator: str) -> Iterator[list[pa.A
     except pa.ArrowInvalid as error:
         if "columns, got" not in str(error):
             raise
-    ragged: list[str] = []
+    uneven: list[str] = []
 
     def judge(row: arrow_csv.InvalidRow) -> str:
-        if row.text.strip(f'{separator} \t"\x1a') and not row.text.lstrip().startswith(MARKS) and not ragged:
-            ragged.append(row.text)
+        if row.text.strip(f'{separator} \t"\x1a') and not row.text.lstrip().startswith(MARKS) and not uneven:
+            uneven.append(row.text)
         return "skip"
 
     options.invalid_row_handler = judge
     for cells in _blocks(path, layout, layout.width, options):
-        if ragged:
+        if uneven:
             break
         yield [column.slice(min(done, len(column))) for column in cells]
         done = max(done - len(cells[0]), 0)
-    if ragged:
-        raise _RaggedError(ragged[0])
+    if uneven:
+        raise _ragged(path, layout, uneven[0])
 
 
 def _spaced(path: Path, layout: Layout) -> Iterator[list[pa.Array]]:
@@ -109,7 +103,7 @@ def _spaced(path: Path, layout: Layout) -> Iterator[list[pa.Array]]:
         if fits.false_count:
             for line in lines.filter(pc.invert(fits)).to_pylist():
                 if line and not line.startswith(MARKS):
-                    raise _RaggedError(line)
+                    raise _ragged(path, layout, line)
             words = words.filter(fits)
         yield [pc.list_element(words, column) for column in range(layout.width)]
 
@@ -149,13 +143,16 @@ def _dropped(first: pa.Array, cells: list[pa.Array], layout: Layout) -> pa.Array
 
 
 def _sums_up(first: pa.Array, cells: list[pa.Array], row: int, layout: Layout) -> bool:
-    """In a short, full row among words, `total` may be a node like any other."""
+    """Among ids that are words, `total` is a node like any other if words stand beside it, or only an edge's cells."""
     if not TOTAL.fullmatch(first[row].as_py() or ""):
         return False
-    return layout.numbered or layout.width > 3 or not all(column[row].is_valid for column in cells)
+    rest = [text for column in cells[1:] if (text := (column[row].as_py() or "").strip())]
+    is_no_edge = layout.width > 3 or len(rest) < layout.width - 1 or str(first[max(row - 1, 0)])[:4].isdecimal()
+    return layout.numbered or (is_no_edge and all(map(is_number, rest)))
 
 
-def _line_of(path: Path, text: str) -> int:
+def _ragged(path: Path, layout: Layout, text: str) -> InputError:
     wanted = re.split(r"[\r\n]", text)[0].strip()
     with io.TextIOWrapper(pa.input_stream(str(path)), "utf-8-sig", "replace") as lines:
-        return next((number for number, line in enumerate(lines, 1) if line.strip() == wanted), 0)
+        number = next((number for number, line in enumerate(lines, 1) if line.strip() == wanted), 0)
+    return ragged(path, number, text, layout.separator, layout.width)

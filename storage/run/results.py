@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from graphshoal.settings.inputs import Repeats
 from graphshoal.shape import Shape
 
 
@@ -35,6 +36,8 @@ class IngestResult(StageResult):
     """Of the feature table, as are the next two."""
     label_column: str | None = None
     has_header: bool | None = None
+    repeats: Repeats | None = None
+    """How repeated edges were combined. None up to release 0.2.0, which took the heaviest."""
 
 
 class FeaturesResult(StageResult):

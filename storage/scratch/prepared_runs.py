@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.storage.artifacts.prepared import SPOOL
-from graphshoal.storage.readers.node_table import Cells
+from graphshoal.storage.readers.columnar import decoded_bytes
+from graphshoal.storage.readers.node_table import PIECE_BYTES, Cells
 from graphshoal.storage.readers.tables import Table
 from graphshoal.storage.run.store import Store
 
@@ -61,17 +62,22 @@ class TableRuns:
         return self._merged(starmap(chosen, self._runs(ascending_nodes[0], ascending_nodes[-1] + 1)))[1]
 
     def pieces(self, start: int, stop: int, rows: int) -> Iterator[tuple[NDArray[np.int32], Cells]]:
-        """The nodes of a span that have a row, with those rows, at most so many at a time."""
-        ends = np.array([*range(start, stop, rows), stop], np.int32)
-        runs = [(run, np.searchsorted(nodes, ends).tolist()) for run, nodes in self._runs(start, stop)]
-        for at in range(len(ends) - 1):
-            if parts := [run[cuts[at] : cuts[at + 1]] for run, cuts in runs if cuts[at] < cuts[at + 1]]:
+        """The nodes of a span that have a row, with those rows: so many at a time, or fewer if they are long."""
+        runs = list(self._runs(start, stop))
+        spans = [(first, min(first + rows, stop)) for first in reversed(range(start, stop, rows))]
+        while spans:
+            first, last = spans.pop()
+            cuts = [(run, *np.searchsorted(nodes, np.array([first, last], np.int32)).tolist()) for run, nodes in runs]
+            parts = [run[low:high] for run, low, high in cuts if low < high]
+            if last - first > 1 and sum(map(decoded_bytes, parts)) > PIECE_BYTES:
+                spans += [((first + last) // 2, last), (first, (first + last) // 2)]
+            elif parts:
                 yield self._merged(parts)
 
     def _unsorted(self, run_bytes: int) -> Iterator[pa.Table]:
         held: list[pa.RecordBatch] = []
         size = 0
-        for batch in self.table.batches(self.columns):
+        for batch in self.table.batches(self.columns, scratch=self.store.scratch()):
             if held and (size >= run_bytes or batch.schema != held[0].schema):
                 yield pa.Table.from_batches(held)
                 held, size = [], 0

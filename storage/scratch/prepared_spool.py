@@ -14,7 +14,7 @@ from scipy import sparse
 from graphshoal.errors import InputError
 from graphshoal.storage.artifacts.matrix import Blocks
 from graphshoal.storage.artifacts.prepared import SPOOL
-from graphshoal.storage.readers.arrays import FlatFile, ZarrFile
+from graphshoal.storage.readers.arrays import RowFile
 from graphshoal.storage.readers.matrices import SeekableMatrix, checked, piece_rows
 from graphshoal.storage.readers.sources import RowMatrix
 from graphshoal.storage.run.store import Store
@@ -39,7 +39,7 @@ class MatrixBlocks:
     columns: int
     sparse: bool
     piece_rows: int
-    file: FlatFile | ZarrFile | None
+    file: RowFile | None
 
     @classmethod
     def of(cls, source: str, matrix: RowMatrix, store: Store, blocks: Blocks) -> "MatrixBlocks":

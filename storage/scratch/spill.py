@@ -44,7 +44,7 @@ def spilling() -> Iterator[Spill]:
         try:
             yield spill
         except InputError as error:
-            message = re.sub(r"--(\w+)-column", r"the setting ingest.\1_column", str(error))
+            message = re.sub(r"--(\w+)-(column|weight)", r"\1_\2", str(error))
             message = re.sub(r"(?<!\S)-k ", "n_clusters=", message)
             for path, name in spill.names.items():
                 message = message.replace(path, name)

@@ -9,6 +9,8 @@ from scipy import sparse
 import graphshoal
 from graphshoal import InputError
 from graphshoal.compute.graph.new_nodes import Links, Neighbourhood
+from graphshoal.pipeline.api import assign
+from graphshoal.pipeline.api.pieces import Pieces
 from graphshoal.storage.datasets.catalogue import locate
 
 N = 150
@@ -152,3 +154,30 @@ def test_no_export_lands_on_an_input_and_no_feature_becomes_the_id(tmp_path):
 def test_held_out_nodes_of_photo_get_the_clusters_of_a_full_run():
     benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/assign.py"))
     assert benchmark["trial"](*benchmark["load"]("photo"), k=8, share=0.05, seed=0, threads=1)[0] >= 0.9
+
+
+def test_pieces_hold_each_nodes_edges_and_a_path_to_a_known_node():
+    chain = np.arange(399, 420)  # only its first node has other edges
+    sources, targets = np.hstack([RNG.integers([[100], [0]], 400, (2, 500)), [chain[:-1], chain[1:]], [[399], [0]]])
+    links, done = Links(sources, targets, RNG.integers(1, 9, len(sources))), []
+    whole = Neighbourhood.of(links, 100, 320)
+    pieces = list(Pieces(links, 100, 320, 4).within(40_000))
+    for held, own, among in pieces:
+        part = Neighbourhood.of(among, 100, len(held))
+        np.testing.assert_array_equal(part.adjacency.sum(axis=1)[own], whole.adjacency.sum(axis=1)[held[own]])
+        np.testing.assert_array_equal(part.reached()[own], whole.reached()[held[own]])
+        done += held[own].tolist()
+    assert done == list(range(320)) and len(pieces) > 5
+    with pytest.raises(InputError, match="Raise --memory"):
+        list(Pieces(links, 100, 320, 4).within(500))
+
+
+def test_a_small_budget_gives_the_same_clusters_or_a_refusal(named, tmp_path, monkeypatch):
+    files = {"edges": csv(tmp_path / "e.csv", NAMES[EDGES]), "features": csv(tmp_path / "f.csv", TABLE)}
+    whole = named.assign(**files, threads=1)
+    monkeypatch.setattr(
+        assign, "_AMPLE_PIECE_BYTES", Pieces(Links(*EDGES.T), N, 6, named.centres.shape[1])._bytes(np.arange(5))
+    )
+    assert clusters(named.assign(**files)) == clusters(whole)
+    with pytest.raises(InputError, match=r"need at least .* Raise --memory"):
+        named.assign(**files, memory="100MiB")

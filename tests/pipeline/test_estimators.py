@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_info
 
 import graphshoal
-from graphshoal import S3GC, SEGSC, InputError
+from graphshoal import S3GC, SEGSC, InputError, InputWarning
 
 N, NEW = 120, 12
 RNG = np.random.default_rng(0)
@@ -238,3 +238,52 @@ def test_nothing_is_printed_changed_or_left_behind(fitted, tmp_path, monkeypatch
 def test_bad_input_is_refused_by_name(features, graph, message):
     with pytest.raises(ValueError, match=message):
         s3gc().fit(features, graph=graph)
+
+
+def test_a_frame_of_edges_has_the_nodes_of_the_same_file():
+    edges = edge_frame([(1, 2), (2, 3), (3, 1), (5, 6), (6, 7), (7, 5)])
+    assert s3gc(n_clusters=2).fit(graph=edges).node_ids_.tolist() == [1, 2, 3, 5, 6, 7]
+
+
+def test_labels_are_in_the_order_of_a_networkx_graph():
+    graph = nx.Graph(EDGES[::-1].tolist())
+    model = s3gc().fit(graph)
+    assert model.node_ids_.tolist() == list(graph) and adjusted_rand_score(PLANTED[list(graph)], model.labels_) == 1
+    with pytest.warns(InputWarning, match="Node i has row i of X"):
+        s3gc().fit(X, graph=graph)
+
+
+def test_what_an_object_holds_is_used_or_warned_of(fitted):
+    table = edge_frame(EDGES).assign(Weight=WEIGHTS, value=WEIGHTS)
+    weighted = s3gc().fit(X, graph=table.drop(columns="value")).embedding_
+    graph = in_order(range(N), [(a, b, {"Weight": w, "value": w}) for (a, b), w in zip(EDGES, WEIGHTS, strict=True)])
+    graph.nodes[0]["club"] = "Officer"
+    with pytest.warns(InputWarning) as caught:
+        np.testing.assert_array_equal(
+            s3gc().fit(frame().reset_index(drop=True).assign(label=0), graph=graph).embedding_, weighted
+        )
+    for warning, name in zip(caught, ("attribute value", "attribute club", "column label"), strict=True):
+        assert f"not used: {name}" in str(warning.message)
+    with pytest.warns(InputWarning, match="column value"):
+        np.testing.assert_array_equal(s3gc(repeats="once").fit(X, graph=table).embedding_, fitted.embedding_)
+    with pytest.raises(InputError, match="no attribute 'strength'"):
+        s3gc(weight_column="strength").fit(X, graph=graph)
+
+
+def test_groups_that_show_only_in_repeated_edges():
+    pairs = np.argwhere(np.triu(np.ones((60, 60)), 1))
+    log = pairs.repeat(np.where(PLANTED[pairs[:, 0]] == PLANTED[pairs[:, 1]], 12, 1), axis=0)
+    log = RNG.permutation(RNG.permuted(log, axis=1))
+    for graph in (edge_frame(log), nx.MultiGraph(log.tolist())):
+        model = s3gc().fit(graph=graph)
+        assert adjusted_rand_score(PLANTED[model.node_ids_], model.labels_) == 1
+    for node in (0, np.argmax(PLANTED[0] != PLANTED)):
+        edges = [(60, other) for other in range(60)] + [(60, node)] * 500
+        assert model.predict(graph=edges).item() == model.labels_[model.node_ids_ == node].item()
+
+
+def test_negative_ratings_can_be_left_out(fitted):
+    ratings = [(a, b, 1) for a, b in EDGES] + [(0, b, -5) for b in range(1, N)]
+    with pytest.raises(InputError, match="min_weight 0"):
+        s3gc().fit(X, graph=ratings)
+    np.testing.assert_array_equal(s3gc(min_weight=0).fit(X, graph=ratings).embedding_, fitted.embedding_)

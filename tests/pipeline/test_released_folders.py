@@ -124,3 +124,13 @@ def test_features_that_are_rebuilt_with_other_rounding_outdate_nothing():
     trained = facts("s3gc")["train"]
     run_again("s3gc", k=4)
     assert facts("s3gc")["train"] == trained and upkeep.verify(Path("s3gc")) == []
+
+
+@pytest.mark.parametrize("name", ["s3gc", "matrices"])
+def test_a_lost_block_of_the_graph_is_rebuilt_by_the_rule_that_the_release_had(name):
+    """`edges.csv` repeats some rows, of which the release kept the heaviest."""
+    folder = unpack("0.2.0", name)
+    files, finished = computed(folder), facts(name)
+    next(folder.glob("work/ingest-*/graph/0.neighbours")).unlink()
+    resume(name)
+    assert files <= computed(folder) and finished.items() <= facts(name).items()

@@ -105,6 +105,7 @@ def test_the_same_table_saved_in_other_ways(tmp_path, monkeypatch):
         write_csv(tmp_path, table, german, delimiter=";"),
         write_csv(tmp_path, table, loud | {"joined": lambda day: day.strftime("%m/%d/%y"), "tags": str}),
         write_csv(tmp_path, table | {"age": [age or "N/A" for age in table["age"]]}),
+        write_csv(tmp_path, table | {"age": [age or "NaN" for age in table["age"]]}),
         write_csv(tmp_path, table | {"label": [1 - label for label in table["label"]]}),
     ):
         np.testing.assert_array_equal(prepared(path)[0], clean, err_msg=str(path))
@@ -138,7 +139,7 @@ def test_rows_are_joined_by_id_and_nodes_without_one_are_average(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cell", "sample_rows"),
-    [("income", "12 apples", 16), ("income", "12 apples", 999), ("income", "inf", 999), ("age", "NaN", 16),
+    [("income", "12 apples", 16), ("income", "12 apples", 999), ("income", "inf", 999), ("age", "1e99", 16),
      ("vector", [0.5], 999),
      ("vector", [1.5, float("nan"), 2], 999), ("joined", "soon", 999), ("active", "maybe", 16)],
 )  # fmt: skip

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
+from scipy import sparse
 
 from graphshoal.compute.graph import csr
 from graphshoal.compute.graph.interning import Interner
@@ -37,29 +38,36 @@ def skewed(nodes, count, seed=0):
     return np.hstack([ends, np.stack([np.full(nodes, 5, np.int32), np.arange(nodes, dtype=np.int32)])])
 
 
-def reference(ends, weights=None):
+def reference(ends, weights=None, repeats="auto"):
+    """Rows, neighbours and weights, by sparse algebra."""
     kept = (ends[0] != ends[1]) & (True if weights is None else weights > 0)
-    a, b = ends[:, kept].astype(np.int64)
-    keys, places = np.unique(np.concatenate([a << 32 | b, b << 32 | a]), return_inverse=True)
-    heaviest = np.zeros(len(keys), np.float32)
-    if weights is not None:
-        np.maximum.at(heaviest, places, np.tile(weights[kept], 2).astype(np.float32))
-    return keys >> 32, keys & (2**32 - 1), heaviest[: 0 if weights is None else None]
+    values, size = (np.ones(ends.shape[1]) if weights is None else weights)[kept], ends.max() + 1
+    if repeats in ("max", "once"):
+        order = np.argsort(-values)
+        firsts = order[np.unique(ends[:, kept].T[order] @ [int(size), 1], return_index=True)[1]]
+        kept, values = np.flatnonzero(kept)[firsts], values[firsts]
+    directed = sparse.csr_array((values, tuple(ends[:, kept])), (size, size))
+    graph = (directed + directed.T if repeats == "sum" else directed.maximum(directed.T)).tocoo()
+    graph.sum_duplicates()
+    is_even = repeats == "once" or (weights is None and graph.data.mean() < 1.01)
+    return graph.row, graph.col, graph.data[: 0 if is_even else None].astype(np.float32)
 
 
-@pytest.mark.parametrize("resources", [AMPLE, STARVED], ids=["ample", "starved"])
+@pytest.mark.parametrize(
+    ("resources", "repeats"), [(AMPLE, "auto"), (STARVED, "auto"), (STARVED, "sum"), (STARVED, "max"), (AMPLE, "once")]
+)
 @pytest.mark.parametrize("weighted", [False, True])
-def test_the_graph_is_exact_with_a_hub_and_skewed_ids(tmp_path, resources, weighted):
-    ends = skewed(80_000, 200_000)
+def test_the_graph_is_exact_with_a_hub_and_skewed_ids(tmp_path, resources, repeats, weighted):
+    ends = np.hstack([skewed(80_000, 200_000), np.tile([[7], [9]], 70_000)])  # more repeats than are sorted at once
     weights = np.random.default_rng(1).integers(0, 9, ends.shape[1]) / 4 if weighted else None
     path = saved(tmp_path / "e.npy", np.vstack([ends, weights]) if weighted else ends)
-    run = ingested(tmp_path / "out", path, resources=resources, block_rows=9999)
-    expected = reference(ends, weights)
+    run = ingested(tmp_path / "out", path, resources=resources, block_rows=9999, repeats=repeats)
+    expected = reference(ends, weights, repeats)
     for found, wanted in zip(run.entries(), expected, strict=True):
         np.testing.assert_array_equal(found, wanted)
     assert run.facts["loops"] == (ends[0] == ends[1]).sum()
     assert run.facts["isolated"] == 80_000 - len(np.unique(expected[0]))
-    assert Graph.open(run.store).mean_weight == pytest.approx(expected[2].mean() if weighted else 1)
+    assert Graph.open(run.store).mean_weight == pytest.approx(expected[2].mean() if len(expected[2]) else 1)
     assert not [name for name in run.store.names() if name.startswith(("buckets", "codes"))]
 
 
@@ -68,20 +76,34 @@ def test_repeats_reversals_and_loops_give_the_clean_graph(tmp_path, weighted):
     clean = np.array([[0, 1, 2], [1, 2, 4], [2, 3, 1], [0, 4, 8], [1, 4, 2]])[:, : 2 + weighted]
     loop = np.array([[3, 3, 50]])[:, : 2 + weighted]
     messy = np.vstack([clean[::-1], clean[:, [1, 0, 2][: 2 + weighted]], loop, clean[:2]])
-    first, second = (ingested(tmp_path / n, saved(tmp_path / f"{n}.npy", a)) for n, a in (("a", clean), ("b", messy)))
+    first, second = (
+        ingested(tmp_path / n, saved(tmp_path / f"{n}.npy", a), repeats="max") for n, a in (("a", clean), ("b", messy))
+    )
     assert {k: v for k, v in first.contents().items() if "tally" not in k}.items() <= second.contents().items()
     assert (second.facts["duplicates"], second.facts["loops"]) == (7, 1)
 
 
-@pytest.mark.parametrize("nodes", [2, 5_000_000, 2**31 - 1])
+@pytest.mark.parametrize("nodes", [2, 5_000_000, 2**32 - 2])
 def test_weighted_entries_sort_at_any_width_of_id(nodes):
     random = np.random.default_rng(0)
-    pairs = nodes - 1 - random.integers([nodes, min(nodes, 50_000)], size=(3000, 2))
+    pairs = [nodes - 1, nodes // 2] - random.integers([nodes, min(nodes // 2, 50_000)], size=(3000, 2))
     pairs, weights = random.choice(pairs, 9000), random.random(9000, np.float32).view(np.uint32)
     entries = np.column_stack([pairs, weights]).astype(np.uint32)
-    heaviest = {(row, neighbour): weight for neighbour, row, weight in sorted(entries.tolist())}
-    expected = [[neighbour, row, weight] for (row, neighbour), weight in sorted(heaviest.items())]
-    assert csr.distinct(entries).tolist() == expected
+    expected = sorted(entries.tolist(), key=lambda entry: (entry[1], entry[0], entry[2]))
+    assert csr.sort(entries).tolist() == expected
+
+
+def test_only_rows_that_really_repeat_make_weights(tmp_path):
+    ring = np.column_stack([np.arange(500), np.roll(np.arange(500), 1)])
+    plain = ingested(tmp_path / "plain", saved(tmp_path / "e.npy", ring), block_rows=64)
+    graph = {name: data for name, data in plain.contents().items() if "tally" not in name}
+    for name, extra in {"both ways": ring[:, ::-1], "some both ways": ring[:99, ::-1], "a stray": ring[:1]}.items():
+        run = ingested(tmp_path / name, saved(tmp_path / "e.npy", np.vstack([ring, extra])), block_rows=64)
+        assert graph.items() <= run.contents().items(), name
+    twice = ingested(tmp_path / "twice", saved(tmp_path / "e.npy", np.vstack([ring, ring])), block_rows=64)
+    assert twice.edges == plain.edges and not twice.facts["shape"]["weighted"]
+    log = ingested(tmp_path / "log", saved(tmp_path / "e.npy", np.vstack([ring, *[ring[1:2]] * 9])), block_rows=64)
+    assert log.edges == plain.edges | {(0, 1): 10}
 
 
 def test_equal_weights_are_no_weights(tmp_path):

@@ -1,8 +1,12 @@
 """Where the data is, and how it is read."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from graphshoal.settings.section import Section
+
+Repeats = Literal["auto", "sum", "max", "once"]
 
 
 class Inputs(Section):
@@ -25,5 +29,10 @@ class Ingest(Section):
     """The column of the edge table that holds the weight; `none` to ignore weights."""
     label_column: str | None = None
     """The column of the label or feature table that holds the label. Any column may be given by its place: 1, last."""
+    repeats: Repeats = "auto"
+    """The weight of a pair of nodes that several rows name. `auto` adds up the rows of each direction and takes the
+    heavier direction, `sum` adds up all rows, `max` takes the heaviest, and `once` gives every pair the weight 1."""
+    min_weight: float | None = Field(None, ge=0)
+    """Rows with a lower weight are left out. 0 leaves out negative ratings."""
     block_rows: int = Field(65536, ge=16, le=2**20)
     """Nodes in a block: the unit in which artifacts are stored, checked and rebuilt."""

@@ -1,8 +1,7 @@
-"""Which columns of a table hold the ends of an edge, its weight, a node's id and its label."""
+"""Which columns of a table of features or labels hold the node's id and its label."""
 
 import re
 from dataclasses import dataclass, replace
-from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,25 +10,12 @@ import pyarrow as pa
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.readers import cells, names
+from graphshoal.storage.readers.cells import counts_rows, sample_ids
+from graphshoal.storage.readers.names import NONE
 from graphshoal.storage.readers.tables import Table, open_table
 
-NONE = "none"
-"""What a column flag takes to say that there is no such column."""
-
-_FIRST_TIMESTAMP = 10**8
 _UNIQUE_BEYOND_CHANCE = 100
-_MOST_UNNAMED_COLUMNS = 32
-_WHOLE, _WORDS, _MEASURE = "whole", "words", "measure"
 _FRACTION = re.compile(r"[-+(]?\d*[.,]\d+[-)]?")
-_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4})($|[ T]\d)")
-
-
-@dataclass(frozen=True)
-class EdgeTable:
-    table: Table
-    source: str
-    target: str
-    weight: str | None
 
 
 @dataclass(frozen=True)
@@ -40,49 +26,15 @@ class NodeTable:
     label: str | None
 
 
-def open_edge_table(source: str, flags: Ingest) -> EdgeTable:
-    ends = flags.source_column, flags.target_column
-    table = _open(source, (*ends, flags.weight_column))
-    if len(table.names) < 2:
-        raise InputError(f"{source} has one column, but an edge needs two, split by commas, tabs or spaces.")
-    _require_header(table, ends, "--source-column")
-    weight = _flagged(table, flags.weight_column, "--weight-column")
-    first, second = _flagged(table, ends[0], "--source-column"), _flagged(table, ends[1], "--target-column")
-    free = [name for name in table.names if name not in (first, second, weight, table.index)]
-    first = first or _only(names.SOURCE, free)
-    second = second or _only(names.TARGET, free)
-    free = [name for name in free if name not in (first, second)]
-    if flags.weight_column is None and len(free) > (first is None) + (second is None):
-        weight = _only(names.WEIGHT, free)
-    free = [name for name in free if name != weight]
-    if not (first and second):
-        own = [name for name in free if names.plain(name) in ("id", "index", "edgeid", "key")]
-        free = [name for name in free if name not in own] if len(free) - len(own) >= 2 else free
-        if len(free) < (first is None) + (second is None):
-            raise InputError(f"{source} has too few columns for these flags: {table.listing()}.")
-        first, second = first or free.pop(0), second or free.pop(0)
-        _require_ends(table, first, second, free)
-    if first == second:
-        raise InputError(f"--source-column and --target-column both name column {first} of {source}.")
-    if flags.weight_column is None and free and not table.has_names:
-        if free[1:] and sample_ids(table.head(free[0])) == {"{'weight':"}:
-            raise InputError(
-                f"{source} has its weights in NetworkX's dictionaries. Write it with write_weighted_edgelist, "
-                f"or give --weight-column {NONE} to ignore them."
-            )
-        weight = _unnamed_weight(table, free[0])
-    return EdgeTable(table, first, second, weight)
-
-
 def open_node_table(source: str, flags: Ingest, edge_ids: set[str] | None, labels_apart: bool = False) -> NodeTable:
     """A feature table. `edge_ids` is a sample of the edges' ids, where there are edges."""
-    table = _open(source, (flags.id_column, flags.label_column))
+    table = open_table(source, (flags.id_column, flags.label_column))
     label = None
     if flags.label_column and labels_apart:  # the flag is for the other file, but that column is no feature
         label = next((name for name in table.names if names.plain(name) == names.plain(flags.label_column)), None)
         label = label if table.has_header else None
     elif flags.label_column:
-        label = _flagged(table, flags.label_column, "--label-column")
+        label = table.flagged(flags.label_column, "--label-column")
     id_column = _id_column(table, flags, edge_ids, label)
     if not (id_column or flags.id_column):
         _require_positions(table, edge_ids, label)
@@ -97,16 +49,16 @@ def open_node_table(source: str, flags: Ingest, edge_ids: set[str] | None, label
 
 
 def open_label_table(source: str, flags: Ingest, edge_ids: set[str] | None) -> NodeTable:
-    table = _open(source, (flags.id_column, flags.label_column))
+    table = open_table(source, (flags.id_column, flags.label_column))
     if len(table.names) == 1:
         return NodeTable(table, None, table.names[0])
-    label = _flagged(table, flags.label_column, "--label-column")
+    label = table.flagged(flags.label_column, "--label-column")
     if flags.id_column and not any(names.plain(name) == names.plain(flags.id_column) for name in table.names):
         by_place = flags.id_column.isdecimal() or len(table.names) > 2
         flags = flags if by_place else flags.model_copy(update={"id_column": None})
     id_column = _id_column(table, flags, edge_ids, label)
     if id_column is None and len(table.names) == 2:
-        id_column = next(name for name in table.names if name != (label or _only(names.LABEL, list(table.names))))
+        id_column = next(name for name in table.names if name != (label or names.only(names.LABEL, table.names)))
     if not (id_column or flags.id_column):
         _require_positions(table, edge_ids, label)
     free = [name for name in table.names if name not in (id_column, table.index)]
@@ -131,102 +83,9 @@ def beside_labels(features: NodeTable, labels: NodeTable, flags: Ingest) -> Node
     return features
 
 
-def sample_ids(column: pa.Array) -> set[str]:
-    return set(map(str, column.drop_null().to_pylist()))
-
-
-def _open(source: str, flags: tuple[str | None, ...]) -> Table:
-    return open_table(source, [flag for flag in flags if flag and flag not in (NONE, "last")])
-
-
-def _flagged(table: Table, value: str | None, flag: str) -> str | None:
-    return None if value is None or (value == NONE and NONE not in table.names) else table.column(value, flag)
-
-
-def _only(kind: re.Pattern[str], among: list[str]) -> str | None:
-    found = names.matching(kind, among)
-    return found[0] if len(found) == 1 else None
-
-
-def _require_header(table: Table, flags: tuple[str | None, ...], flag: str) -> None:
-    """Reading a header as data invents a node, and the opposite loses one. A column's number says: no header."""
-    if table.layout and table.layout.unsure and not any(value and value.isdecimal() for value in flags):
-        row = [str(table.head(name)[0]) for name in table.names[:4]]
-        raise InputError(
-            f"{table.source}: is the first row ({', '.join(row)[:80]}) a header or data? "
-            f"Give {flag} {row[0][:40]} if it is a header, or {flag} 1 if it is data."
-        )
-
-
-def _require_ends(table: Table, first: str, second: str, others: list[str]) -> None:
-    """The first two columns are the ends, unless their cells speak against it."""
-    if (lone := _only(names.WEIGHT, [first, second])) and len(lone) > 1:
-        raise InputError(f"{table.source} has a weight ({lone}) but not two columns of ids: {table.listing()}.")
-    _require_list(table)
-    if _are_doubtful(table, first, second, others[:8]):
-        raise InputError(
-            f"{table.source}: which columns hold the ends of an edge? "
-            f"Give --source-column and --target-column two of: {table.listing()}."
-        )
-
-
-def _are_doubtful(table: Table, first: str, second: str, others: list[str]) -> bool:
-    seen = {name: sample_ids(table.head(name)) for name in (first, second, *others)}
-    kinds = {name: _kind(table, name) for name in seen}
-    rivals = [name for name in others if seen[name] & (seen[first] | seen[second])]
-    if len(table.sample) > 20 and _counts_rows(table.head(first)) and rivals and kinds[rivals[0]] == _WHOLE:
-        return True
-    pairs = [(a, b) for a, b in combinations(seen, 2) if kinds[a] == kinds[b] != _MEASURE]
-    sizes = {
-        (a, b): size
-        for a, b in pairs
-        if len(seen[a] & seen[b]) > max((size := min(len(seen[a]), len(seen[b]))) / 5, 10)
-    }
-    later = max((size for pair, size in sizes.items() if first not in pair), default=0)
-    if seen[first] & seen[second]:  # a type or a count has few values too, but unlike sorted sources they alternate
-        changes = sum(a != b for a, b in pairwise(table.head(first).to_pylist()))
-        return 5 * len(seen[first]) < min(later, changes)
-    if later or _MEASURE in (kinds[first], kinds[second]) or any(kinds[name] == _WORDS for name in rivals):
-        return True
-    is_constant = 1 in (len(seen[first]), len(seen[second])) and len(table.sample) > 2  # as in `3 -> 4` or `e 3 4`
-    return kinds[first] != kinds[second] and bool(sizes or (is_constant and pairs))
-
-
-def _require_list(table: Table) -> None:
-    """A matrix has numbers throughout, and as many rows as columns, or very many columns."""
-    columns, rows = [name for name in table.names if name != table.index], len(table.sample)
-    shaped = len(columns) > 4 and (len(columns) - rows in (0, 1) or len(columns) > _MOST_UNNAMED_COLUMNS)
-    if shaped and all(table.numbers(table.head(name)) is not None for name in columns[1:64]):
-        raise InputError(
-            f"{table.source} looks like a matrix of {len(columns):,} columns, not a list with one edge a row. "
-            "Save it as such a list or as npy; if it is one, give --source-column and --target-column."
-        )
-
-
-def _kind(table: Table, name: str) -> str:
-    """Fractions and dates are measures, which are seldom ids."""
-    column = table.head(name).drop_null()
-    if (values := table.numbers(column)) is not None and not values.null_count:
-        return _MEASURE if np.modf(np.asarray(values))[0].any() else _WHOLE
-    dated = all(_DATE.match(text) for text in sample_ids(column[:50]))
-    return _MEASURE if dated else _WORDS
-
-
-def _unnamed_weight(table: Table, name: str) -> str | None:
-    values = table.numbers(table.head(name))
-    if values is None or values.null_count == len(values):
-        return None
-    if _is_whole(table.head(name)) and np.asarray(values.drop_null()).min() > _FIRST_TIMESTAMP:
-        raise InputError(
-            f"{table.source}: column {name} looks like a time ({table.head(name)[0]}), not a weight. "
-            f"Give --weight-column {NONE} to ignore it, or --weight-column {name} to use it."
-        )
-    return name
-
-
 def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: str | None) -> str | None:
     if flags.id_column:
-        return _flagged(table, flags.id_column, "--id-column")
+        return table.flagged(flags.id_column, "--id-column")
     free = [name for name in table.names if name != label]
     usual = names.matching(names.ID, free)
     candidates = [name for name in dict.fromkeys([*usual, *free[:16], *free[-2:]]) if _could_be_id(table.head(name))]
@@ -235,9 +94,9 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
         best = max(shared, key=shared.__getitem__, default=None)
         if best and shared[best]:
             if str(table.head(best)[0]) not in edge_ids:
-                _require_header(table, (), "--id-column")
+                table.require_header((), "--id-column")
             return best
-    _require_header(table, (flags.label_column,), "--id-column")
+    table.require_header((flags.label_column,), "--id-column")
     unique = [name for name in candidates if len(table.head(name).unique()) == len(table.sample)]
     shares = {name: share for name in unique if (share := _share_held(table, name, edge_ids)) >= 0.9}
     certain = [name for name in usual if names.plain(name) not in ("index", "idx")]
@@ -252,9 +111,9 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
     else:
         rivals = [name for name in unique if name in shares or _is_in_range(table, name, edge_ids)]
     if chosen in certain:  # `id` may only number the rows, beside a `user_id`
-        rivals = [name for name in rivals if name in named and _counts_rows(table.head(chosen))]
+        rivals = [name for name in rivals if name in named and counts_rows(table.head(chosen))]
     if chosen in certain + named:
-        rivals = [name for name in rivals if not _counts_rows(table.head(name))]
+        rivals = [name for name in rivals if not counts_rows(table.head(name))]
     _require_no_rival(table, chosen, rivals)
     return chosen
 
@@ -303,14 +162,9 @@ def _is_in_range(table: Table, name: str, edge_ids: set[str] | None) -> bool:
     values = cells.integers(table.head(name))
     if not known or values is None or len(values) < _UNIQUE_BEYOND_CHANCE:
         return False
-    if _counts_rows(table.head(name)) and max(known) > int(values[0]) + 2 * table.estimate_rows():
+    if counts_rows(table.head(name)) and max(known) > int(values[0]) + 2 * table.estimate_rows():
         return False
     return bool(min(known) <= np.median(values) <= max(known))
-
-
-def _counts_rows(column: pa.Array) -> bool:
-    values = cells.integers(column) if _could_be_id(column) else None
-    return values is not None and bool((np.diff(values) == 1).all())
 
 
 def _is_unnamed_id(table: Table, name: str, edge_ids: set[str] | None) -> bool:

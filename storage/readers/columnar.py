@@ -1,0 +1,145 @@
+"""Parquet and Arrow files as batches of a bounded decoded size, however wide or well compressed they are."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+BATCH_BYTES = 2**24
+_OPEN_COLUMNS_BYTES = 2**25
+_PAGES_BYTES = 3 * 2**20
+"""What Parquet's reader holds for each open column: a page, and the dictionary as stored and as decoded."""
+_BUFFER_BYTES = 2**16
+_UNEVEN_ROWS = 1024
+"""Rows decoded at once where cells differ in length, since a file does not say how long the next ones are."""
+_OPEN_ARROW_COLUMNS = 64
+
+Batches = Iterator[pa.RecordBatch]
+
+
+def decoded_bytes(batch: pa.RecordBatch) -> int:
+    """The size of a batch once each cell holds its own text."""
+    total = 0
+    for column in batch.columns:
+        if pa.types.is_dictionary(column.type) and "string" in str(column.type.value_type):
+            lengths = pc.binary_length(column.dictionary.cast(pa.large_string()))
+            total += pc.sum(lengths.take(column.indices)).as_py() or 0
+        elif column.type == pa.string_view():  # each cell has 16 bytes, which start with its length
+            total += int(np.frombuffer(column.buffers()[1], np.int32, 4 * len(column), 16 * column.offset)[::4].sum())
+        else:
+            total += column.nbytes
+    return total
+
+
+def bounded(batch: pa.RecordBatch, most_bytes: int = BATCH_BYTES) -> Batches:
+    """A batch in as many slices as it takes."""
+    count = min(-(-decoded_bytes(batch) // most_bytes), len(batch))
+    if count <= 1:
+        yield batch
+        return
+    for start, stop in pairwise(len(batch) * part // count for part in range(count + 1)):
+        yield from bounded(batch[start:stop], most_bytes)
+
+
+def parquet_batches(path: Path, names: list[str], rows: int, scratch: Path | None, only_first: bool) -> Batches:
+    """With `only_first`, a wide file gives only the first rows of each row group, which is enough for a sample."""
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+        groups = [group for group in range(file.num_row_groups) if file.metadata.row_group(group).num_rows]
+        if not groups:
+            return
+        largest = max(map(file.metadata.row_group, groups), key=lambda group: group.total_byte_size)
+        sizes = dict.fromkeys(names, _BUFFER_BYTES)
+        for chunk in map(largest.column, range(largest.num_columns)):
+            if (name := chunk.path_in_schema.split(".list.")[0]) in sizes:
+                sizes[name] += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
+
+        def read(groups: list[int], columns: Sequence[str]) -> Batches:
+            stream = partial(file.iter_batches, row_groups=groups, columns=columns, use_threads=False)
+            step = min(rows, BATCH_BYTES * largest.num_rows // sum(sizes[name] for name in columns))
+            if any(_is_uneven(schema.field(name).type) for name in columns):
+                probe = next(stream(16))
+                step = min(step, _UNEVEN_ROWS, BATCH_BYTES * len(probe) // max(probe.nbytes, 1))
+            return _gathered((batch.select(columns) for batch in stream(max(step, 1))), rows)
+
+        schema = file.schema_arrow
+        shares = np.cumsum([min(sizes[name], _PAGES_BYTES) for name in names]) // _OPEN_COLUMNS_BYTES
+        if not shares[-1]:
+            yield from read(groups, names)
+            return
+        sets = [names[start:stop] for start, stop in pairwise([0, *np.flatnonzero(np.diff(shares)) + 1, len(names)])]
+        for group in groups:
+            yield from _side_by_side((read([group], columns) for columns in sets), rows, scratch, only_first)
+
+
+def arrow_batches(path: Path, columns: list[int], rows: int, scratch: Path | None, only_first: bool) -> Batches:
+    """An Arrow file or stream. What is not compressed is read in place."""
+    wanted = sorted(columns)
+    reader = open_arrow(path, wanted)
+    order = np.searchsorted(wanted, columns).tolist()
+    if not isinstance(reader, pa.ipc.RecordBatchFileReader):
+        yield from (batch.select(order) for batch in reader)
+        return
+    sets = [wanted[start : start + _OPEN_ARROW_COLUMNS] for start in range(0, len(wanted), _OPEN_ARROW_COLUMNS)]
+    for number in range(reader.num_record_batches):
+        if len(sets) == 1 or not _is_unpacked(open_arrow(path, wanted[:1]).get_batch(number)):
+            yield reader.get_batch(number).select(order)
+        else:
+            parts = ([open_arrow(path, own).get_batch(number)] for own in sets)
+            yield from (batch.select(order) for batch in _side_by_side(parts, rows, scratch, only_first))
+
+
+def open_arrow(path: Path, columns: Sequence[int] = ()) -> Any:
+    source, options = pa.memory_map(str(path)), pa.ipc.IpcReadOptions(included_fields=list(columns), use_threads=False)
+    opener = pa.ipc.open_file if source.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
+    return opener(source, options=options)
+
+
+def _is_unpacked(batch: pa.RecordBatch) -> bool:
+    """A buffer that points into the mapped file is read-only, unlike one that was decompressed."""
+    return any(buffer.is_mutable for buffer in batch.column(0).buffers() if buffer)
+
+
+def _is_uneven(kind: pa.DataType) -> bool:
+    return not (pa.types.is_primitive(kind) or pa.types.is_dictionary(kind) or pa.types.is_decimal(kind))
+
+
+def _gathered(batches: Batches, rows: int) -> Batches:
+    """Small batches joined, until they have so many rows or half the bytes of a full batch."""
+    held: list[pa.RecordBatch] = []
+    count = size = 0
+    for batch in batches:
+        held.append(batch)
+        count, size = count + len(batch), size + batch.get_total_buffer_size()
+        if count >= rows or 2 * size >= BATCH_BYTES:
+            yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+            held, count, size = [], 0, 0
+    if held:
+        yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+
+
+def _side_by_side(
+    parts: Iterator[Iterable[pa.RecordBatch]], rows: int, scratch: Path | None, only_first: bool
+) -> Batches:
+    """The same rows, read a few columns at a time. Each part waits in a mapped file until all are there."""
+    columns, names = list[pa.ChunkedArray](), list[str]()
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for number, part in enumerate(parts):
+            batches, path = iter(part), f"{folder}/{number}"
+            first = next(batches)
+            with pa.ipc.new_stream(path, first.schema) as file:
+                file.write_batch(first[:rows] if only_first else first)
+                for batch in () if only_first else batches:
+                    file.write_batch(batch)
+            del first, batches, part
+            saved = pa.ipc.open_stream(pa.memory_map(path)).read_all()
+            columns, names = columns + saved.columns, names + saved.column_names
+    count = min(map(len, columns))
+    yield from pa.table([column[:count] for column in columns], names).to_batches()
