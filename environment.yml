@@ -12,7 +12,9 @@ dependencies:
   - dask-core>=2025.1
   - distributed>=2025.1
   - filelock>=3.15.4
+  - h5py>=3.11
   - jinja2>=3.1
+  - networkx>=3.4
   - numba>=0.62
   - numpy>=2.2
   - psutil>=5.9

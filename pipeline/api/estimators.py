@@ -30,6 +30,8 @@ from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.readers.frames import Frame, as_matrix, as_table, index_ids, untensored
 from graphshoal.storage.readers.networks import Network, is_data, is_graph, read_network
 from graphshoal.storage.scratch.spill import Spill, spilling
+from graphshoal.storage.single_cell.objects import HeldCells
+from graphshoal.storage.single_cell.parts import no_graph
 
 Labels = NDArray[np.int32]
 
@@ -78,14 +80,19 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         """Cluster the rows of `X`, the nodes of `graph`, or both together. `y` is ignored."""
         if sparse.issparse(y) or is_graph(y):
             raise InputError("The second argument is y, which is ignored. Give the graph by name: fit(X, graph=A).")
+        if cells := HeldCells.of(X):
+            X, graph = cells.features, cells.graph if graph is None else graph
         X, graph = _split(X, graph)
         if graph is None and self._method == "s3gc":
+            if cells:
+                raise no_graph("The AnnData", "use SEGSC")
             raise InputError("S3GC needs a graph: fit(X, graph=A). For features alone, use SEGSC.")
         resources = Resources.resolve(self.memory, self.threads, self.device)
         job = self._job()
+        job = cells.scaled(job) if cells else job
         flags = job.settings.ingest
         with spilling() as spill, progress.shown(self.verbose):
-            inputs, nodes, frame = self._write_inputs(X, graph, job.settings, spill)
+            inputs, nodes, frame = self._write_inputs(X, graph, cells.ids if cells else None, job.settings, spill)
             settings = job.settings.model_copy(update={"ingest": flags.model_copy(update=_PLAIN_COLUMNS)})
             job = Job(inputs=inputs, settings=settings)
             folder = runner.run(spill.folder / "run", job, resources, until="cluster", durable=False)
@@ -135,7 +142,9 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         flags = {f"ingest.{name}": value for name in _FLAGS if (value := getattr(self, name)) is not None}
         return make_job(Inputs(edges="graph"), None, given | flags | chosen)
 
-    def _write_inputs(self, X: Any, graph: Any, settings: Settings, spill: Spill) -> tuple[Inputs, Nodes, Frame | None]:
+    def _write_inputs(
+        self, X: Any, graph: Any, ids: pa.Array | None, settings: Settings, spill: Spill
+    ) -> tuple[Inputs, Nodes, Frame | None]:
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         table, nodes, frame, edges = as_table(X, "X"), None, None, None
@@ -147,8 +156,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             frame = Frame.of(table, X, settings, _sample_ids(network), spill)
             X, nodes = frame.values(table), Nodes(len(table), frame.ids(table, X))
             self.n_features_in_, self.feature_names_in_ = len(frame.columns), np.array(frame.columns, object)
-        elif count:
-            nodes = Nodes(count)
+        elif count or ids is not None:
+            nodes = Nodes(count or len(ids or ()), ids)
         if network:
             progress.warn(network.ignored)
             if nodes and nodes.ids is None and is_shuffled(network.ids, 0):
@@ -189,6 +198,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             return placer.place(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads)
 
     def _new_rows(self, X: Any) -> tuple[Any, Nodes]:
+        if cells := HeldCells.of(X):
+            return self._new_rows(cells.features)[0], Nodes(len(cells.ids), cells.ids)
         table, frame = as_table(X, "X"), self._frame
         if frame and table is not None:
             return frame.values(table), Nodes(len(table), frame.ids(table, X))
@@ -253,6 +264,8 @@ def _split(X: Any, graph: Any) -> tuple[Any, Any]:
     """A graph object may stand in the place of X, and PyTorch Geometric's brings its features along."""
     if graph is None and is_graph(X):
         X, graph = getattr(X, "x", None) if is_data(X) else None, X
+    if (cells := HeldCells.of(graph)) and (graph := cells.graph) is None:
+        raise no_graph("The AnnData", "leave graph= out")
     return untensored(X), graph
 
 

@@ -50,6 +50,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
 def run(context: Context) -> IngestResult:
     from graphshoal.stages.ingest import csr
     from graphshoal.stages.ingest.joins import join
+    from graphshoal.stages.ingest.named_rows import NamedRows, has_named_rows
     from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
     from graphshoal.stages.ingest.survey import Survey, require_limits
     from graphshoal.storage.scratch.buckets import Tally
@@ -62,7 +63,8 @@ def run(context: Context) -> IngestResult:
     edges, features = survey.edges, survey.features
     if size := survey.size():
         require_limits(size.nodes, size.source, flags.block_rows)
-    numbering = Positions(context, survey, size) if size else Names(context, survey)
+    by_rows = NamedRows if has_named_rows(survey) else Positions
+    numbering = by_rows(context, survey, size) if size else Names(context, survey)
     joined = join(context, survey, numbering)
     nodes, release = joined.nodes, partial(remove_runs, context.out)
     notes, entries, weighted, duplicates, isolated, tally = [], 0, False, 0, 0, Tally()

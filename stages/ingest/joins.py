@@ -126,6 +126,9 @@ def _labels(
             f"{labels.source} has {count:,} labels for {nodes:,} nodes. "
             "Give one for each, with NaN and not an empty line where it is unknown, or give a table of ids and labels."
         )
+    elif isinstance(numbering, Positions):
+        blocks = blocks_of(context, nodes)
+        batches = (np.arange(*blocks.span(block)) for block in range(len(blocks)))
     else:
         batches = _in_order(context.out, labels.source)
     done = 0

@@ -18,6 +18,7 @@ from graphshoal.storage.readers.libsvm import is_libsvm, libsvm_labels
 from graphshoal.storage.readers.matrices import open_matrix
 from graphshoal.storage.readers.node_columns import NodeTable, open_label_table
 from graphshoal.storage.readers.sources import files
+from graphshoal.storage.single_cell.h5ad import Cells, is_h5ad
 
 MOST_CLASSES = 2**16
 _BATCH_ROWS = 2**20
@@ -68,6 +69,9 @@ class Labels:
 
 
 def open_labels(source: str, flags: Ingest, edge_ids: set[str] | None) -> Labels:
+    if is_h5ad(source):
+        cells = Cells.open(source)
+        return Labels(source, cells.labels(flags.label_column), cells.count)
     if bundle := open_bundle(source):
         if (read := bundle.labels) is None:
             raise InputError(f"{source} holds no labels. Leave out --labels.")

@@ -30,7 +30,7 @@ _RULE = re.compile(r"[\s|+,;:]*[-=]{3}[-=\s|+,;:]*")  # what a database or Markd
 _SPACED_NUMBERS = re.compile(r" *\d+( +-?\d+([.,]\d+)?)+\s*")
 _FOREIGN = {
     r"\0": "is not a table in UTF-8 text, Parquet or Arrow. Save it as one of those",
-    r"(?im)^\*vertices\s+\d": "is a Pajek file. Give it a name that ends in .net",
+    r"(?im)^\*vertices\s+\d": "is a Pajek file, which is read only as a single file",
     r"(?m)\A\s*(^[(\[{][^)\]},\n]*,.*\s*){2}": "has its rows in brackets. Save them as plain CSV",
 }
 

@@ -1,4 +1,4 @@
-"""Formats that hold a whole data set: OGB, Reddit, gnn-benchmark, Planetoid and MATLAB."""
+"""Formats that hold a whole data set: OGB, Reddit, gnn-benchmark, Planetoid, MATLAB and AnnData."""
 
 from pathlib import Path
 
@@ -9,6 +9,10 @@ from graphshoal.storage.readers.sources import Bundle
 
 def open_bundle(source: str) -> Bundle | None:
     """The data set in a file, folder or glob; None where it is none of these formats."""
+    from graphshoal.storage.single_cell.h5ad import Cells, is_h5ad  # which streams with this package's parts
+
+    if is_h5ad(source):
+        return Cells.open(source).bundle()
     path = Path(source)
     if path.is_file() and path.suffix.lower() == ".npz":
         return gnn_benchmark.open_npz(path)

@@ -1,0 +1,1 @@
+"""Inputs and exports at `s3://`, `gs://` and `https://` addresses."""

@@ -1,0 +1,1 @@
+"""AnnData, in memory and as `.h5ad` files. Its cells are the nodes, and `obs_names` are their ids."""

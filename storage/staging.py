@@ -1,0 +1,142 @@
+"""Inputs that are first made into plain local files: those at a URL, and the graph formats.
+
+The copies lie in the run folder, one folder for each source, until `graphshoal clean`. Their contents are
+fingerprinted like those of any file, so moving an input between a bucket and a disk reruns nothing.
+"""
+
+import glob
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+import xxhash
+
+from graphshoal import progress
+from graphshoal.errors import InputError
+from graphshoal.resources import Resources
+from graphshoal.settings import Inputs
+from graphshoal.storage.graph_files import formats
+from graphshoal.storage.remote import urls
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+FOLDER = ".graphshoal-inputs"
+_COPY = re.compile(r"[0-9a-f]{16}")
+
+
+def holds_nodes(source: str) -> bool:
+    """Whether a file of edges holds the nodes' features too."""
+    name = urls.file_name(source) if urls.is_url(source) else source
+    if name.lower().endswith(".h5ad"):
+        return True
+    return bool(formats.format_of(Path(source))) if Path(source).is_file() else formats.has_graph_suffix(name)
+
+
+def remove_copies(root: Path, spared: frozenset[str] = frozenset()) -> int:
+    """From a run folder. Returns the bytes freed."""
+    freed = 0
+    for folder in (root / FOLDER).glob("*"):
+        if _COPY.fullmatch(folder.name) and folder.name not in spared and not folder.is_symlink():
+            freed += sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+            shutil.rmtree(folder)
+    if (root / FOLDER).is_dir() and not any((root / FOLDER).iterdir()):
+        (root / FOLDER).rmdir()
+    return freed
+
+
+@dataclass
+class Staging:
+    root: Path
+    resources: Resources
+    weight_column: str | None = None
+    _typed: dict[str, str] = field(default_factory=dict)
+    """For each copy in use, the start of its path and what the user calls it."""
+
+    def local(self, inputs: Inputs, refresh: bool = False, roles: list[str] | None = None) -> Inputs:
+        """The inputs, or those of `roles`, as plain files. With `refresh`, servers are asked for newer versions."""
+        sources = {role: source for role, source in inputs.sources().items() if roles is None or role in roles}
+        copies = {source: self.copy(source, refresh) for source in set(sources.values()) if urls.is_url(source)}
+        is_whole = inputs.edges == inputs.features
+        found = {role: self._plain(role, copies.get(source, source), is_whole) for role, source in sources.items()}
+        if refresh:
+            remove_copies(self.root, frozenset(Path(p).relative_to(self.root / FOLDER).parts[0] for p in self._typed))
+        return inputs.model_copy(update=found)
+
+    def copy(self, url: str, refresh: bool = False) -> str:
+        from graphshoal.storage.remote import transfer
+
+        folder = self.folder_of(url)
+        if refresh or not (found := transfer.copied(folder)):
+            listing = transfer.list_files(url)
+            if missing_bytes := transfer.missing_bytes(listing, folder):
+                progress.say(f"Downloading {progress.size(missing_bytes)} of {url}")
+            found = transfer.copy(url, listing, folder)
+        return self.named(url, folder, found)
+
+    def named(self, url: str, folder: Path, copy: str) -> str:
+        """Note that `copy`, in `folder`, stands for `url`."""
+        base = f"{folder}/files/"
+        below = copy.removeprefix(base).removeprefix(glob.escape(base))
+        is_web = urls.split(url)[0] in urls.WEB
+        self._typed |= {copy: url} if is_web else {base: url.rstrip("/").removesuffix(below)}
+        return copy
+
+    def folder_of(self, *key: object) -> Path:
+        return self.root / FOLDER / xxhash.xxh3_64_hexdigest(repr(key).encode())
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """A message about a copy names the user's own file or address instead."""
+        try:
+            yield
+        except InputError as error:
+            message = str(error)
+            for path, name in reversed(self._typed.items()):
+                message = message.replace(path, name).replace(glob.escape(path), name)
+            raise type(error)(message) from None
+
+    def _plain(self, role: str, source: str, is_whole: bool) -> str | None:
+        """None for the features of a file that has none. `is_whole` says that one file is both edges and features."""
+        if role == "features" and is_whole and source.lower().endswith(".h5ad") and Path(source).is_file():
+            from graphshoal.storage.single_cell.h5ad import Cells
+
+            return source if Cells.open(source).has_features else None
+        if not (form := formats.format_of(path := Path(source))):
+            return source
+        stat = path.stat()
+        folder = self.folder_of(source, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, self.weight_column, is_whole)
+        edges, nodes = folder / "edges.arrow", folder / "nodes.arrow"
+        self._typed |= {str(edges): f"the edges of {source}", str(nodes): f"the nodes of {source}"}
+        if not (edges.is_file() and nodes.is_file()):
+            from graphshoal.storage.graph_files.tables import read_tables
+
+            tables = read_tables(path, form, self.weight_column, not is_whole, self.resources.spare_bytes())
+            for table, place in zip(tables, (edges, nodes), strict=True):
+                _save(table, place)
+        return str(edges if role == "edges" else nodes)
+
+
+@contextmanager
+def temporary(resources: Resources, weight_column: str | None = None) -> Iterator[Staging]:
+    with TemporaryDirectory(prefix="graphshoal-") as folder:
+        staging = Staging(Path(folder), resources, weight_column)
+        with staging.explained():
+            yield staging
+
+
+def _save(table: "pa.Table", path: Path) -> None:
+    import pyarrow as pa
+
+    from graphshoal.storage.run.store import sync
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with pa.ipc.new_file(str(draft := path.with_suffix(".part")), table.schema) as file:
+        file.write_table(table, 2**16)
+    sync(draft)
+    draft.replace(path)
