@@ -1,6 +1,7 @@
 """From what the user typed to a checked job: defaults, then the preset, the TOML file and single overrides."""
 
 import difflib
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,21 +10,41 @@ from typing import Any
 from pydantic import ValidationError
 
 from graphshoal.errors import InputError
+from graphshoal.pipeline.options import ResourceOptions, RunOptions, declared
 from graphshoal.pipeline.presets import preset
+from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.section import dotted
+from graphshoal.storage.paths import local
 from graphshoal.storage.run.earlier_run import embedding_path
+
+
+def job_from(options: RunOptions, settings: Mapping[str, Any]) -> Job:
+    """An option wins over the setting that it stands for."""
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    inputs = Inputs(**{role: os.fspath(given[role]) for role in Inputs.model_fields if role in given})
+    named = {
+        option.setting: given[name]
+        for name, (_, option) in declared(RunOptions).items()
+        if option.setting and name in given
+    }
+    return make_job(inputs, local(given["config"]) if "config" in given else None, dotted(settings) | named)
+
+
+def resources_from(options: ResourceOptions) -> Resources:
+    device = options.get("device") or "auto"
+    return Resources.resolve(options.get("memory"), options.get("threads"), device, options.get("scheduler"))
 
 
 def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Job:
     """`overrides` has dotted keys, such as `train.epochs`."""
-    paths = {role: path for role, path in inputs.model_dump(exclude={"dataset"}).items() if path}
+    paths = {role: str(local(path)) for role, path in inputs.sources().items()}
     if inputs.dataset and paths:
         raise InputError(f"Give --dataset or your own files, not --dataset with --{next(iter(paths))}.")
     if not (inputs.dataset or inputs.edges or inputs.features):
         raise InputError("There is nothing to cluster. Give --dataset, --edges or --features.")
     chosen = preset(inputs.dataset) if inputs.dataset else {"method": "s3gc" if inputs.edges else "segsc"}
-    if inputs.features and (embedding := embedding_path(str(Path(inputs.features).expanduser()))):
+    if inputs.features and (embedding := embedding_path(paths["features"])):
         paths["features"], chosen["features.scaling"] = str(embedding), "none"
     from_file = dotted(_read_toml(config)) if config else {}
     values = {**chosen, **from_file, **dotted(overrides or {})}
@@ -52,7 +73,7 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
         raise InputError(f"{place(key)}{key}{given}: {'; or '.join(reasons)}.") from None
     if settings.method == "s3gc" and not (inputs.dataset or inputs.edges):
         raise InputError("S3GC needs a graph. Give --edges, or use --method segsc.")
-    absolute = {role: str(Path(path).expanduser().absolute()) for role, path in paths.items()}
+    absolute = {role: str(Path(path).absolute()) for role, path in paths.items()}
     return Job(inputs=inputs.model_copy(update=absolute), settings=settings)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from graphshoal import devices
 from graphshoal.errors import InputError
-from graphshoal.pipeline import chain, upkeep
+from graphshoal.pipeline import chain, targets, upkeep
 from graphshoal.progress import size
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
@@ -63,7 +63,7 @@ def make(job: Job, resources: Resources, folder: Path | None = None) -> Plan:
         for name, need in planned.items()
     ]
     disk_bytes, download = peak_disk_bytes(job, planned), catalogue.still_to_download(job.inputs.dataset)
-    written_bytes = RunFolder.open(folder).size_bytes() if folder and RunFolder.exists(folder) else 0
+    written_bytes = targets.reusable_bytes(RunFolder.open(folder), job) if folder and RunFolder.exists(folder) else 0
     return Plan(
         method=job.settings.method,
         shape=shape,

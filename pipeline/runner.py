@@ -2,13 +2,13 @@
 
 import errno
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from graphshoal import devices, progress
 from graphshoal.compute.kernels.pools import library_threads
-from graphshoal.errors import DamageError, GraphshoalError, InputError
-from graphshoal.pipeline import chain, fingerprints, format1, plan, upkeep
+from graphshoal.errors import DamageError, GraphshoalError, InputChangedError, InputError
+from graphshoal.pipeline import chain, format1, guards, plan, targets, upkeep
 from graphshoal.pipeline.meter import metered
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job
@@ -16,11 +16,17 @@ from graphshoal.stages import fetch
 from graphshoal.stages.blockwise.executor import Executor
 from graphshoal.stages.blockwise.workers import Workers, connected
 from graphshoal.stages.context import Context
+from graphshoal.storage.paths import local
 from graphshoal.storage.run.folder import RunFolder
-from graphshoal.storage.run.manifest import Data, Target
+from graphshoal.storage.run.lock import locked
+from graphshoal.storage.run.manifest import Data
+from graphshoal.storage.run.outputs import require_free
 from graphshoal.storage.run.results import Results, StageResult
+from graphshoal.storage.run.writable import WritableFolder
 
 _MOST_REPAIRS = 3
+_SECONDS_WORTH_KEEPING = 60
+"""A first run that is refused leaves nothing behind, unless its finished stages took longer than this."""
 
 
 def run(
@@ -30,49 +36,54 @@ def run(
     *,
     until: str | None = None,
     only: str | None = None,
+    redo: str | None = None,
     durable: bool = True,
 ) -> RunFolder:
     """Bring a folder up to date with a job, or without one resume its own.
 
-    `until` stops after a stage; `only` runs one stage, whose inputs must have been made.
+    `until` stops after a stage. `only` runs one stage, whose inputs must have been made. `redo` computes a stage and
+    its dependents again.
     """
+    if only and until:
+        raise InputError("Give --stage or --until, not both.")
     for note in devices.notes(resources.device):
         progress.say(note)
+    folder = local(folder)
     if job:
-        _check_paths(job.inputs, folder)
-    with (
-        _explained(folder),
-        RunFolder.locked(folder, job is not None, durable) as state,
-        ExitStack() as stack,
-    ):
-        is_resumed, job = job is None, job or state.job
+        guards.check_run_folder(folder, job.inputs)
+    with _explained(folder), locked(folder, chain.OUTPUTS if job else None, durable) as state:
+        is_resumed, is_new, job = job is None, state.manifest.target is None, job or state.job
         names = ["fetch", *(stage.name for stage in chain.stages(job.settings))]
-        if (last := only or until or names[-1]) not in names:
-            raise InputError(f"{job.settings.method} has no stage {last}. Its stages are {', '.join(names)}.")
-        wanted = names[1 : names.index(last) + 1]
+        for name in filter(None, (only, until, redo)):
+            if name not in names:
+                raise InputError(f"{job.settings.method} has no stage {name}. Its stages are {', '.join(names)}.")
+        wanted = names[1 : names.index(only or until or names[-1]) + 1]
         data = _data(state, job, resources, wanted)
-        stages = [stage.name for stage in chain.stages(job.settings) if not stage.describes]
-        is_same = is_resumed and state.target.data and state.target.data.digest == data.digest
-        kept = {name: step for name, step in state.target.steps.items() if name in stages} if is_same else {}
-        steps = fingerprints.steps(job.settings, data.digest, kept)
-        with state.aimed(Target(job.model_dump(mode="json"), data, steps)):
-            workers = stack.enter_context(connected(resources.scheduler, state.root))
-            first = format1.stages(job.settings).keys() & stages
-            if only and (unmade := [name for name in wanted[:-1] if name in first and not state.record(name)]):
-                raise InputError(f"{only} comes after {unmade[0]}, which has not finished in {folder}. Run that first.")
-            _advance(state, wanted[-1:] if only else wanted, only is not None, resources, workers)
-        if state.finished() == names[1:]:
-            state.sweep()
-        state.save_metrics()
+        try:
+            with (
+                state.aimed(targets.make_target(state, job, data, is_resumed, names[1] if redo == "fetch" else redo)),
+                connected(resources.scheduler, state.root) as workers,
+            ):
+                if only:
+                    _require_earlier_stages(state, only, wanted[:-1])
+                _advance(state, wanted[-1:] if only else wanted, only is not None, resources, workers)
+        except InputError as error:
+            seconds = sum(result.seconds for result in state.results.each().values())
+            is_worth_keeping = state.manifest.outputs or seconds > _SECONDS_WORTH_KEEPING
+            if is_new and not is_worth_keeping and not isinstance(error, InputChangedError):
+                state.abandon()
+            raise
+        state.publish()
         return state
 
 
-def _check_paths(inputs: Inputs, folder: Path) -> None:
-    for source in (inputs.edges, inputs.features, inputs.labels):
-        if source and folder.resolve().is_relative_to(Path(source).resolve()):
-            raise InputError(f"--out {folder} lies inside the input {source}. Put the run somewhere else.")
-        if source and RunFolder.exists(folder) and RunFolder.owns(folder, Path(source)):
-            raise InputError(f"{source} is part of the run in {folder}, and would be replaced. Use another --out.")
+def _require_earlier_stages(state: RunFolder, stage: str, earlier: list[str]) -> None:
+    """Describing stages run when they are needed. So do those that a script for format 1 does not know of."""
+    settings = state.job.settings
+    explicit = {stage.name for stage in chain.stages(settings) if not stage.describes} & format1.stages(settings).keys()
+    for name in earlier:
+        if name in explicit and not state.record(name):
+            raise InputError(f"{stage} comes after {name}, which has not finished in {state.root}. Run that first.")
 
 
 def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -> Data:
@@ -89,7 +100,9 @@ def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -
     return data
 
 
-def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resources, workers: Workers | None) -> None:
+def _advance(
+    state: WritableFolder, wanted: list[str], whole: bool, resources: Resources, workers: Workers | None
+) -> None:
     """Run stages until none of `wanted` is left. A repair can put later stages back on the list."""
     assert state.target.data
     job, repairs, checked = state.job, 0, False
@@ -101,12 +114,16 @@ def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resour
         if not pending:
             return
         stage, data = stages[pending[0]], state.target.data
-        inputs = fetch.again(job.inputs, data, stage.opens) if stage.opens else Inputs(**data.inputs)
+        inputs, stamp = (
+            fetch.again(job.inputs, data, stage.opens) if stage.opens else (Inputs.stored(data.inputs), None)
+        )
         if not checked:
+            to_publish = (output.name for name in pending for output in stages[name].publishes)
+            require_free(state.root, (name for name in to_publish if name not in state.manifest.outputs), InputError)
             plan.require_fit(state, inputs, resources, pending, workers)
         checked = stage.name != "ingest"  # ingest turns the guessed shape into the true one
         try:
-            _execute(state, stage, inputs, resources, workers)
+            _execute(state, stage, inputs, stamp, resources, workers)
         except DamageError:
             # Even where no stored file is damaged, a dead worker may have used up one that its stage makes again.
             if (repairs := repairs + 1) > _MOST_REPAIRS:
@@ -114,18 +131,24 @@ def _advance(state: RunFolder, wanted: list[str], whole: bool, resources: Resour
             _discard_damage(state, quick=False)
 
 
-def _discard_damage(state: RunFolder, quick: bool) -> None:
+def _discard_damage(state: WritableFolder, quick: bool) -> None:
     if damaged := upkeep.discard_damage(state, quick):
         others = f" (and {len(damaged) - 1:,} more)" if damaged[1:] else ""
         progress.say(f"Missing or damaged, and to be rebuilt: {damaged[0]}{others}")
 
 
 def _execute(
-    state: RunFolder, stage: chain.Stage, inputs: Inputs, resources: Resources, workers: Workers | None
+    state: WritableFolder,
+    stage: chain.Stage,
+    inputs: Inputs,
+    stamp: str | None,
+    resources: Resources,
+    workers: Workers | None,
 ) -> None:
     progress.say(stage.name)
     finished = state.results
-    seen = [name for name in state.finished() if name in stage.needs or (stage.describes and name != stage.name)]
+    earlier = {source.name for source in chain.made_from(state.job.settings)[stage.name]}
+    seen = [name for name in state.finished() if name in (earlier if stage.describes else stage.needs)]
     shape = finished.ingest.shape if stage.needs else None
     if shape:
         resources = plan.affordable(stage, shape, state.job.settings, resources)
@@ -133,7 +156,7 @@ def _execute(
         inputs,
         state.job.settings,
         resources,
-        state.begin(stage.name, stage.version),
+        state.begin(stage.name, stage.version, stamp),
         {name: state.store(name) for name in stage.needs},
         Results({name: finished.stored[name] for name in seen}),
         shape,
@@ -141,7 +164,7 @@ def _execute(
         earlier=Results({stage.name: finished.stored[stage.name]}) if stage.name in finished.stored else None,
     )
     try:
-        with metered() as readings:
+        with _watching_inputs(state, stage, inputs, stamp), metered() as readings:
             module = stage.module()
             with library_threads(resources.threads), context.executor:
                 result: StageResult = module.run(context)
@@ -149,15 +172,39 @@ def _execute(
         context.out.clear_scratch()
     backend = ", ".join([result.backend, *context.executor.schedulers])
     result = result.model_copy(update={**readings, "backend": backend})
-    state.commit(
-        stage.name, result, [output.name for output in stage.publishes], [kept.name for kept in stage.recomputable]
-    )
-    state.save_metrics()
+    dependents = chain.dependents(state.job.settings, [stage.name])
+    state.commit(stage.name, result, stage.publishes, stage.recomputable, dependents)
+    state.publish()
     for note in result.notes:
         progress.say(f"  {note}")
     progress.say(
         f"  done in {result.seconds:.1f} s, peak {progress.size(result.peak_memory_bytes)}, on {result.backend}"
     )
+
+
+@contextmanager
+def _watching_inputs(state: WritableFolder, stage: chain.Stage, inputs: Inputs, stamp: str | None) -> Iterator[None]:
+    """If an input is written to during the block, that is the error, whatever else went wrong."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if stamp and fetch.stamp(inputs, stage.opens) == stamp:
+            state.pause(stage.name)
+        raise
+    except Exception:
+        _require_unchanged(state, stage, inputs, stamp)
+        raise
+    _require_unchanged(state, stage, inputs, stamp)
+
+
+def _require_unchanged(state: WritableFolder, stage: chain.Stage, inputs: Inputs, stamp: str | None) -> None:
+    if stamp and fetch.stamp(inputs, stage.opens) != stamp:
+        state.discard_unfinished(stage.name)
+        read = " or ".join(dict.fromkeys(source for role, source in inputs.sources().items() if role in stage.opens))
+        raise InputChangedError(
+            f"{read}: the input changed while the {stage.name} stage read it, so nothing of that stage is kept. "
+            "Repeat the command once nothing writes to it."
+        ) from None
 
 
 @contextmanager

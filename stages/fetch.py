@@ -1,7 +1,11 @@
-"""Find or download the input files, and fingerprint their contents."""
+"""Find or download the input files, fingerprint them, and notice when they change."""
 
+import os
 import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
@@ -31,21 +35,26 @@ def run(inputs: Inputs, earlier: Data | None) -> Data:
     if inputs.dataset:
         inputs = catalogue.fetch(inputs.dataset)
     by_role = _files(inputs)
-    stats = {str(path): path.stat() for paths in by_role.values() for path in paths}
-    hashes = {}
-    with progress.bar("hash inputs", sum(stat.st_size for stat in stats.values()) / 2**20, "MiB") as advance:
-        for name, stat in stats.items():
-            state = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    states = _states(by_role.values())
+    hashes: dict[str, list[Any]] = {}
+    with progress.bar("hash inputs", sum(state[0] for state in states.values()) / 2**20, "MiB") as advance:
+        for name, state in states.items():
             known = earlier.hashes.get(name, []) if earlier else []
             hashes[name] = known if known[:-1] == state else [*state, digest(Path(name))]
-            advance(stat.st_size / 2**20)
-    roles = {role: _hash([hashes[str(path)][-1] for path in paths]) for role, paths in by_role.items()}
+            advance(state[0] / 2**20)
+    roles = {
+        role: _role_hash(role, paths, [hashes[str(path)][-1] for path in paths], earlier)
+        for role, paths in by_role.items()
+    }
     seconds = earlier.seconds if earlier and earlier.roles == roles else time.perf_counter() - started
     return Data(inputs.model_dump(), _hash(roles), hashes, round(seconds, 3), roles)
 
 
-def again(inputs: Inputs, earlier: Data, roles: tuple[str, ...]) -> Inputs:
-    """For a stage that reads these inputs: they must still be what the other stages were made from."""
+def again(inputs: Inputs, earlier: Data, roles: Collection[str]) -> tuple[Inputs, str]:
+    """For a stage that reads these inputs: they must still be what the other stages were made from.
+
+    Returns the inputs as files, and the `stamp` that they had when they were checked.
+    """
     try:
         found = run(Inputs(**inputs.model_dump(include={"dataset", *roles})), earlier)
     except InputError as error:
@@ -58,17 +67,56 @@ def again(inputs: Inputs, earlier: Data, roles: tuple[str, ...]) -> Inputs:
                 f"{found.inputs[role]} has changed since the run began. Put the earlier one back, "
                 "or repeat `graphshoal run` to start anew."
             )
-    return Inputs(**(found if inputs.dataset else earlier).inputs)
+    read = Inputs.stored(found.inputs)
+    checked = {
+        str(path): found.hashes.get(str(path), [])[:-1] for paths in _files(read, roles).values() for path in paths
+    }
+    return read if inputs.dataset else Inputs.stored(earlier.inputs), _hash(checked)
+
+
+def stamp(inputs: Inputs, roles: Collection[str]) -> str | None:
+    """A hash of the files' names, sizes and times, which any write changes, even one that is undone. None if some
+    are gone."""
+    try:
+        return _hash(_states(_files(inputs, roles).values()))
+    except (InputError, FileNotFoundError):
+        return None
+
+
+def may_differ(inputs: Inputs, earlier: Data) -> bool:
+    """Going by names, sizes and times alone."""
+    found = at_hand(inputs)
+    states = {name: known[:-1] for name, known in earlier.hashes.items()}
+    return found is None or _states(_files(found).values()) != states
+
+
+def _role_hash(role: str, paths: list[Path], contents: list[str], earlier: Data | None) -> str:
+    """Names decide how files are read: a single file's ending, and the paths of several below the folder that they
+    share, such as `country=fr/part-0.parquet`."""
+    shared = os.path.commonpath(paths)
+    names = [f"/{path.relative_to(shared)}" for path in paths] if paths[1:] else [paths[0].suffix]
+    if earlier and earlier.roles.get(role) == _hash(contents):  # 0.2.0 hashed no names, but it listed them
+        listed = defaultdict(list)
+        for name, known in earlier.hashes.items():
+            listed[known[-1]].append(f"/{name}")
+        pairs = zip(names, contents, strict=True)
+        if all(any(path.endswith(name) for path in listed[content]) for name, content in pairs):
+            return earlier.roles[role]
+    return _hash([names, contents])
+
+
+def _states(groups: Iterable[list[Path]]) -> dict[str, list[int]]:
+    stats = {str(path): path.stat() for paths in groups for path in paths}
+    return {name: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for name, stat in stats.items()}
 
 
 def _hash(value: object) -> str:
     return xxhash.xxh3_64(repr(value).encode()).hexdigest()
 
 
-def _files(inputs: Inputs) -> dict[str, list[Path]]:
-    roles = {"edges": inputs.edges, "features": inputs.features, "labels": inputs.labels}
+def _files(inputs: Inputs, roles: Collection[str] | None = None) -> dict[str, list[Path]]:
     return {
         role: earlier.files() if (earlier := EarlierRun.open(source)) else files(source)
-        for role, source in roles.items()
-        if source
+        for role, source in inputs.sources().items()
+        if roles is None or role in roles
     }

@@ -1,34 +1,35 @@
 """The staged pipeline from Python: run it on files, or open a run folder."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from graphshoal import progress
-from graphshoal.devices import Device
 from graphshoal.errors import InputError
-from graphshoal.pipeline import runner
-from graphshoal.pipeline.jobs import make_job
+from graphshoal.pipeline import guards, runner
+from graphshoal.pipeline.jobs import job_from, resources_from
+from graphshoal.pipeline.options import File, RunOptions, spelled_out
 from graphshoal.resources import Resources
-from graphshoal.settings import Inputs
 from graphshoal.storage import export
 from graphshoal.storage.artifacts.clusters import CENTRES, cluster_batches
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.artifacts.ids import NODE_IDS
+from graphshoal.storage.paths import local
 from graphshoal.storage.run.folder import RunFolder
-
-File = str | PathLike[str]
 
 
 @dataclass(frozen=True)
 class Run:
-    """The results in a run folder. Each is read, and checked against its hash, when it is asked for."""
+    """The results in a run folder. Each is read, and checked against its hash, when it is asked for.
+
+    While a new job in the folder is unfinished, they are those of the earlier job, like the output files.
+    """
 
     path: Path
 
@@ -59,7 +60,7 @@ class Run:
         """Stream results by id to a .parquet, .csv or .npy file, and return the files written."""
         if what not in ("clusters", "embeddings"):
             raise InputError(f"Export clusters or embeddings, not {what!r}.")
-        folder = self._finished("cluster")
+        folder = self._finished("cluster", *(["embed"] if what == "embeddings" else []))
         path = self._writable(out)
         if path.suffix.lower() == ".npy":
             self._writable(export.ids_beside(path))
@@ -95,78 +96,53 @@ class Run:
             target_column=target_column,
             weight_column=weight_column,
         )
-        placed = assign_files(self._finished("cluster"), *sources, columns, Resources.resolve(memory, threads))
+        folder = self._finished("cluster", *self._before_clusters())
+        placed = assign_files(folder, *sources, columns, Resources.resolve(memory, threads))
         if path:
             export.write_table(path, [placed])
         return pa.Table.from_batches([placed])
 
     @property
     def _folder(self) -> RunFolder:
-        return RunFolder.open(self.path)
+        return RunFolder.open(self.path).published()
 
-    def _finished(self, stage: str) -> RunFolder:
+    def _finished(self, *stages: str) -> RunFolder:
         folder = self._folder
-        folder.require(stage)
+        for stage in (*stages, "ingest"):
+            folder.require(stage)
         return folder
 
+    def _before_clusters(self) -> list[str]:
+        """The stages whose files place new nodes. Training is not among them, so another job may continue it."""
+        stages = list(self._folder.target.steps)
+        return [stage for stage in stages[: stages.index("cluster")] if stage != "train"]
+
     def _writable(self, out: File, *also_read: str | None) -> Path:
-        path, inputs = Path(out).expanduser(), self._folder.job.inputs
-        if RunFolder.owns(self.path, path):
-            raise InputError(f"{path} is part of the run in {self.path}. Write to another file.")
-        for source in (inputs.edges, inputs.features, inputs.labels, *also_read):
-            if source and _is_among(path, Path(source).expanduser().resolve()):
-                raise InputError(f"{path} is an input, or would become part of {source}. Write to another file.")
+        path = local(out)
+        guards.check_out_file(path, RunFolder.open(self.path), filter(None, also_read))
         return path
 
 
 def open_run(path: File) -> Run:
     """Open a run folder, made here or on another machine."""
-    return Run(RunFolder.open(Path(path).expanduser()).root)
+    return Run(RunFolder.open(local(path)).root)
 
 
+@spelled_out()
 def run(
-    out: File,
-    *,
-    dataset: str | None = None,
-    edges: File | None = None,
-    features: File | None = None,
-    labels: File | None = None,
-    k: int | str | None = None,
-    method: Literal["s3gc", "segsc"] | None = None,
-    seed: int | None = None,
-    repeats: Literal["auto", "sum", "max", "once"] | None = None,
-    min_weight: float | None = None,
-    config: File | None = None,
-    settings: Mapping[str, Any] | None = None,
-    memory: str | int | None = None,
-    threads: int | None = None,
-    device: Device = "auto",
-    scheduler: str | None = None,
-    verbose: bool = False,
+    out: File, *, settings: Mapping[str, Any] | None = None, verbose: bool = False, **options: Unpack[RunOptions]
 ) -> Run:
     """`graphshoal run`: cluster files into the folder `out`, reusing whatever it already holds.
 
-    `settings` has the dotted keys of `--set`, such as `{"ingest.id_column": "user"}`.
+    Each flag is a keyword, such as `edges`, `k` or `source_column`. `settings` has the dotted keys of `--set`, such
+    as `{"train.epochs": 5}`.
     """
-    inputs = Inputs(dataset=dataset, edges=_text(edges), features=_text(features), labels=_text(labels))
-    chosen = {
-        "cluster.k": k,
-        "method": method,
-        "seed": seed,
-        "ingest.repeats": repeats,
-        "ingest.min_weight": min_weight,
-    }
-    overrides = {**(settings or {}), **{key: value for key, value in chosen.items() if value is not None}}
-    job = make_job(inputs, None if config is None else Path(config), overrides)
-    resources = Resources.resolve(memory, threads, device, scheduler)
+    inspect.signature(run).bind(out, **options)  # an unknown keyword is a TypeError, as for any function
+    job, resources = job_from(options, settings or {}), resources_from(options)
+    until, only, redo = options.get("until"), options.get("stage"), options.get("redo")
     with progress.shown(verbose):
-        return Run(runner.run(Path(out).expanduser(), job, resources).root)
-
-
-def _is_among(path: Path, source: Path) -> bool:
-    """`source` is a file, a folder or a glob."""
-    return any(place == source or place.match(str(source)) for place in (path.resolve(), *path.resolve().parents))
+        return Run(runner.run(local(out), job, resources, until=until, only=only, redo=redo).root)
 
 
 def _text(path: File | None) -> str | None:
-    return None if path is None else fspath(path)
+    return None if path is None else str(local(path))

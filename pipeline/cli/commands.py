@@ -1,25 +1,19 @@
 """The command line. Each command imports what it needs, so that `--help` and `status` answer at once."""
 
 import gc
+import io
 import shlex
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal, Unpack
 
 import typer
 
 from graphshoal import progress
 from graphshoal.errors import GraphshoalError, InputError
-from graphshoal.pipeline.cli import flags
+from graphshoal.pipeline.cli import flags, running
+from graphshoal.pipeline.options import ColumnOptions, ResourceOptions, ResumeOptions, RunOptions
 
-if TYPE_CHECKING:
-    from graphshoal.resources import Resources
-    from graphshoal.settings import Job
-
-_INTERRUPTED = 128 + signal.SIGINT
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
@@ -51,134 +45,79 @@ def _options(
 
 @app.command("plan", short_help="Print each stage's memory, disk and time. Runs nothing.")
 @app.command(short_help="Cluster a data set or your own files.")
+@flags.with_options
 def run(
     context: typer.Context,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.")] = None,
-    dataset: flags.Dataset = None,
-    edges: flags.Edges = None,
-    features: flags.Features = None,
-    labels: flags.Labels = None,
-    k: flags.K = None,
-    method: flags.Method = None,
-    config: flags.Config = None,
     changes: flags.Set = None,
-    seed: flags.Seed = None,
-    id_column: flags.IdColumn = None,
-    source_column: flags.SourceColumn = None,
-    target_column: flags.TargetColumn = None,
-    weight_column: flags.WeightColumn = None,
-    label_column: flags.LabelColumn = None,
-    repeats: flags.Repeats = None,
-    min_weight: flags.MinWeight = None,
-    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Run only this stage.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="NAME", help="Stop after this stage.")] = None,
-    memory: flags.Memory = None,
-    threads: flags.Threads = None,
-    device: flags.Device = "auto",
-    scheduler: flags.Scheduler = None,
+    as_json: flags.Json = False,
+    **options: Unpack[RunOptions],
 ) -> None:
     """`run` clusters the input, and reuses whatever the run folder already holds. `plan` takes the same
     arguments, and only prints what the run would need."""
-    from graphshoal.pipeline.jobs import make_job
-    from graphshoal.resources import Resources
-    from graphshoal.settings import Inputs
+    from graphshoal.pipeline.jobs import job_from, resources_from
 
     if out is None and context.info_name == "run":
         raise InputError("--out is missing. Name a folder for the results, like --out runs/first.")
-    if stage and until:
-        raise InputError("Give --stage or --until, not both.")
-    named = {
-        "cluster.k": k,
-        "method": method,
-        "seed": seed,
-        "ingest.id_column": id_column,
-        "ingest.source_column": source_column,
-        "ingest.target_column": target_column,
-        "ingest.weight_column": weight_column,
-        "ingest.label_column": label_column,
-        "ingest.repeats": repeats,
-        "ingest.min_weight": min_weight,
-    }
-    overrides = flags.parse_settings(changes or [])
-    overrides |= {key: value for key, value in named.items() if value is not None}
-    resources = Resources.resolve(memory, threads, device, scheduler)
-    job = make_job(Inputs(dataset=dataset, edges=edges, features=features, labels=labels), config, overrides)
+    job = job_from(options, flags.parse_settings(changes or []))
     if out is None or context.info_name == "plan":
-        from graphshoal.pipeline.plan import describe
-
-        print(describe(job, resources, out))
+        running.show_plan(job, resources_from(options), out, as_json)
     else:
-        _run(out, job, resources, until=until, only=stage)
+        running.run(out, job, options, as_json)
 
 
 @app.command()
-def resume(
-    folder: flags.Folder,
-    memory: flags.Memory = None,
-    threads: flags.Threads = None,
-    device: flags.Device = "auto",
-    scheduler: flags.Scheduler = None,
-) -> None:
+@flags.with_options
+def resume(folder: flags.Folder, as_json: flags.Json = False, **options: Unpack[ResumeOptions]) -> None:
     """Finish a run, and rebuild whatever is missing or damaged."""
-    from graphshoal.resources import Resources
-
-    _run(folder, None, Resources.resolve(memory, threads, device, scheduler))
+    running.run(folder, None, options, as_json)
 
 
 @app.command()
+@flags.with_options
 def stage(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A stage, as `status` lists them.")],
     folder: flags.Folder,
-    memory: flags.Memory = None,
-    threads: flags.Threads = None,
-    device: flags.Device = "auto",
-    scheduler: flags.Scheduler = None,
+    **options: Unpack[ResourceOptions],
 ) -> None:
     """Run one stage, on this machine or another."""
-    from graphshoal.resources import Resources
-
-    _run(folder, None, Resources.resolve(memory, threads, device, scheduler), only=name)
+    running.run(folder, None, {**options, "stage": name, "until": None, "redo": None})
 
 
 @app.command()
-def status(folder: flags.Folder) -> None:
+def status(folder: flags.Folder, as_json: flags.Json = False) -> None:
     """List a run's stages, and which of them are done."""
-    from graphshoal.pipeline import upkeep
-
-    print(upkeep.status(folder))
+    running.show_status(folder, as_json)
 
 
 @app.command()
 def verify(folder: flags.Folder) -> None:
     """Check every file of a run against its hash."""
     from graphshoal.pipeline import upkeep
+    from graphshoal.pipeline.status import resume_command
 
     if damaged := upkeep.verify(folder):
         print(*(f"missing or damaged: {name}" for name in damaged), sep="\n")
-        raise GraphshoalError(f"{folder} is damaged. `{_resume_command(folder)}` rebuilds these files.")
+        raise GraphshoalError(f"{folder} is damaged. `{resume_command(folder)}` rebuilds these files.")
     print(f"Every file in {folder} is intact.")
 
 
 @app.command()
 def report(folder: flags.Folder, memory: flags.Memory = None, threads: flags.Threads = None) -> None:
     """Write report.html, if the run lacks it."""
-    from graphshoal.resources import Resources
-
-    _run(folder, None, Resources.resolve(memory, threads), only="report")
+    running.run(folder, None, {"memory": memory, "threads": threads, "stage": "report"})
 
 
 @app.command()
+@flags.with_options
 def assign(
     folder: flags.Folder,
     out: flags.OutFile,
     edges: Annotated[str | None, typer.Option(metavar="FILE", help="Edges of the new nodes.")] = None,
     features: Annotated[str | None, typer.Option(metavar="FILE", help="Features of the new nodes.")] = None,
-    id_column: flags.IdColumn = None,
-    source_column: flags.SourceColumn = None,
-    target_column: flags.TargetColumn = None,
-    weight_column: flags.WeightColumn = None,
     memory: flags.Memory = None,
     threads: flags.Threads = None,
+    **columns: Unpack[ColumnOptions],
 ) -> None:
     """Place new nodes in a run's clusters, without retraining."""
     from graphshoal.pipeline.api.runs import open_run
@@ -187,12 +126,9 @@ def assign(
         edges=edges,
         features=features,
         out=out,
-        id_column=id_column,
-        source_column=source_column,
-        target_column=target_column,
-        weight_column=weight_column,
         memory=memory,
         threads=threads,
+        **columns,
     )
     print(f"{len(placed):,} new nodes placed: {out}")
 
@@ -239,52 +175,21 @@ def synth(
 ) -> None:
     """Generate a graph with features and planted clusters."""
     from graphshoal.pipeline.cli.synth import synthesize
+    from graphshoal.storage.paths import local
 
     inputs = synthesize(
-        out, nodes, edges, features, k, seed=seed, threads=threads, within=within, exponent=exponent,
+        local(out), nodes, edges, features, k, seed=seed, threads=threads, within=within, exponent=exponent,
         hub=hub or 0, p=p, q=q, sigma_c=sigma_c, sigma=sigma, half=half,
     )  # fmt: skip
     files = [part for flag, path in inputs if path for part in (f"--{flag}", path)]
     print("Cluster it with:\n ", shlex.join(["graphshoal", "run", *files, "-k", str(k), "--out", f"{out}-run"]))
 
 
-def _run(
-    folder: Path, job: "Job | None", resources: "Resources", until: str | None = None, only: str | None = None
-) -> None:
-    with _resumable(folder, job):
-        from graphshoal.pipeline import runner
-        from graphshoal.pipeline.cli.summary import summary_lines
-
-        state = runner.run(folder, job, resources, until=until, only=only)
-    finished = state.finished()
-    if left := [name for name in state.target.steps if name not in finished]:
-        print(f"Still to do: {', '.join(left)}. Go on with:\n  {_resume_command(folder)}")
-    else:
-        print(*summary_lines(state.results, folder), sep="\n")
-
-
-@contextmanager
-def _resumable(folder: Path, job: "Job | None") -> Iterator[None]:
-    # A batch system or a cloud's pre-emption sends SIGTERM; it is wound up like Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    except KeyboardInterrupt:
-        from graphshoal.storage.run.folder import RunFolder
-
-        is_recorded = RunFolder.exists(folder) and job in (None, RunFolder.open(folder).job)
-        again = _resume_command(folder) if is_recorded else shlex.join(["graphshoal", *sys.argv[1:]])
-        progress.say(f"\nInterrupted. Finished work is kept. Go on with:\n  {again}")
-        raise typer.Exit(_INTERRUPTED) from None
-
-
-def _resume_command(folder: Path) -> str:
-    return shlex.join(["graphshoal", "resume", str(folder)])
-
-
 def main() -> None:
     # The libraries are a million lasting objects, which the collector would walk again and again as they load.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for what its encoding lacks
     try:
         with progress.shown():
             app(prog_name="graphshoal")

@@ -1,20 +1,18 @@
 """The few lines that end a run in the terminal."""
 
+import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from graphshoal import progress
-from graphshoal.storage.artifacts.handles import CLUSTERS_TABLE, EMBEDDINGS, METRICS, REPORT
 from graphshoal.storage.run.results import Results
 
 _GRAPH_SCORES = {"modularity": "modularity", "conductance": "conductance"}
 _LABEL_SCORES = {"nmi": "NMI", "accuracy": "accuracy", "f1": "macro-F1", "ari": "ARI"}
-_OUTPUTS = CLUSTERS_TABLE, REPORT, METRICS, EMBEDDINGS
 
 
-def summary_lines(results: Results, folder: Path) -> list[str]:
-    """What the finished stages found, and where their outputs are."""
+def summary_lines(results: Results) -> list[str]:
+    """What the finished stages found."""
     lines = []
     if "cluster" in results:
         found, shape, stages = results.cluster, results.ingest.shape, results.each().values()
@@ -34,7 +32,7 @@ def summary_lines(results: Results, folder: Path) -> list[str]:
         lines.append(_row("", f"{_listed(scores['labelled_only'], _LABEL_SCORES)} (k-means on labelled nodes only)"))
     elif "nmi" in scores:
         lines.append(_row("labels", _listed(scores, _LABEL_SCORES)))
-    return lines + [str(folder / output.name) for output in _OUTPUTS if output.stage in results]
+    return lines
 
 
 def _row(name: str, text: str) -> str:
@@ -47,5 +45,6 @@ def _listed(scores: Mapping[str, float], names: Mapping[str, str]) -> str:
 
 def _sparkline(curve: list[dict[str, Any]], k: int) -> str:
     low, high = min(point["score"] for point in curve), max(point["score"] for point in curve)
-    bars = "".join("▁▂▃▄▅▆▇█"[round(7 * (point["score"] - low) / (high - low or 1))] for point in curve)
+    heights = "▁▂▃▄▅▆▇█" if (sys.stdout.encoding or "").lower().startswith("utf") else "_.:-=+*#"
+    bars = "".join(heights[round(7 * (point["score"] - low) / (high - low or 1))] for point in curve)
     return f"{curve[0]['k']} {bars} {curve[-1]['k']}, best at {k}"

@@ -17,6 +17,10 @@ class InputWarning(UserWarning):
     """A part of the input is not used."""
 
 
+class InputChangedError(InputError):
+    """An input file was written to while a stage read it."""
+
+
 class DamageError(GraphshoalError):
     """A file in the run folder is not as it was written."""
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphshoal.errors import InputError
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.artifacts.ids import NODE_IDS, NodeIds
 from graphshoal.storage.artifacts.matrix import Matrix
@@ -19,8 +20,10 @@ class EarlierRun:
         """None unless the source is a run folder or its embedding."""
         if (path := embedding_path(source)) is None:
             return None
-        run = RunFolder.open(path.parent)
+        run = RunFolder.open(path.parent).published()
         run.require("embed")
+        if run.manifest.replaced is not None or EMBEDDINGS.name not in run.manifest.outputs:
+            raise InputError(f"{run.root} has not put its outputs in place. Run `graphshoal resume {run.root}`.")
         return cls(EMBEDDINGS.open(run), NODE_IDS.open(run))
 
     def files(self) -> list[Path]:

@@ -1,11 +1,13 @@
 """One stage's files: each is written whole or not at all, and is checked when it is read.
 
 A file counts once it has a receipt: its size and hash, written after the file is in place. Receipts are
-separate small files so that workers on several machines can finish blocks without talking to each other.
+separate small files so that workers on several machines can finish blocks without talking to each other. While a file
+is being written or removed, its receipt goes by another name, so that there is always one to show whose the file
+is. No file without one is deleted.
 
 What a task does for each block works on plain strings: pathlib takes several times as long, all of it under the GIL.
 """
-# ruff: noqa: PTH103, PTH105, PTH106, PTH108, PTH112, PTH116, PTH123, PTH208
+# ruff: noqa: PTH103, PTH105, PTH106, PTH108, PTH112, PTH116, PTH123, PTH110, PTH113
 
 import json
 import mmap
@@ -26,6 +28,7 @@ from graphshoal.errors import DamageError
 
 _RECEIPTS = ".receipts"
 _SCRATCH = ".scratch"
+_UNFINISHED = "~"  # follows the name of a receipt that does not count yet, or any more
 _PIECE_BYTES = 2**20  # small enough to be hashed while it is still in the cache
 _MOST_TRUSTED = 2**16
 
@@ -60,20 +63,13 @@ def sync(path: Path | str) -> None:
         os.close(descriptor)
 
 
-def delete(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
 @dataclass(frozen=True)
 class Store:
     """A handle that can be pickled to a worker. Names are relative, with `/` between folders."""
 
     folder: Path
     published: tuple[str, ...] = ()
-    """Names that have moved up to the run folder itself, where users find them."""
+    """Outputs that have moved up to the run folder itself. They are read there, but always written here."""
     durable: bool = True
     """False for a throw-away run, which need not survive a power cut."""
 
@@ -88,17 +84,21 @@ class Store:
         return path
 
     def clear_scratch(self) -> None:
-        delete(self.folder / _SCRATCH)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.folder / _SCRATCH)
 
     def tidy(self) -> None:
-        """Remove what a killed process left: its scratch, files without receipts, and empty folders."""
+        """Remove what a killed process left: its scratch, unfinished files, and empty folders."""
         self.clear_scratch()
-        finished = {f"{folder}/{name}" for name in self.names() for folder in (self.folder, self._receipts)}
-        for parent, _, files in os.walk(self.folder, topdown=False):
-            for path in {f"{parent}/{file}" for file in files} - finished:
-                os.unlink(path)
-            if not os.listdir(parent):
-                os.rmdir(parent)
+        for receipt in self._listed(""):
+            if _UNFINISHED in receipt:
+                self._remove_unfinished(receipt)
+        _remove_empty(self.folder)
+
+    def discard(self) -> None:
+        """Remove all that was written here."""
+        self.remove("")
+        self.tidy()
 
     def size_bytes(self, under: str = "") -> int:
         """Of the finished files."""
@@ -120,13 +120,20 @@ class Store:
 
     def names(self, under: str = "") -> list[str]:
         """Every finished file."""
-        start, walk = len(self._receipts) + 1, os.walk(Path(self._receipts, under))
-        return sorted(f"{parent}/{file}"[start:] for parent, _, files in walk for file in files)
+        return sorted(name for name in self._listed(under) if _UNFINISHED not in name)
 
     def remove(self, name: str) -> None:
-        """Remove a file, or a folder of them."""
-        delete(Path(self._receipts, name))
-        delete(self.path(name))
+        """Remove a file, or a folder of them. Nothing is removed from the run folder itself."""
+        is_folder = os.path.isdir(f"{self._receipts}/{name}") or os.path.isdir(f"{self.folder}/{name}")
+        for receipt in self._listed(name) if is_folder else [name]:
+            if _UNFINISHED not in receipt:
+                with suppress(FileNotFoundError):
+                    os.replace(f"{self._receipts}/{receipt}", f"{self._receipts}/{receipt}{_UNFINISHED}")
+                receipt += _UNFINISHED
+            self._remove_unfinished(receipt)
+        if is_folder:
+            _remove_empty(f"{self._receipts}/{name}")
+            _remove_empty(f"{self.folder}/{name}")
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -189,8 +196,20 @@ class Store:
     def _receipts(self) -> str:
         return f"{self.folder}/{_RECEIPTS}"
 
+    def _listed(self, under: str) -> list[str]:
+        start, walk = len(self._receipts) + 1, os.walk(Path(self._receipts, under))
+        return [f"{parent}/{file}"[start:] for parent, _, files in walk for file in files]
+
+    def _remove_unfinished(self, receipt: str) -> None:
+        name = receipt.partition(_UNFINISHED)[0]
+        if not os.path.exists(f"{self._receipts}/{name}"):
+            _unlink(f"{self.folder}/{name}")
+        _unlink(f"{self._receipts}/{receipt}")
+
     def _place(self, name: str) -> str:
-        return f"{self.folder.parent.parent if name.partition('/')[0] in self.published else self.folder}/{name}"
+        here = f"{self.folder}/{name}"
+        is_up = name.partition("/")[0] in self.published and not os.path.isfile(here)
+        return f"{self.folder.parent.parent}/{name}" if is_up else here
 
     def _checked(self, name: str) -> str:
         path = self._place(name)
@@ -210,23 +229,21 @@ class Store:
         try:
             yield draft
         except BaseException:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
+            _unlink(draft)
             raise
 
     def _commit(self, draft: str, name: str, hashed: str) -> None:
-        path, receipt = _with_folder(self._place(name)), _with_folder(f"{self._receipts}/{name}")
+        path, receipt = _with_folder(f"{self.folder}/{name}"), _with_folder(f"{self._receipts}/{name}")
+        unfinished = f"{receipt}{_UNFINISHED}{draft.rpartition('/')[2]}"
+        with open(unfinished, "wb") as file:
+            file.write(f"{os.stat(draft).st_size} {hashed}".encode())
         if self.durable:
             sync(draft)
-        with suppress(FileNotFoundError):
-            os.unlink(receipt)
+            sync(unfinished)
+        _unlink(receipt)
         os.replace(draft, path)
         identity = _identity(path)
-        with open(draft, "wb") as file:
-            file.write(f"{identity[2]} {hashed}".encode())
-        if self.durable:
-            sync(draft)
-        os.replace(draft, receipt)
+        os.replace(unfinished, receipt)
         _trust(path, identity)
 
     def _receipt(self, name: str) -> tuple[int, str]:
@@ -236,6 +253,18 @@ class Store:
             return int(size), hashed
         except (FileNotFoundError, ValueError):
             raise DamageError(self._place(name)) from None
+
+
+def _unlink(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def _remove_empty(folder: Path | str) -> None:
+    for parent, _, files in os.walk(folder, topdown=False):
+        if not files:
+            with suppress(OSError):
+                os.rmdir(parent)
 
 
 def _with_folder(path: str) -> str:

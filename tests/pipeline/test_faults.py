@@ -10,6 +10,7 @@ import pytest
 
 from forks import RECIPES, contents, differences, graphshoal, run, unbroken
 from graphshoal.storage.run.folder import RunFolder
+from graphshoal.storage.run.lock import locked
 
 EVERY_PATH = ["encoder and I", "joint", "segsc on a graph"]
 
@@ -185,7 +186,7 @@ def test_damage_to_an_unfinished_run(recipe, tmp_path):
     chance = random.Random(recipe)
     for number, (stage, changes) in enumerate(reference.changes.items()):
         assert run(recipe, tmp_path, at=(stage, changes * 2 // 3)).code == -signal.SIGKILL
-        with RunFolder.locked(tmp_path):  # which ends a half-done move of the results
+        with locked(tmp_path):  # which ends a half-done move of the results
             paths = stored(tmp_path)
         harmed = {chance.choice(paths[name]) for name in (stage, chance.choice(reference.stages)) if paths[name]}
         for path in harmed:

@@ -8,8 +8,8 @@ import pytest
 
 from forks import contents
 from graphshoal import open_run
-from graphshoal.pipeline import upkeep
-from graphshoal.storage.run.folder import RunFolder
+from graphshoal.pipeline import status, upkeep
+from graphshoal.storage.run.lock import locked
 from released import DESCRIBING, facts, job, resume, run_again, unpack
 
 FINISHED = ["s3gc", "graph", "matrices", "blocks", "segsc", "segsc_graph"]
@@ -29,7 +29,7 @@ def computed(folder):
 
 def gives_the_released_answers(name):
     opened = open_run(name)
-    assert upkeep.status(Path(name)).endswith("Finished.") and upkeep.verify(Path(name)) == []
+    assert status.make(Path(name)).finished and upkeep.verify(Path(name)) == []
     assert opened.scores["nmi"] == 1 and opened.embeddings().shape == (180, opened.centres.shape[1])
     opened.export("clusters.csv")
     assert Path("clusters.csv").read_text() == Path(f"{name}.clusters.csv").read_text()
@@ -85,14 +85,14 @@ def test_a_new_k_keeps_the_landmarks():
 def test_an_interrupted_folder_resumes(release, stage):
     folder = unpack(release, f"killed_in_{stage}")
     finished = facts(folder)
-    assert stage not in finished and f"{stage} started" in " ".join(upkeep.status(folder).split())
+    assert stage not in finished and f"{stage} started" in " ".join(status.render(status.make(folder)).split())
     assert resume(folder).scores["nmi"] > 0.9
     assert finished.items() <= facts(folder).items() and upkeep.verify(folder) == []
 
 
 @pytest.mark.parametrize("name", ["blocks", "killed_in_embed"])
 def test_blocks_of_two_versions_of_a_stage_never_mix(name):
-    with RunFolder.locked(unpack("0.2.0", name)) as state:
+    with locked(unpack("0.2.0", name)) as state:
         store = state.store("embed")
         size = store.path("embeddings.zarr/c.1.0").stat().st_size
         store.put("embeddings.zarr/c.0.0", bytes(size))  # as another method might have it
@@ -100,25 +100,25 @@ def test_blocks_of_two_versions_of_a_stage_never_mix(name):
         if record := state.record("embed"):
             record.hashes["embeddings.zarr/c.0.0"] = store.hash("embeddings.zarr/c.0.0")
         state.manifest.versions[store.folder.name] = 0
-        state.sweep()
+        state._save()
     trained = facts(name)["train"]
     assert resume(name).embeddings().any(axis=1).all()
     assert facts(name)["train"] == trained and upkeep.verify(Path(name)) == []
 
 
 def test_a_stage_of_another_version_that_comes_out_the_same_outdates_nothing():
-    with RunFolder.locked(unpack("0.2.0", "graph")) as state:
+    with locked(unpack("0.2.0", "graph")) as state:
         store = state.store("features")
         state.record("features").rebuilding = True
         state.manifest.versions[store.folder.name] = 0
-        state.sweep()
+        state._save()
     before = facts("graph")
     resume("graph")
-    assert before.items() <= facts("graph").items() and upkeep.status(Path("graph")).endswith("Finished.")
+    assert before.items() <= facts("graph").items() and status.make(Path("graph")).finished
 
 
 def test_features_that_are_rebuilt_with_other_rounding_outdate_nothing():
-    with RunFolder.locked(unpack("0.2.0", "s3gc")) as state:
+    with locked(unpack("0.2.0", "s3gc")) as state:
         state.record("features").hashes["features.zarr/c.0.0"] = "0" * 16
         state.free("features", ["features.zarr"])
     trained = facts("s3gc")["train"]

@@ -11,6 +11,7 @@ import zarr
 from forks import RECIPES, contents, differences, graphshoal, run, unbroken, write_inputs
 from graphshoal.pipeline import chain
 from graphshoal.storage.run.folder import RunFolder
+from graphshoal.storage.run.lock import locked
 
 ANSWERS = ["cluster", "evaluate", "report"]
 
@@ -169,7 +170,7 @@ def test_abandoned_jobs_do_not_pile_up(tmp_path):
 
 def test_a_second_process_is_refused(tmp_path):
     folder = copy("segsc", tmp_path)
-    with RunFolder.locked(folder):
+    with locked(folder):
         for command in ("resume", "verify", "clean"):
             graphshoal(command, folder).refused(2, "Another process")
         run("segsc", folder, "seed=1").refused(2, "Another process")

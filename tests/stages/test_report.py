@@ -3,7 +3,6 @@ import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,14 +132,13 @@ def test_map_keeps_more_clusters_apart_than_two_axes_could():
     assert 0 <= places.min() < places.max() <= 1
 
 
-def test_summary_names_both_protocols_and_the_outputs(run):
-    text = "\n".join(summary_lines(Results(run.facts), Path("out")))
+def test_summary_names_both_protocols(run):
+    text = "\n".join(summary_lines(Results(run.facts)))
     for part in (
         "3 clusters of 600 nodes",
         "best at 3",
         "modularity 0.",
         "NMI 1.000",
         "labelled nodes only",
-        "out/report.html",
     ):
         assert part in text

@@ -70,6 +70,7 @@ def contents(folder):
     """Every file of a run with its bytes, or with None if it holds timings."""
     timed = ("report.html", "metrics.json", "run.json", ".run.json")
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    files = (path for path in files if "set-aside" not in path.parts)
     return {path.relative_to(folder).as_posix(): None if path.name in timed else path.read_bytes() for path in files}
 
 

@@ -17,6 +17,10 @@ class Inputs(Section):
     features: str | None = None
     labels: str | None = None
 
+    def sources(self) -> dict[str, str]:
+        """The paths that are given, by role."""
+        return {role: source for role, source in self.model_dump(exclude={"dataset"}).items() if source}
+
 
 class Ingest(Section):
     id_column: str | None = None

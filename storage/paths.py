@@ -1,0 +1,57 @@
+"""Paths that a user names: whether they are local, and whether writing there would change an input."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+from graphshoal.errors import InputError
+
+_URL = re.compile(r"([a-z][a-z0-9+.:-]+):/+", re.IGNORECASE)  # pathlib leaves one slash of the two
+
+
+def is_url(path: str | os.PathLike[str]) -> bool:
+    return bool(_URL.match(os.fspath(path)))
+
+
+def local(path: str | os.PathLike[str]) -> Path:
+    if is_url(path):
+        url = _URL.sub(r"\1://", os.fspath(path), count=1)
+        raise InputError(f"{url} is a URL, and a path on this machine is needed here.")
+    return Path(path).expanduser()
+
+
+def existing_files(source: str) -> Iterator[Path]:
+    """Every file that a file name, a folder or a glob reaches."""
+    for match in [Path(source)] if os.path.lexists(source) else _matches(source):
+        yield from (path for path in (match.rglob("*") if match.is_dir() else [match]) if path.is_file())
+
+
+def reaches(source: str, paths: Sequence[Path]) -> Path | None:
+    """The first of these paths that a file name, a folder or a glob would take in, once there is a file there."""
+    pattern = Path(source).absolute().parts
+    starts: list[tuple[Path, Sequence[str]]] = [(Path(source).resolve(), ())]
+    if not os.path.lexists(source):  # a symlink at any level of a glob may lead anywhere
+        for depth in range(1, len(pattern) + 1):
+            rest = pattern[depth - 1 :] if pattern[depth - 1] == "**" else pattern[depth:]
+            starts += [(match.resolve(), rest) for match in _matches(str(Path(*pattern[:depth])))]
+    for path in paths:
+        for place in {path.resolve(), path.parent.resolve() / path.name}:
+            within = {place, *place.parents}
+            if any(start in within and _begins_with(place.relative_to(start).parts, rest) for start, rest in starts):
+                return path
+    return None
+
+
+def _matches(pattern: str) -> Iterator[Path]:
+    return map(Path, glob.iglob(pattern, recursive=True))  # noqa: PTH207
+
+
+def _begins_with(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_begins_with(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+    return bool(parts) and fnmatch(parts[0], pattern[0]) and _begins_with(parts[1:], pattern[1:])
