@@ -1,5 +1,6 @@
 """The command line, as real processes."""
 
+import inspect
 import json
 import shutil
 import signal
@@ -12,8 +13,11 @@ import pytest
 import typer
 import zarr
 
+from forks import write_inputs
+from graphshoal import run
 from graphshoal.errors import InputError
 from graphshoal.pipeline.cli import flags
+from graphshoal.pipeline.cli.commands import app
 from graphshoal.storage.datasets.catalogue import DATASETS
 
 ROOT = Path(__file__).parents[2]
@@ -123,6 +127,28 @@ def test_help_and_status_import_no_heavy_library(demo):
         imported = {line.split()[-1].decode() for line in done.stderr.splitlines()}
         assert done.returncode == 0 and "typer" in imported
         assert not imported & {"torch", "numba", "sklearn", "scipy", "dask", "zarr", "pyarrow", "faiss"}
+
+
+def test_json_is_all_that_is_printed_and_latin_1_is_enough(tmp_path, monkeypatch):
+    edges = write_inputs(tmp_path / "入力") / "edges.npy"
+    flags = ["--edges", edges, "-k", "2..5", "--threads", 1, "--out", tmp_path / "結果"]
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    planned = json.loads(graphshoal("plan", *flags, "--json", "--memory", "1MiB", code=2).stdout)
+    assert "--memory" in planned["refusal"] and planned["stages"][0]["name"] == "ingest"
+    assert "clusters of 600 nodes" in graphshoal("run", *flags).stdout
+    ran, seen = (json.loads(graphshoal(*words, "--json").stdout) for words in (["run", *flags], ["status", flags[-1]]))
+    assert ran == seen and ran["finished"] and ran["scores"]["modularity"] > 0
+    assert Path(ran["outputs"]["clusters.parquet"]).exists()
+
+
+def test_every_flag_of_run_is_a_keyword_in_python(tmp_path):
+    named = {parameter.name for parameter in typer.main.get_command(app).commands["run"].params}
+    assert named - {"changes", "as_json"} == set(inspect.signature(run).parameters) - {"settings", "verbose"}
+    (tmp_path / "edges.csv").write_text("a,b,c\n1,x,y\n2,y,z\n")
+    done = run(tmp_path / "run", edges=tmp_path / "edges.csv", source_column="b", target_column="c", until="fetch")
+    assert done.settings["ingest"]["source_column"] == "b"
+    with pytest.raises(TypeError, match="sorce_column"):
+        run(tmp_path / "run", edges=tmp_path / "edges.csv", sorce_column="b")
 
 
 def test_set_reads_toml_values_and_bare_words():

@@ -5,10 +5,13 @@ these, so the moment is repeatable and falls in the gaps between a file, its rec
 """
 
 import atexit
+import ctypes
 import functools
 import json
 import os
+import re
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,6 +24,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+
+from graphshoal.pipeline.chain import OUTPUTS
 
 _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
 _SMALL = ["ingest.block_rows=160", "train.checkpoint_seconds=0", "train.dimensions=16", "cluster.restarts=1"]
@@ -74,6 +79,14 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): None if path.name in timed else path.read_bytes() for path in files}
 
 
+def outputs(folder):
+    """The part of `contents` that is published. Of the files with timings, metrics.json gives its scores."""
+    found = {name: data for name, data in contents(folder).items() if name.split("/")[0] in OUTPUTS}
+    if "metrics.json" in found:
+        found["metrics.json"] = re.sub(rb'"stages".*', b"", (folder / "metrics.json").read_bytes(), flags=re.DOTALL)
+    return found
+
+
 def differences(folder, other):
     ours, theirs = contents(folder), contents(other)
     return sorted(name for name in ours | theirs if ours.get(name, "absent") != theirs.get(name, "absent"))
@@ -109,14 +122,18 @@ def _server():
     return server
 
 
-def graphshoal(*words, at=None, send=signal.SIGKILL, delay=0.0, file_bytes=None, large_bytes=None):
-    """Run a command. `delay` seconds after `at`, a stage and a count of changes, it sends itself a signal."""
+def graphshoal(*words, at=None, send=signal.SIGKILL, delay=0.0, file_bytes=None, large_bytes=None, **others):
+    """Run a command. `delay` seconds after `at`, a stage and a count of changes, it sends itself a signal.
+
+    With `copy`, two paths, it copies one file over the other instead. `unprivileged` takes away the rights of root.
+    """
     words = [str(word) for word in words]
+    others["folder"] = Path.cwd()
     if words[0] in ("run", "resume", "stage") and "--threads" not in words:
         words += ["--threads", "1"]
     with tempfile.TemporaryDirectory() as folder:
-        order = [folder, words, at, int(send), delay, file_bytes, large_bytes]
-        print(json.dumps(order), file=_server().stdin, flush=True)
+        order = [folder, words, at, int(send), delay, file_bytes, large_bytes, others]
+        print(json.dumps(order, default=str), file=_server().stdin, flush=True)
         answer = _server().stdout.readline()
         assert answer, "the server failed in an undisturbed run: see the stderr of the first test that used it"
         code, text = json.loads(answer)
@@ -149,11 +166,23 @@ class _Watcher:
                 self.act()
 
 
-def _command(folder, words, at, send, delay, file_bytes, large_bytes):
+def _lose_capabilities():
+    """Root then heeds the permissions of its own files, as any other user does."""
+    if os.geteuid() == 0:
+        header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+        assert ctypes.CDLL(None).capset(header, none) == 0
+
+
+def _command(folder, words, at, send, delay, file_bytes, large_bytes, others):
     from graphshoal.pipeline import upkeep
     from graphshoal.pipeline.cli import commands
 
     kill = functools.partial(os.kill, os.getpid(), send)
+    os.chdir(others["folder"])
+    if "copy" in others:
+        kill = functools.partial(shutil.copyfile, *others["copy"])
+    if others.get("unprivileged"):
+        _lose_capabilities()
     watcher = sys.stderr = _Watcher(at, threading.Timer(delay, kill).start if delay else kill)
     sys.addaudithook(watcher)
     sys.argv = ["graphshoal", *words]
