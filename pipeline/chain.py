@@ -18,6 +18,7 @@ from graphshoal.storage.artifacts.handles import (
     FEATURES,
     LANDMARK_WEIGHTS,
     LEARNED,
+    LEVELS_TABLE,
     METRICS,
     NEAREST_LANDMARKS,
     ONE_HOP,
@@ -124,6 +125,7 @@ _STAGES = (
         needs_intermediates=_LANDMARK_CODES,
         version=2,
     ),
+    Stage("communities", needs=("ingest", "embed"), reads=("seed",)),
     Stage(
         "cluster",
         method="s3gc",
@@ -141,7 +143,13 @@ _STAGES = (
         publishes=(CLUSTERS_TABLE,),
         version=2,
     ),
-    Stage("evaluate", needs=("ingest", "embed", "cluster"), publishes=(METRICS,), describes=True),
+    Stage(
+        "levels",
+        needs=("ingest", "embed", "communities", "cluster"),
+        reads=("levels", "seed"),
+        publishes=(LEVELS_TABLE,),
+    ),
+    Stage("evaluate", needs=("ingest", "embed", "cluster", "levels"), publishes=(METRICS,), describes=True),
     Stage("report", needs=("ingest", "features", "embed", "cluster", "evaluate"), publishes=(REPORT,), describes=True),
 )
 

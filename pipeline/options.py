@@ -54,6 +54,9 @@ class InputOptions(TypedDict, total=False):
 
 class MethodOptions(TypedDict, total=False):
     k: Annotated[int | str | None, Option("N|auto|LOW..HIGH", "The number of clusters. [default: auto]", "cluster.k")]
+    max_size: Annotated[
+        int | None, Option("N", "Add a finest level whose clusters have at most so many nodes.", "levels.max_size")
+    ]
     method: Annotated[
         Literal["s3gc", "segsc"] | None, Option(None, "[default: s3gc; segsc for features without edges]", "method")
     ]

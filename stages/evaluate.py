@@ -1,12 +1,11 @@
-"""Score the clusters against the graph and against any labels. This is the only stage that reads labels."""
+"""Score every level against the graph and against any labels. This is the only stage that reads labels."""
 
 import operator
+from collections.abc import Iterable
 from functools import partial, reduce
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.clustering import kmeans, metrics
@@ -14,45 +13,69 @@ from graphshoal.compute.clustering.assignment import Rows, assign
 from graphshoal.compute.embedding_width import embedding_width
 from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.randomness import key, sample_rows
+from graphshoal.hierarchy import Hierarchy
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
-from graphshoal.storage.artifacts.clusters import CENTRES, Profiles
-from graphshoal.storage.artifacts.graph import GRAPH, Graph
-from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS, LABELS
+from graphshoal.storage.artifacts.clusters import Profiles
+from graphshoal.storage.artifacts.handles import EMBEDDINGS, LABELS
+from graphshoal.storage.artifacts.levels import LEVELS
 from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.run.results import EvaluateResult
 
+_MOST_REFITTED = 100_000
+
 
 def run(context: Context) -> EvaluateResult:
-    shape, sizes = context.shape, CENTRES.open(context).sizes
-    clusters, k = ASSIGNMENTS.open(context), len(sizes)
-    scores: dict[str, Any] = {}
-    table, (inside, volumes) = sparse.csr_array((k, 1)), np.zeros((2, k))
+    shape, hierarchy, chosen = context.shape, LEVELS.open(context), context.results.levels.chosen_level
+    table = _finest_table(context, hierarchy) if shape.labelled else sparse.csr_array((len(hierarchy.levels[-1]), 1))
+    levels: list[dict[str, Any]] = []
+    for number, level in reversed(list(enumerate(hierarchy.levels, 1))):
+        sizes = level.sizes[level.sizes > 0]
+        scores: dict[str, Any] = metrics.label_scores(table) if shape.labelled else {}
+        scores |= metrics.graph_scores(level.inside, level.volumes) if shape.entries else {}
+        scores["clusters"] = len(sizes)
+        scores["sizes"] = {"largest": int(sizes.max()), "median": float(np.median(sizes)), "smallest": int(sizes.min())}
+        levels.insert(0, {"level": number, **scores})
+        if number == chosen:
+            Profiles(level.inside, level.volumes, *metrics.commonest(table)).save(context.out)
+        if number > 1:
+            table = metrics.merged(table, level.parents, len(hierarchy.levels[number - 2]))
+    scores = {name: value for name, value in levels[chosen - 1].items() if name != "level"}
     if shape.labelled:
-        labels = LABELS.open(context)
-        table = _whole_table(context, partial(_table, labels, clusters, k))
-        scores |= metrics.label_scores(table) | {"labelled_nodes": shape.labelled}
-        if shape.labelled < shape.nodes:
-            scores["labelled_only"] = _among_labelled(context, labels, min(k, shape.labelled))
-    if shape.entries:
-        inside, volumes = _edge_weights(context, clusters, k)
-        scores |= metrics.graph_scores(inside, volumes)
-    Profiles(inside, volumes, *metrics.commonest(table)).save(context.out)
-    scores["clusters"] = int(np.count_nonzero(sizes))
-    scores["sizes"] = {"largest": int(sizes.max()), "median": float(np.median(sizes)), "smallest": int(sizes.min())}
-    return EvaluateResult(backend="numba, scipy", scores=scores)
+        scores["labelled_nodes"] = shape.labelled
+    if 0 < shape.labelled < shape.nodes and scores["clusters"] <= _MOST_REFITTED:
+        scores["labelled_only"] = _among_labelled(
+            context, LABELS.open(context), min(scores["clusters"], shape.labelled)
+        )
+    return EvaluateResult(backend="scipy", scores=scores | {"chosen_level": chosen, "levels": levels})
 
 
-def _whole_table(context: Context, table_of_block: partial[sparse.csr_array], extra_bytes: int = 0) -> sparse.csr_array:
-    blocks = context.blocks
-    tables = context.map(table_of_block, range(len(blocks)), "labels", 64 * blocks.block_rows + extra_bytes)
-    return reduce(operator.add, tables)
+def _finest_table(context: Context, hierarchy: Hierarchy) -> sparse.csr_array:
+    """A task takes enough blocks that its table, with a row for each cluster, is small beside them."""
+    labels, k = LABELS.open(context), len(hierarchy.levels[-1])
+    blocks, step = range(len(labels.blocks)), -(-4 * k // labels.blocks.block_rows)
+
+    def table(group: range) -> sparse.csr_array:
+        classes, first = (
+            np.concatenate([labels.read(block).ravel() for block in group]),
+            labels.blocks.span(group[0])[0],
+        )
+        return metrics.contingency(classes, hierarchy.finest[first : first + len(classes)], k)
+
+    groups = [blocks[start : start + step] for start in blocks[::step]]
+    return _added(context.local().map(table, groups, "labels", 64 * step * labels.blocks.block_rows))
 
 
-def _table(labels: Matrix, clusters: Matrix, k: int, block: int) -> sparse.csr_array:
-    return metrics.contingency(labels.read(block).ravel(), clusters.read(block).ravel(), k)
+def _added(tables: Iterable[sparse.csr_array]) -> sparse.csr_array:
+    """Tables of like size are added first, so that the work does not grow with their number squared."""
+    waiting: list[sparse.csr_array] = []
+    for table in tables:
+        waiting.append(table)
+        while len(waiting) > 1 and waiting[-2].nnz <= 2 * waiting[-1].nnz:
+            waiting.append(waiting.pop() + waiting.pop())
+    return reduce(operator.add, waiting)
 
 
 def _among_labelled(context: Context, labels: Matrix, k: int) -> dict[str, float]:
@@ -70,9 +93,9 @@ def _among_labelled(context: Context, labels: Matrix, k: int) -> dict[str, float
     gpu = kmeans.uses_gpu(resources.device)
     method = kmeans.KMeans(settings.seed, settings.cluster.restarts, resources.threads, gpu)
     points = method.fit(to_float32(embeddings.take(np.concatenate(chosen))), k).centres
-    block_bytes = 8 * embeddings.width * embeddings.blocks.block_rows
+    block_bytes = (8 * embeddings.width + 64) * embeddings.blocks.block_rows
     task = partial(_table_among_labelled, labels, embeddings, points)
-    return metrics.label_scores(_whole_table(context, task, block_bytes))
+    return metrics.label_scores(_added(context.map(task, range(len(labels.blocks)), "labels", block_bytes)))
 
 
 def _table_among_labelled(labels: Matrix, embeddings: Matrix, points: Rows, block: int) -> sparse.csr_array:
@@ -82,39 +105,18 @@ def _table_among_labelled(labels: Matrix, embeddings: Matrix, points: Rows, bloc
     return metrics.contingency(classes[known], assign(rows, points)[0], len(points))
 
 
-def _edge_weights(context: Context, clusters: Matrix, k: int) -> NDArray[np.float64]:
-    """Each cluster's weight inside, and its volume, from one pass over the CSR."""
-    # Every entry looks up a cluster at random, so the list is as narrow as k allows, and shared by all workers.
-    path, dtype = context.out.scratch() / "clusters", np.min_scalar_type(k - 1)
-    blocks = range(len(clusters.blocks))
-    with path.open("wb") as file:
-        for block in blocks:
-            file.write(clusters.read(block).astype(dtype).data)
-    task = partial(_weigh_blocks, GRAPH.open(context), path, dtype, k)
-    step = int(np.clip(len(blocks) // 32, 1, 16))  # a task pays for the page faults of its own map
-    groups = [blocks[start : start + step] for start in blocks[::step]]
-    return sum(context.map(task, groups, "edges", 2**20 + 256 * k), np.zeros((2, k)))
-
-
-def _weigh_blocks(graph: Graph, path: Path, dtype: np.dtype[Any], k: int, group: range) -> NDArray[np.float64]:
-    clusters, weights = np.asarray(np.memmap(path, dtype, mode="r")), np.zeros((2, k))
-    for block in group:
-        metrics.add_edge_weights(*graph.block(block), graph.blocks.span(block)[0], clusters, weights[0], weights[1])
-    return weights
-
-
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
-    k, width = min(settings.cluster.k_range[1], shape.nodes), embedding_width(shape, settings)
+    k, width = min(settings.cluster.k_range[1], shape.nodes, _MOST_REFITTED), embedding_width(shape, settings)
     partly = 0 < shape.labelled < shape.nodes
     sample = kmeans.sample_size(shape.labelled, k, width, settings.cluster.sample_rows) if partly else 0
     task = min(settings.ingest.block_rows, shape.nodes) * (64 + 8 * width * partly) + 24 * 2**20
-    least = max(sample * (6 * width + 64) + 96 * k * width + 32 * 2**20, task)
+    least = max(sample * (6 * width + 64) + 96 * k * width + 32 * 2**20, task) + 12 * shape.nodes + 48 * shape.labelled
     refit = (shape.labelled + 8 * sample) * width * (k + 100) / 3e10 + shape.nodes / 4e6 if partly else 0
     return Need(
         least_memory_bytes=least,
         ample_memory_bytes=least + resources.threads * task,
         disk_bytes=16 * k,
-        scratch_bytes=shape.nodes * np.min_scalar_type(k - 1).itemsize,
-        seconds=0.05 + (shape.entries / 6e8 + shape.nodes / 5e7 + refit) / resources.threads,
-        backend="numba, scipy",
+        scratch_bytes=0,
+        seconds=0.05 + shape.labelled / 1e7 + refit / resources.threads,
+        backend="scipy",
     )

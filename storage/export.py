@@ -1,19 +1,23 @@
 """Results by the user's ids, streamed to Parquet, CSV or npy."""
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
+from graphshoal.hierarchy import Hierarchy
 from graphshoal.storage.artifacts.clusters import cluster_batches
-from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS
+from graphshoal.storage.artifacts.handles import ASSIGNMENTS
 from graphshoal.storage.artifacts.ids import NodeIds
+from graphshoal.storage.artifacts.levels import level_batches
 from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.run.store import Store
 
@@ -23,27 +27,43 @@ _NUMBER = r"^[+-]\d+(\.\d+)?$"
 _VALUES_A_BATCH = 2**21
 
 
-def export(path: Path, ids: NodeIds, cluster_store: Store, embed_store: Store | None = None) -> list[Path]:
-    """Write the clusters, or the embeddings if their store is given, and return the files written.
+def export_clusters(path: Path, ids: NodeIds, cluster_store: Store, levels: Hierarchy | None) -> list[Path]:
+    """A table has the levels, if the run has them, after the columns of clusters.parquet."""
+    batches = cluster_batches(cluster_store, ids)
+    if levels:
+        batches = (
+            pa.record_batch([*batch.columns, *more.columns[1:]], [*batch.column_names, *more.column_names[1:]])
+            for batch, more in zip(batches, level_batches(levels, ids), strict=True)
+        )
+    clusters = Matrix.open(cluster_store, ASSIGNMENTS.name)
+    return _export(path, ids, batches, lambda block: clusters.read(block).ravel())
+
+
+def export_levels(path: Path, ids: NodeIds, levels: Hierarchy) -> list[Path]:
+    batches = level_batches(levels, ids)
+    return _export(path, ids, batches, lambda block: levels.columns(levels.finest[slice(*ids.blocks.span(block))]))
+
+
+def export_embeddings(path: Path, ids: NodeIds, matrix: Matrix) -> list[Path]:
+    return _export(path, ids, embedding_batches(matrix, ids, as_list=path.suffix.lower() == ".parquet"), matrix.read)
+
+
+def _export(
+    path: Path, ids: NodeIds, batches: Iterable[pa.RecordBatch], rows: Callable[[int], NDArray[Any]]
+) -> list[Path]:
+    """Write the batches as a table, or each block's rows as an npy file, and return the files written.
 
     An npy file has no place for ids, so they go beside it in row order, as NAME.ids.csv.
     """
-    suffix = _suffix(path, ".parquet", ".csv", ".npy")
-    if embed_store is None:
-        matrix, batches = Matrix.open(cluster_store, ASSIGNMENTS.name), cluster_batches(cluster_store, ids)
-    else:
-        matrix = Matrix.open(embed_store, EMBEDDINGS.name)
-        batches = embedding_batches(matrix, ids, as_list=suffix == ".parquet")
-    if suffix != ".npy":
+    if _suffix(path, ".parquet", ".csv", ".npy") != ".npy":
         write_table(path, batches)
         return [path]
-    blocks, beside = range(len(matrix.blocks)), ids_beside(path)
-    shape = (matrix.blocks.rows,) if embed_store is None else (matrix.blocks.rows, matrix.width)
+    blocks, beside, first = range(len(ids.blocks)), ids_beside(path), rows(0)
     with _replacing(path) as draft, draft.open("wb") as file:
-        header = {"descr": matrix.dtype.str, "fortran_order": False, "shape": shape}
+        header = {"descr": first.dtype.str, "fortran_order": False, "shape": (ids.blocks.rows, *first.shape[1:])}
         np.lib.format.write_array_header_1_0(file, header)
         for block in blocks:
-            file.write(matrix.read(block).data)
+            file.write(np.ascontiguousarray(rows(block)).data)
         write_table(beside, (pa.record_batch({"node_id": ids.block(block)}) for block in blocks))
     return [path, beside]
 

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.kernels.jit import kernel
-from graphshoal.compute.kernels.simd import prefetch
-
-_ENTRIES_AHEAD = 48
+_MOST_MATCHED = 2**12
+"""Above so many contested clusters and as many classes, the rest of the matching is greedy."""
 
 
 def contingency(classes: NDArray[Any], clusters: NDArray[Any], k: int) -> sparse.csr_array:
@@ -17,6 +15,12 @@ def contingency(classes: NDArray[Any], clusters: NDArray[Any], k: int) -> sparse
     known = classes >= 0
     ones = np.ones(np.count_nonzero(known), np.int64)
     return sparse.csr_array((ones, (clusters[known], classes[known])), shape=(k, 2**31 - 1))
+
+
+def merged(table: sparse.csr_array, parents: NDArray[Any], k: int) -> sparse.csr_array:
+    """The table of a coarser level."""
+    cells = table.tocoo()
+    return sparse.csr_array((cells.data, (parents[cells.row], cells.col)), shape=(k, table.shape[1]))
 
 
 def label_scores(table: sparse.csr_array) -> dict[str, float]:
@@ -49,7 +53,10 @@ def label_scores(table: sparse.csr_array) -> dict[str, float]:
 
 def commonest(table: sparse.csr_array) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Each cluster's commonest class, and its share of the cluster's labelled nodes."""
-    return table.argmax(axis=1), table.max(axis=1).toarray() / np.maximum(table.sum(axis=1), 1)
+    cells, classes, counts = table.tocoo(), np.zeros(table.shape[0], np.intp), np.zeros(table.shape[0])
+    order = np.argsort(-cells.data, kind="stable")[::-1]  # the last one written stands
+    classes[cells.row[order]], counts[cells.row[order]] = cells.col[order], cells.data[order]
+    return classes, counts / np.maximum(np.bincount(cells.row, cells.data, len(counts)), 1)
 
 
 def _entropy(sizes: NDArray[Any]) -> float:
@@ -63,6 +70,35 @@ def _pairs(sizes: Any) -> float:
 
 def _matched(rows: NDArray[Any], columns: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.bool_]:
     """The cells of the one-to-one matching that covers most nodes (the Hungarian problem, kept sparse)."""
+    hit, left = np.zeros(len(counts), np.bool_), np.argsort(-counts, kind="stable")
+    while len(left):
+        own_rows, own_columns = (np.unique(axis[left], return_inverse=True)[1] for axis in (rows, columns))
+        (row_firsts, row_seconds), (column_firsts, column_seconds) = (
+            _two_largest(axis, counts[left]) for axis in (own_rows, own_columns)
+        )
+        greedy = row_firsts[column_firsts[own_columns[row_firsts]] == row_firsts]
+        # A cell that outweighs its rivals in its row and its column together is part of a best matching.
+        taken = greedy[counts[left[greedy]] >= row_seconds[own_rows[greedy]] + column_seconds[own_columns[greedy]]]
+        if 8 * len(taken) < (smaller_side := min(len(row_firsts), len(column_firsts))):
+            if smaller_side <= _MOST_MATCHED:
+                hit[left[_solved(own_rows, own_columns, counts[left])]] = True
+                break
+            taken = greedy
+        hit[left[taken]] = True
+        left = left[~(np.isin(own_rows, own_rows[taken]) | np.isin(own_columns, own_columns[taken]))]
+    return hit
+
+
+def _two_largest(groups: NDArray[Any], descending: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """For each group, the place of its largest value, and its second largest or 0."""
+    firsts, seconds, others = np.empty(groups.max() + 1, np.intp), np.zeros(groups.max() + 1), descending.copy()
+    firsts[groups[::-1]] = np.arange(len(groups))[::-1]
+    others[firsts] = 0
+    np.maximum.at(seconds, groups, others)
+    return firsts, seconds
+
+
+def _solved(rows: NDArray[Any], columns: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.bool_]:
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
     if rows.max() > columns.max():
@@ -73,34 +109,6 @@ def _matched(rows: NDArray[Any], columns: NDArray[Any], counts: NDArray[Any]) ->
     partner = min_weight_full_bipartite_matching(with_spares, maximize=True)[1]
     hit: NDArray[np.bool_] = partner[rows] == columns
     return hit
-
-
-@kernel
-def add_edge_weights(
-    offsets: NDArray[np.int64],
-    neighbours: NDArray[np.int32],
-    weights: NDArray[np.float32],
-    first_node: int,
-    clusters: NDArray[Any],
-    inside: NDArray[np.float64],
-    volumes: NDArray[np.float64],
-) -> None:
-    """Add each row's weight to its cluster's volume, and to `inside` the part that stays in the cluster."""
-    last = len(neighbours) - 1  # unsigned places spare Numba's test for a negative one
-    for row in range(len(offsets) - 1):
-        own, start, stop = clusters[first_node + row], offsets[row], offsets[row + 1]
-        if len(weights):
-            for entry in range(start, stop):
-                prefetch(clusters, neighbours[np.uint64(min(entry + _ENTRIES_AHEAD, last))])
-                inside[own] += weights[entry] * (clusters[np.uint32(neighbours[np.uint64(entry)])] == own)
-                volumes[own] += weights[entry]
-        else:
-            staying = 0
-            for entry in range(start, stop):
-                prefetch(clusters, neighbours[np.uint64(min(entry + _ENTRIES_AHEAD, last))])
-                staying += clusters[np.uint32(neighbours[np.uint64(entry)])] == own
-            inside[own] += staying
-            volumes[own] += stop - start
 
 
 def modularity(inside: NDArray[Any], volumes: NDArray[Any]) -> float:

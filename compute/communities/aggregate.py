@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.communities.graph import SweptGraph, Window, in_memory
-from graphshoal.compute.communities.labels import Labels, count
+from graphshoal.compute.communities.labels import Labels, count, sums
 from graphshoal.compute.communities.null_model import volumes_of
 from graphshoal.compute.kernels.jit import kernel
 from graphshoal.compute.kernels.randomness import draw, key, uniform
@@ -52,7 +52,10 @@ def aggregate(graph: SweptGraph, labels: Labels, seed: int, parents: Labels | No
     del targets, weights
     coarse = in_memory(joined.indptr, joined.indices, joined.data, team)
     unit = squares / total if total and communities["step"].any() else graph.unit
-    return replace(coarse, degrees=volumes.astype(np.float32), volume=graph.volume, unit=unit, is_aggregate=True)
+    return replace(
+        graph, windows=coarse.windows, degrees=volumes.astype(np.float32), entries=coarse.entries, unit=unit,
+        is_aggregate=True, sizes=None if graph.sizes is None else sums(labels, graph.sizes).astype(np.int32),
+    )  # fmt: skip
 
 
 def _by_community(by_node: sparse.csr_array, labels: Labels, team: Team) -> sparse.csr_array:

@@ -20,14 +20,26 @@ def components(graph: SweptGraph) -> Labels:
     return connected_parts(graph, np.zeros(graph.nodes, np.int32))[0]
 
 
+def inside_weights(graph: SweptGraph, labels: Labels) -> NDArray[np.float32]:
+    """Each node's weight to its own community."""
+    # In this forest all nodes are joined already, so that only the weights are left to do.
+    return _sweep(graph, np.column_stack([labels, np.zeros(graph.nodes, np.int32)]).ravel())
+
+
 def connected_parts(graph: SweptGraph, labels: Labels) -> tuple[Labels, NDArray[np.float32]]:
     """The parts, numbered in the order of their first nodes, and each node's weight to its own part."""
     # A node's label and its link in the union-find forest share a cache line. A link always leads to a lower node,
     # so a part's root is its first node, whichever threads joined it up.
-    forest, inside = np.column_stack([labels, singletons(graph.nodes)]).ravel(), np.empty(graph.nodes, np.float32)
+    forest = np.column_stack([labels, singletons(graph.nodes)]).ravel()
+    inside = _sweep(graph, forest)
+    return compact(_roots(forest)), inside
+
+
+def _sweep(graph: SweptGraph, forest: Labels) -> NDArray[np.float32]:
+    inside = np.empty(graph.nodes, np.float32)
     for window in graph.windows():
         graph.team.each(partial(_join, window, forest, inside), window.shares(graph.team))
-    return compact(_roots(forest)), inside
+    return inside
 
 
 def _replace(_: Any, array: Any, position: Any, expected: Any, value: Any) -> Any:

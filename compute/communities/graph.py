@@ -63,6 +63,9 @@ class SweptGraph:
     team: Team
     is_aggregate: bool = False
     """It is a graph of communities, so it is small enough as it is."""
+    sizes: NDArray[np.int32] | None = None
+    """How many nodes each one stands for, where communities must not grow past `most_size` of them."""
+    most_size: int = 0
 
     @property
     def nodes(self) -> int:

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.kernels.float16 import frozen
 from graphshoal.compute.kernels.jit import kernel
-
-Labels = NDArray[np.int32]
+from graphshoal.hierarchy import Labels as Labels
 
 
 def singletons(nodes: int) -> Labels:
@@ -33,6 +32,10 @@ def parents_of(finer: Labels, coarser: Labels) -> Labels:
     parents = np.zeros(count(finer) + 1, np.int32)
     parents[finer] = coarser
     return parents[:-1]
+
+
+def is_inside(finer: Labels, coarser: Labels) -> bool:
+    return np.array_equal(parents_of(finer, coarser)[finer], coarser)
 
 
 def intersect(labels: Labels, other: Labels) -> Labels:

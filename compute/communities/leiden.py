@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.communities.aggregate import aggregate, entry_limit
-from graphshoal.compute.communities.components import connected_parts
+from graphshoal.compute.communities.components import inside_weights
 from graphshoal.compute.communities.graph import SweptGraph
 from graphshoal.compute.communities.labels import Labels, compact, count, parents_of, singletons, sums
 from graphshoal.compute.communities.moves import Mover
@@ -52,12 +52,10 @@ def _subcommunities(graph: SweptGraph, labels: Labels, resolution: float, seed: 
     return compact(groups)
 
 
-def split(graph: SweptGraph, labels: Labels, chosen: NDArray[np.bool_], resolution: float, seed: int) -> Labels:
+def split(graph: SweptGraph, labels: Labels, chosen: NDArray[np.bool_], seed: int) -> Labels:
     """Split each chosen community by the modularity of its own subgraph. The parts are not yet made connected."""
-    inside = connected_parts(graph, labels)[1] * chosen[labels]
+    inside = inside_weights(graph, labels) * chosen[labels]
     # Degrees that are divided by the root of their community's 2m give each community a null model of its own.
-    scales = np.sqrt(graph.volume / np.maximum(sums(labels, inside), 1e-30)).astype(np.float32)
-    start = compact(
-        np.where(chosen[labels], singletons(graph.nodes), parents_of(labels, singletons(graph.nodes))[labels])
-    )
-    return optimise(replace(graph, degrees=inside * scales[labels]), start, resolution, seed, labels)
+    inside *= np.sqrt(graph.volume / np.maximum(sums(labels, inside), 1e-30 * graph.volume)).astype(np.float32)[labels]
+    start = np.where(chosen[labels], singletons(graph.nodes), parents_of(labels, singletons(graph.nodes))[labels])
+    return optimise(replace(graph, degrees=inside), compact(start), 1.0, seed, labels)

@@ -39,6 +39,9 @@ class State(NamedTuple):
     """Each node's weight to its community, as of its last visit."""
     least_volume: float
     """No move leaves a community with less."""
+    sizes: NDArray[np.int32]
+    room: NDArray[np.int32]
+    """By how much each community's size may grow. Like `sizes`, empty for no such limit."""
 
 
 class Choices(NamedTuple):
@@ -105,7 +108,7 @@ def _choose(
 ) -> None:  # fmt: skip
     """`keys` and `weights` are a hash table from a label plus 2 to the node's weight to it, empty between nodes."""
     first, offsets, neighbours, edge_weights = window
-    degrees, labels, volumes, parents, active, inside, _ = state
+    degrees, labels, volumes, parents, active, inside, _, sizes, room = state
     rows, targets, target_weights = choices
     one = np.uint64(1)  # unsigned places spare Numba's test for a negative one
     for place in range(start, stop):
@@ -150,8 +153,9 @@ def _choose(
                 other = np.int64(keys[used]) - 2
                 if weights[used] > best and other != own and other >= 0:
                     gain = weights[used] - penalty * product(degrees, node, volumes, other, False)
-                    if gain > best and (len(parents) == 0 or parents[other] == parents[own]):
-                        best, targets[place], target_weights[place] = gain, other, weights[used]
+                    if gain > best and (len(parents) == 0 or parents[other] == parents[own]):  # noqa: SIM102
+                        if len(room) == 0 or sizes[node] <= room[other]:
+                            best, targets[place], target_weights[place] = gain, other, weights[used]
         for at in range(np.int64(found)):
             keys[seen[np.uint64(at)]], weights[seen[np.uint64(at)]] = 0, 0
         active[node], inside[node] = 2 * second >= own_weight, own_weight
@@ -159,7 +163,7 @@ def _choose(
 
 @inline
 def _apply(first: int, state: State, penalty: float, choices: Choices, totals: NDArray[np.float64]) -> None:
-    degrees, labels, volumes, _, active, inside, least_volume = state
+    degrees, labels, volumes, _, active, inside, least_volume, sizes, room = state
     rows, targets, weights = choices
     for place in range(len(rows)):
         ahead = min(place + 2 * _ROWS_AHEAD, len(rows) - 1)
@@ -177,6 +181,11 @@ def _apply(first: int, state: State, penalty: float, choices: Choices, totals: N
             )
             if gain <= 1e-6 * weights[place] or volumes[own] - degrees[node] < least_volume:
                 continue
+        if len(room):
+            if sizes[node] > room[target]:
+                continue
+            room[own] += sizes[node]
+            room[target] -= sizes[node]
         transfer(degrees, node, volumes, own, target)
         labels[node], inside[node], active[node] = target, weights[place], True
         totals[GAIN] += 2 * gain

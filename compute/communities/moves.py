@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.graph import SweptGraph
-from graphshoal.compute.communities.labels import Labels, compact, singletons
+from graphshoal.compute.communities.labels import Labels, compact, singletons, sums
 from graphshoal.compute.communities.move_kernel import GAIN, MOVED, ROUNDS, Choices, State, move_window
 from graphshoal.compute.kernels.atomics import new_counters
 from graphshoal.compute.kernels.randomness import key
 
+_NONE = np.empty(0, np.int32)
 _MOST_SWEEPS = 40
 _TOLERANCE = 1e-3
 """Moves stop when a sweep raises modularity by less."""
@@ -35,10 +36,12 @@ class Mover:
             graph.degrees,
             labels,
             null_model.volumes_of(graph.degrees, labels),
-            np.empty(0, np.int32) if parents is None else parents,
+            _NONE if parents is None else parents,
             linked if active is None else linked & active,
             np.zeros(graph.nodes, np.float32),
             float(graph.degrees.min(initial=np.inf, where=linked)) / 2 if keep_all else -math.inf,
+            _NONE if graph.sizes is None else graph.sizes,
+            _NONE if graph.sizes is None else (graph.most_size - sums(labels, graph.sizes)).astype(np.int32),
         )
 
     def sweep(self, resolution: float) -> float:

@@ -13,6 +13,7 @@ from scipy.special import gammaln
 
 from graphshoal.compute.communities.labels import Labels, sums
 from graphshoal.compute.kernels.jit import inline
+from graphshoal.hierarchy import Level
 
 Volumes = NDArray[np.float64]
 
@@ -49,6 +50,11 @@ def resolution(inside: float, expected: float, inside_parents: float, expected_p
     low = (inside_parents - inside) / max(expected_parents - expected, 1e-9 * expected)
     low = min(max(low, 1e-3 * high / max(high, 1)), 0.999 * high)
     return (high - low) / math.log(high / low)
+
+
+def fitted_resolution(level: Level) -> float:
+    volume = float(level.volumes.sum())
+    return resolution(level.inside.sum(), expected_inside(level.volumes, volume), volume, volume)
 
 
 class Ends(NamedTuple):

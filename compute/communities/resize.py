@@ -1,19 +1,21 @@
 """Partitions with a given number of clusters, by the same moves that find the levels."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import xlogy
 
 from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.aggregate import aggregate
-from graphshoal.compute.communities.components import connected_parts
+from graphshoal.compute.communities.components import inside_weights
 from graphshoal.compute.communities.graph import SweptGraph
-from graphshoal.compute.communities.hierarchy import beneath, ladder
-from graphshoal.compute.communities.labels import Labels, count, singletons
+from graphshoal.compute.communities.labels import Labels, singletons
 from graphshoal.compute.communities.leiden import split
 from graphshoal.compute.communities.moves import Mover
-from graphshoal.compute.communities.nested import Hierarchy, Level
+from graphshoal.compute.communities.search import beneath, ladder
 from graphshoal.compute.kernels.randomness import key
+from graphshoal.hierarchy import Hierarchy, Level
 
 _RUNG_RATIO = 2**0.5
 _MOST_REFITS = 3
@@ -33,7 +35,7 @@ def to_k(graph: SweptGraph, hierarchy: Hierarchy, k: int, seed: int) -> Labels:
     level = max(enough or [len(hierarchy) - 1], key=lambda level: _gain(hierarchy.levels[level], k))
     bottom = hierarchy.only([min(level + 1, len(hierarchy) - 1)])
     coarse = aggregate(graph, bottom.finest, seed)
-    rungs = ladder(coarse, bottom, _resolution(bottom.levels[0]), seed, _RUNG_RATIO)
+    rungs = ladder(coarse, bottom, null_model.fitted_resolution(bottom.levels[0]), seed, _RUNG_RATIO)
     options = [(rungs.levels[rung], rungs.ancestors(rung)) for rung in range(len(rungs))]
     options.append((hierarchy.levels[level], hierarchy.ancestors(level, min(level + 1, len(hierarchy) - 1))))
     linked = [np.count_nonzero(rung.volumes) for rung, _ in options]
@@ -42,7 +44,7 @@ def to_k(graph: SweptGraph, hierarchy: Hierarchy, k: int, seed: int) -> Labels:
     numbers, largest = np.full(len(rung), -1, np.int32), _largest(rung, k)
     numbers[largest] = singletons(len(largest))
     labels = numbers[ancestors]
-    _spread(coarse, labels, _resolution(rung), seed)
+    _spread(coarse, labels, null_model.fitted_resolution(rung), seed)
     labels = labels[bottom.finest]
     refine(graph, labels, seed)
     return labels
@@ -56,7 +58,7 @@ def refine(graph: SweptGraph, labels: Labels, seed: int, active: NDArray[np.bool
     if not graph.entries:
         return
     mover = Mover(graph, labels, seed, active=active, keep_all=True)
-    mover.state.inside[...] = connected_parts(graph, labels)[1] * (labels >= 0)
+    mover.state.inside[...] = inside_weights(graph, labels) * (labels >= 0)
     for _ in range(_MOST_REFITS):
         sweeps = mover.sweeps
         mover.settle(mover.fitted_resolution())
@@ -73,20 +75,20 @@ def _spread(graph: SweptGraph, labels: Labels, resolution: float, seed: int) -> 
 
 def _at_least(graph: SweptGraph, hierarchy: Hierarchy, k: int, seed: int) -> Hierarchy:
     """Split the finest level's larger communities until there are k of some size."""
-    resolution, most = 1.0, np.count_nonzero(graph.degrees)
-    while True:
-        finest = hierarchy.levels[-1]
-        is_short = np.count_nonzero(finest.volumes > _STRAY_SHARE * graph.volume / k) < k
-        if not is_short or np.count_nonzero(finest.volumes) == most or resolution > graph.nodes:
-            return hierarchy
-        chosen = finest.volumes >= min(graph.volume / k, finest.volumes[finest.sizes > 1].max())
-        parts = split(graph, hierarchy.finest, chosen, resolution, key(seed, "split", len(hierarchy)))
-        if count(parts) > len(finest):
-            hierarchy = beneath(hierarchy, graph, parts, 0.0)
-            if len(hierarchy.levels[-1]) >= 4 * k + len(finest):
-                return hierarchy
-        else:
-            resolution *= 1.5
+    most = 2 * graph.nodes // k
+    while most and np.count_nonzero(hierarchy.levels[-1].volumes > _STRAY_SHARE * graph.volume / k) < k:
+        hierarchy, most = limit_size(graph, hierarchy, most, seed), most // 2
+        if np.count_nonzero(hierarchy.levels[-1].volumes) >= 4 * k:
+            break
+    return hierarchy
+
+
+def limit_size(graph: SweptGraph, hierarchy: Hierarchy, most_nodes: int, seed: int) -> Hierarchy:
+    """If a community of the finest level has more than so many nodes, add a level at which none has."""
+    if not (too_large := hierarchy.levels[-1].sizes > most_nodes).any():
+        return hierarchy
+    limited = replace(graph, sizes=np.ones(graph.nodes, np.int32), most_size=most_nodes)
+    return beneath(hierarchy, graph, split(limited, hierarchy.finest, too_large, key(seed, "limit")), 0.0)
 
 
 def _largest(level: Level, k: int) -> NDArray[np.intp]:
@@ -99,8 +101,3 @@ def _gain(level: Level, k: int) -> float:
     found, expected = level.inside[largest], np.square(level.volumes[largest]) / volume
     found, expected = (np.append(part, max(volume - part.sum(), 1e-9 * volume)) for part in (found, expected))
     return float(xlogy(found, found / expected).sum())
-
-
-def _resolution(level: Level) -> float:
-    volume = level.volumes.sum()
-    return null_model.resolution(level.inside.sum(), null_model.expected_inside(level.volumes, volume), volume, volume)

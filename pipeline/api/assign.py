@@ -17,10 +17,12 @@ from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.errors import InputError
 from graphshoal.pipeline.api.alignment import Nodes, first_repeat, numbered_edges
 from graphshoal.pipeline.api.inductive import Placer
+from graphshoal.pipeline.api.new_levels import level_placer
 from graphshoal.pipeline.api.pieces import Pieces, combined
 from graphshoal.resources import Resources
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.artifacts.ids import NODE_IDS, NodeIds
+from graphshoal.storage.artifacts.levels import level_columns
 from graphshoal.storage.readers.cells import alike, integers
 from graphshoal.storage.readers.edges import open_edges
 from graphshoal.storage.readers.networks import Network
@@ -56,6 +58,7 @@ def assign_files(
     """New nodes are the ids in either file that the run does not have. Columns are as in the run, unless flagged."""
     placer, known, ingested = Placer.open(folder), NODE_IDS.open(folder), folder.results.ingest
     _require_inputs(placer, edges, features)
+    leveller, levels = level_placer(folder) if folder.record("levels") else None, []
     flags = folder.job.settings.ingest.model_copy(update=flags.model_dump(exclude_defaults=True))
     with library_threads(resources.threads), tempfile.TemporaryFile() as spool:
         budget, ids, links = _Budget(resources), pa.array([], pa.int64()), NO_LINKS
@@ -84,11 +87,15 @@ def assign_files(
         pieces, clusters, confidence = Pieces(links, placer.nodes, len(ids), placer.centres.shape[1]), [], []
         for held, own, among in pieces.within(min(resources.spare_bytes(), _AMPLE_PIECE_BYTES)):
             rows = prepared[file_rows[held]] if features else None
-            placed = placer.place(len(held), rows, combined(among, ingested.repeats), resources.threads)
+            edges_among = combined(among, ingested.repeats)
+            placed = placer.place(len(held), rows, edges_among, resources.threads)
+            if leveller:
+                levels.append(leveller.place(placed.clusters, placed.embeddings, edges_among)[own].copy())
             clusters.append(placed.clusters[own].copy())
             confidence.append(placed.confidence[own].copy())
-            del placed, rows
+            del placed, rows, edges_among
     answers = {"cluster": np.concatenate(clusters), "confidence": np.concatenate(confidence)}
+    answers |= level_columns(np.concatenate(levels)) if levels else {}
     return pa.record_batch({"node_id": _typed(ids, known), **answers})
 
 

@@ -20,6 +20,7 @@ from graphshoal.errors import InputError
 from graphshoal.pipeline import runner
 from graphshoal.pipeline.api.alignment import Nodes, is_shuffled, line_up
 from graphshoal.pipeline.api.inductive import Placed, Placer
+from graphshoal.pipeline.api.new_levels import level_placer
 from graphshoal.pipeline.api.pieces import combined
 from graphshoal.pipeline.jobs import make_job
 from graphshoal.resources import Resources
@@ -47,6 +48,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self,
         n_clusters: int | str = "auto",
         *,
+        max_size: int | None = None,
         id_column: str | None = None,
         label_column: str | None = None,
         source_column: str | None = None,
@@ -69,6 +71,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.weight_column = weight_column
         self.repeats = repeats
         self.min_weight = min_weight
+        self.max_size = max_size
         self.settings = settings
         self.random_state = random_state
         self.memory = memory
@@ -95,11 +98,14 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             inputs, nodes, frame = self._write_inputs(X, graph, cells.ids if cells else None, job.settings, spill)
             settings = job.settings.model_copy(update={"ingest": flags.model_copy(update=_PLAIN_COLUMNS)})
             job = Job(inputs=inputs, settings=settings)
-            folder = runner.run(spill.folder / "run", job, resources, until="cluster", durable=False)
+            folder = runner.run(spill.folder / "run", job, resources, until="levels", durable=False)
             embeddings = EMBEDDINGS.open(folder)
             clusters, confidence = answers(folder.store("cluster"), embeddings.blocks)
             self._placer, self._nodes, self._frame, self._flags = Placer.open(folder).held(), nodes, frame, flags
             self.labels_: Labels = clusters.read_all().ravel()
+            self._levels = level_placer(folder)
+            self.levels_: Labels = self._levels.hierarchy.columns(self._levels.hierarchy.finest)
+            self.chosen_level_ = folder.results.levels.chosen_level
             self.confidence_ = to_float32(confidence.read_all().ravel())
             self.embedding_ = to_float32((self._placer.embeddings or embeddings).read_all())
             self.cluster_centers_ = self._placer.centres
@@ -113,13 +119,15 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def fit_predict(self, X: Any = None, y: Any = None, *, graph: Any = None) -> Labels:
         return self.fit(X, y, graph=graph).labels_
 
-    def predict(self, X: Any = None, *, graph: Any = None) -> Labels:
+    def predict(self, X: Any = None, *, graph: Any = None, levels: bool = False) -> Labels:
         """The clusters of new nodes, from their features and their edges. Nothing that was fitted changes.
 
         After n fitted nodes, the rows of `X` are the nodes n, n + 1, ..., unless they have ids. `graph` is their
         edges, a matrix with a row for each of them and a column for each fitted node, or the whole grown graph.
+        With `levels`, each node gets a row as in `levels_`.
         """
-        return self._place(X, graph).clusters
+        placed, links = self._place(X, graph)
+        return self._levels.place(placed.clusters, placed.embeddings, links) if levels else placed.clusters
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -140,6 +148,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if chosen.keys() & given or "k" in given.get("cluster", ()):
             raise InputError("The class, n_clusters and random_state set method, cluster.k and seed, not settings.")
         flags = {f"ingest.{name}": value for name in _FLAGS if (value := getattr(self, name)) is not None}
+        if self.max_size is not None:
+            chosen["levels.max_size"] = self.max_size
         return make_job(Inputs(edges="graph"), None, given | flags | chosen)
 
     def _write_inputs(
@@ -167,7 +177,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         assert nodes
         return Inputs(edges=edges, features=None if X is None else spill.write("X", X)), nodes, frame
 
-    def _place(self, X: Any, graph: Any) -> Placed:
+    def _place(self, X: Any, graph: Any) -> tuple[Placed, Links]:
         check_is_fitted(self)
         X, graph = _split(X, graph)
         placer, known, rows, prepared, links = self._placer, self._nodes, None, None, NO_LINKS
@@ -195,7 +205,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             if not rows.count:
                 raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")
             links = combined(links, self._flags.repeats)
-            return placer.place(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads)
+            return placer.place(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads), links
 
     def _new_rows(self, X: Any) -> tuple[Any, Nodes]:
         if cells := HeldCells.of(X):
@@ -216,7 +226,9 @@ class S3GC(_Estimator):
     line's `--set`. `memory`, `threads` and `device` are its resources.
 
     Fitting sets `labels_`, `confidence_`, `embedding_` and `node_ids_`, each with a row for every node, and
-    `cluster_centers_`, `n_clusters_` and `inertia_`.
+    `cluster_centers_`, `n_clusters_` and `inertia_`. `levels_` has a column for each nested level, the coarsest first,
+    and `labels_` is level number `chosen_level_`, counted from 1. With `max_size`, no cluster of the finest level has
+    more nodes than that.
 
     >>> edges = [(a, b) for first in (0, 10) for a in range(first, first + 10) for b in range(first, a)]
     >>> model = S3GC(n_clusters=2).fit(graph=[*edges, (0, 10)])
@@ -245,7 +257,7 @@ class SEGSC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # t
 
     def transform(self, X: Any = None, *, graph: Any = None) -> NDArray[np.float32]:
         """New rows in the space of `embedding_`."""
-        return self._place(X, graph).embeddings
+        return self._place(X, graph)[0].embeddings
 
     def fit_transform(self, X: Any = None, y: Any = None, *, graph: Any = None) -> NDArray[np.float32]:
         return self.fit(X, y, graph=graph).embedding_.copy()

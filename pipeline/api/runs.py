@@ -20,6 +20,7 @@ from graphshoal.storage import export
 from graphshoal.storage.artifacts.clusters import CENTRES, cluster_batches
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.artifacts.ids import NODE_IDS
+from graphshoal.storage.artifacts.levels import LEVELS, level_batches
 from graphshoal.storage.paths import local
 from graphshoal.storage.run.folder import RunFolder
 
@@ -52,24 +53,30 @@ class Run:
         ids = NODE_IDS.open(folder)
         return pa.Table.from_batches(cluster_batches(folder.store("cluster"), ids))
 
+    def levels(self) -> pa.Table:
+        """`node_id`, and its cluster at each level from `level_1`, the coarsest, to the finest."""
+        folder = self._finished("levels")
+        return pa.Table.from_batches(level_batches(LEVELS.open(folder), NODE_IDS.open(folder)))
+
     def embeddings(self) -> NDArray[np.float16]:
         """All rows in memory, in the order of `clusters()`. For a large run, open `embeddings.zarr`."""
         return EMBEDDINGS.open(self._finished("embed")).read_all()
 
-    def export(self, out: File, what: Literal["clusters", "embeddings"] = "clusters") -> list[Path]:
+    def export(self, out: File, what: Literal["clusters", "levels", "embeddings"] = "clusters") -> list[Path]:
         """Stream results by id to a .parquet, .csv or .npy file, and return the files written."""
-        if what not in ("clusters", "embeddings"):
-            raise InputError(f"Export clusters or embeddings, not {what!r}.")
-        folder = self._finished("cluster", *(["embed"] if what == "embeddings" else []))
+        if what not in ("clusters", "levels", "embeddings"):
+            raise InputError(f"Export clusters, levels or embeddings, not {what!r}.")
+        folder = self._finished("cluster", *{"levels": ["levels"], "embeddings": ["embed"]}.get(what, []))
         path = self._writable(out)
         if path.suffix.lower() == ".npy":
             self._writable(export.ids_beside(path))
-        return export.export(
-            path,
-            NODE_IDS.open(folder),
-            folder.store("cluster"),
-            folder.store("embed") if what == "embeddings" else None,
-        )
+        ids = NODE_IDS.open(folder)
+        if what == "embeddings":
+            return export.export_embeddings(path, ids, EMBEDDINGS.open(folder))
+        if what == "levels":
+            return export.export_levels(path, ids, LEVELS.open(folder))
+        levels = LEVELS.open(folder) if folder.record("levels") else None
+        return export.export_clusters(path, ids, folder.store("cluster"), levels)
 
     def assign(
         self,
@@ -84,7 +91,7 @@ class Run:
         memory: str | int | None = None,
         threads: int | None = None,
     ) -> pa.Table:
-        """Place new nodes, and return their `node_id`, `cluster` and `confidence`. The run is not changed."""
+        """Place new nodes, and return their `node_id`, `cluster`, `confidence` and levels. The run is not changed."""
         from graphshoal.pipeline.api.assign import assign_files
         from graphshoal.settings.inputs import Ingest
 

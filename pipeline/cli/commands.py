@@ -137,7 +137,7 @@ def assign(
 def export(
     folder: flags.Folder,
     out: flags.OutFile,
-    what: Annotated[Literal["clusters", "embeddings"], typer.Option(help="What to write.")] = "clusters",
+    what: Annotated[Literal["clusters", "levels", "embeddings"], typer.Option(help="What to write.")] = "clusters",
 ) -> None:
     """Write clusters or embeddings by id, as Parquet, CSV or npy."""
     from graphshoal.pipeline.api.runs import open_run

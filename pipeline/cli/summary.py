@@ -24,6 +24,9 @@ def summary_lines(results: Results) -> list[str]:
         if found.curve:
             lines.append(_row("choice of k", _sparkline(found.curve, k)))
         lines.append(_row("sizes", f"{found.smallest:,} to {found.largest:,} nodes"))
+    if "levels" in results and len(results.levels.counts) > 1:
+        counts = " > ".join(f"{count:,}" for count in results.levels.counts)
+        lines.append(_row("levels", f"{counts} clusters; `cluster` is level_{results.levels.chosen_level}"))
     scores = results.evaluate.scores if "evaluate" in results else {}
     if "modularity" in scores:
         lines.append(_row("graph", _listed(scores, _GRAPH_SCORES)))

@@ -105,19 +105,27 @@ class Graph:
             _ask_for(values, mapped.offsets[rows], mapped.offsets[rows + 1])
         return mapped
 
-    def read_whole(self, each: Callable[[Callable[[int], None], Iterable[int]], object]) -> Adjacency:
-        """All rows in the caller's own memory. `each` runs a task for every block, on as many threads as it likes."""
-        firsts = np.cumsum([0, *(self.offsets(block)[-1] for block in range(len(self.blocks)))])
-        offsets, neighbours = np.zeros(self.blocks.rows + 1, np.int64), np.empty(firsts[-1], np.int32)
+    def read_whole(
+        self, each: Callable[[Callable[[int], None], Iterable[int]], object], blocks: range | None = None
+    ) -> Adjacency:
+        """All rows, or those of consecutive blocks, in the caller's own memory.
+
+        `each` runs a task for every block, on as many threads as it likes.
+        """
+        chosen = blocks or range(len(self.blocks))
+        first_row, last_row = self.blocks.span(chosen[0])[0], self.blocks.span(chosen[-1])[1]
+        firsts = np.cumsum([0, *(self.offsets(block)[-1] for block in chosen)])
+        offsets, neighbours = np.zeros(last_row - first_row + 1, np.int64), np.empty(firsts[-1], np.int32)
         weights = np.empty(firsts[-1] * self.weighted, np.float32)
 
-        def read(block: int) -> None:
-            (start, stop), entries = self.blocks.span(block), slice(firsts[block], firsts[block + 1])
-            np.add(self.offsets(block)[1:], firsts[block], out=offsets[start + 1 : stop + 1])
+        def read(place: int) -> None:
+            block, entries = chosen[place], slice(firsts[place], firsts[place + 1])
+            start, stop = (row - first_row for row in self.blocks.span(block))
+            np.add(self.offsets(block)[1:], firsts[place], out=offsets[start + 1 : stop + 1])
             self.store.read_into(part_name(block, "neighbours"), neighbours[entries])
             self.store.read_into(part_name(block, "weights"), weights[entries])
 
-        each(read, range(len(self.blocks)))
+        each(read, range(len(chosen)))
         return Adjacency(offsets, neighbours, weights)
 
     def degrees(self, block: int) -> NDArray[np.float32]:

@@ -66,6 +66,7 @@ EMBEDDINGS = NodeMatrix("embed", "embeddings.zarr", np.float16)
 ASSIGNMENTS = NodeMatrix("cluster", "assignments.zarr", np.int32)
 CONFIDENCE = NodeMatrix("cluster", "confidence.zarr", np.float32)
 CLUSTERS_TABLE = Artifact("cluster", "clusters.parquet")
+LEVELS_TABLE = Artifact("levels", "levels.parquet")
 REPORT = Artifact("report", "report.html")
 METRICS = Artifact("evaluate", "metrics.json")
 """The run folder writes it, from the scores and each stage's time and memory."""

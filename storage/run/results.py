@@ -94,6 +94,11 @@ class EmbedResult(StageResult):
     """S3GC's embedding has this many learned columns, and then the smoothed features."""
 
 
+class CommunitiesResult(StageResult):
+    counts: list[int]
+    """The communities of each level that the data supports, from the coarsest."""
+
+
 class ClusterResult(StageResult):
     k: int
     inertia: float
@@ -108,6 +113,13 @@ class ClusterResult(StageResult):
     """The matrices from which the block model takes its features. Empty if there was no refinement."""
     sweeps: int = 0
     savings_nats: dict[str, float] = {}
+
+
+class LevelsResult(StageResult):
+    counts: list[int]
+    """The clusters of each level, from the coarsest."""
+    chosen_level: int
+    """The one that `cluster` equals, counted from 1."""
 
 
 class EvaluateResult(StageResult):
@@ -162,6 +174,10 @@ class Results:
     @property
     def cluster(self) -> ClusterResult:
         return self._read("cluster", ClusterResult)
+
+    @property
+    def levels(self) -> LevelsResult:
+        return self._read("levels", LevelsResult)
 
     @property
     def evaluate(self) -> EvaluateResult:

@@ -7,8 +7,9 @@ import pytest
 
 from embedded import Embedded, blobs
 from graphshoal.errors import InputError
+from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.artifacts.ids import NodeIds
-from graphshoal.storage.export import export, write_table
+from graphshoal.storage.export import export_clusters, export_embeddings, write_table
 
 FORMULAS = ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\t=1", " =1", "-1\n+A1"]
 PLAIN = ["0042", "-7", "NA", "<script>", 'a,"b"\nc', "a=b", "é"]
@@ -23,9 +24,10 @@ def run(tmp_path_factory):
 
 
 def exported(run, path, embeddings=False):
-    return export(
-        path, NodeIds.open(run.store("ingest")), run.store("cluster"), run.store("embed") if embeddings else None
-    )
+    ids = NodeIds.open(run.store("ingest"))
+    if embeddings:
+        return export_embeddings(path, ids, EMBEDDINGS.open(run))
+    return export_clusters(path, ids, run.store("cluster"), None)
 
 
 def columns(path):

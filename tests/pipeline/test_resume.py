@@ -13,7 +13,7 @@ from graphshoal.pipeline import chain
 from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.run.lock import locked
 
-ANSWERS = ["cluster", "evaluate", "report"]
+ANSWERS = ["cluster", "levels", "evaluate", "report"]
 
 
 def copy(recipe, tmp_path):
@@ -90,7 +90,7 @@ def test_one_changed_edge_redoes_everything(tmp_path):
     assert differences(folder, tmp_path / "fresh") == []
 
 
-@pytest.mark.parametrize(("recipe", "redone"), [("encoder", ANSWERS), ("segsc", ["autoencode", "embed", *ANSWERS])])
+@pytest.mark.parametrize(("recipe", "redone"), [("encoder", ANSWERS), ("segsc", ["autoencode", "embed", "communities", *ANSWERS])])
 def test_a_new_k_before_and_after_clean(recipe, redone, tmp_path):
     folder, six = copy(recipe, tmp_path), unbroken(recipe, "cluster.k=6")[0]
     assert run(recipe, folder, "cluster.k=6").ok().stages == redone
@@ -112,7 +112,7 @@ def test_clean_refuses_an_unfinished_run(tmp_path):
 def test_more_epochs_continue_and_fewer_start_again(tmp_path):
     folder, (longer, from_scratch) = copy("featureless", tmp_path), unbroken("featureless", "train.epochs=14")
     outcome = run("featureless", folder, "train.epochs=14").ok()
-    assert outcome.stages == ["train", "embed", *ANSWERS]
+    assert outcome.stages == ["train", "embed", "communities", *ANSWERS]
     assert outcome.changes["train"] < from_scratch.changes["train"] / 2
     assert differences(folder, longer) == []
     run("featureless", folder).ok()
@@ -155,7 +155,7 @@ def test_a_refusal_keeps_an_unfinished_job_that_follows_a_finished_one(tmp_path)
     graphshoal("resume", folder, "--memory", "100MiB").refused(2, "--memory")
     run("encoder", folder, "seed=2", "cluster.k=601").refused(2, "601")
     assert same_results(folder, unbroken("encoder")[0])
-    assert graphshoal("resume", folder).ok().stages == ["embed", *ANSWERS]
+    assert graphshoal("resume", folder).ok().stages == ["embed", "communities", *ANSWERS]
     assert RunFolder.open(folder).job.settings.seed == 1
 
 

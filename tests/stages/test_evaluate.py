@@ -65,7 +65,7 @@ def test_graph_scores_match_networkx(tmp_path, weighted, k):
     rows, labels = blobs([400, 150, 100, 50], noise=1)
     graph = planted_graph(labels, degree=4, weighted=weighted)
     run = Embedded(tmp_path, rows, graph, block_rows=64)
-    scores = run.run("cluster", "evaluate", k=k, restarts=1, threads=2)["scores"]
+    scores = run.run("communities", "cluster", "levels", "evaluate", k=k, restarts=1, threads=2)["scores"]
     clusters, network = run.read("cluster", "assignments.zarr"), nx.from_scipy_sparse_array(graph.astype(float))
     parts = [set(np.flatnonzero(clusters == number)) for number in np.unique(clusters)]
     conductances = [nx.conductance(network, part, weight="weight") for part in parts if nx.volume(network, part)]
@@ -77,7 +77,9 @@ def test_graph_scores_match_networkx(tmp_path, weighted, k):
 
 def test_one_cluster_has_finite_scores(tmp_path):
     rows, labels = blobs([30, 30])
-    scores = Embedded(tmp_path, rows, planted_graph(labels), labels).run("cluster", "evaluate", k=1)["scores"]
+    scores = Embedded(tmp_path, rows, planted_graph(labels), labels).run(
+        "communities", "cluster", "levels", "evaluate", k=1
+    )["scores"]
     assert_includes(scores, {"modularity": 0, "conductance": 0, "nmi": 0, "accuracy": 0.5})
     assert "labelled_only" not in scores
 
@@ -87,7 +89,7 @@ def test_both_protocols_when_some_nodes_are_labelled(tmp_path):
     rows[labels == 3] = rows[labels == 2] + 0.05
     classes = np.where(labels >= 2, labels - 2, -1)
     run = Embedded(tmp_path, rows, labels=classes, block_rows=100)
-    scores = run.run("cluster", "evaluate", k=2, sample_rows=50)["scores"]
+    scores = run.run("communities", "cluster", "levels", "evaluate", k=2, sample_rows=50)["scores"]
     known, clusters = classes >= 0, run.read("cluster", "assignments.zarr")
     assert_includes(scores, expected_scores(classes[known], clusters[known]))
     assert (scores["labelled_nodes"], scores["accuracy"], scores["labelled_only"]["accuracy"]) == (120, 0.5, 1)
@@ -96,6 +98,6 @@ def test_both_protocols_when_some_nodes_are_labelled(tmp_path):
 
 def test_scores_on_two_nodes_and_clusters_for_four(tmp_path):
     run = Embedded(tmp_path, np.eye(2)[[0, 0, 1, 1]], labels=np.array([0, -1, 1, -1]))
-    scores = run.run("cluster", "evaluate", k=2)["scores"]
+    scores = run.run("communities", "cluster", "levels", "evaluate", k=2)["scores"]
     assert (scores["labelled_nodes"], scores["nmi"]) == (2, 1)
     assert len(run.read("cluster", "assignments.zarr")) == 4

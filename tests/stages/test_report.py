@@ -36,7 +36,7 @@ class Page(HTMLParser):
 
 
 def report(run, **options):
-    run.run("cluster", "evaluate", "report", **options)
+    run.run("communities", "cluster", "levels", "evaluate", "report", **options)
     return run.folder / "report" / "report.html"
 
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from graphshoal.settings.cluster import Cluster
 from graphshoal.settings.features import Features
 from graphshoal.settings.inputs import Ingest, Inputs
+from graphshoal.settings.levels import Levels
 from graphshoal.settings.s3gc import Embed, Propagate, Train, Walk
 from graphshoal.settings.section import Section
 from graphshoal.settings.segsc import Autoencode, Landmarks
@@ -28,6 +29,7 @@ class Settings(Section):
     landmarks: Landmarks = Landmarks()
     autoencode: Autoencode = Autoencode()
     cluster: Cluster = Cluster()
+    levels: Levels = Levels()
 
 
 class Job(Section):

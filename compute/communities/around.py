@@ -1,0 +1,75 @@
+"""Levels of which some given clusters are one: finer ones inside them, and coarser ones above."""
+
+from functools import partial
+
+import numpy as np
+
+from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.components import inside_weights
+from graphshoal.compute.communities.graph import SweptGraph
+from graphshoal.compute.communities.labels import Labels, count, intersect, is_inside, parents_of
+from graphshoal.compute.communities.leiden import optimise
+from graphshoal.compute.communities.search import (
+    Checkpoint,
+    best_chain,
+    deepen,
+    ladder,
+    level_of,
+    refit,
+    top_resolution,
+    unsaved,
+)
+from graphshoal.compute.communities.selection import LEAST_STEP, graph_evidence, with_chain
+from graphshoal.compute.kernels.randomness import key
+from graphshoal.hierarchy import Hierarchy
+
+
+def matching(communities: Hierarchy, clusters: Labels) -> tuple[Hierarchy, int] | None:
+    """If the clusters are one of the levels, all levels with that one numbered as they are, and its place."""
+    for place, level in enumerate(communities.levels):
+        if len(level) == count(clusters) and is_inside(labels := communities.labels(place), clusters):
+            numbers = parents_of(labels, clusters)
+            if len(np.unique(numbers)) == len(numbers):
+                return communities.renumbered(place, numbers), place
+    return None
+
+
+def around(
+    graph: SweptGraph, communities: Hierarchy, clusters: Labels, seed: int, checkpoint: Checkpoint = unsaved
+) -> tuple[Hierarchy, int]:
+    """The levels, and the place of the clusters among them. `communities` is what the graph supports by itself."""
+    found = checkpoint("above", partial(_above, graph, clusters, seed))
+    place, is_deeper = len(found) - 1, False
+    for finer, level in enumerate(communities.levels):
+        if level.evidence <= 0 or level.entropy < found.levels[place].entropy:
+            continue
+        if is_inside(labels := communities.labels(finer), found.finest):
+            found = communities.only([finer]).beneath(found, parents_of(labels, found.finest))
+        elif level.resolution:
+            step = partial(refit, graph, found, communities, finer, key(seed, "inside", finer), only_cut=True)
+            found = checkpoint(f"level-{finer}", step)
+        else:
+            is_deeper = level.entropy >= found.levels[-1].entropy + LEAST_STEP
+            break
+    if is_deeper:
+        found = deepen(graph, found, seed)
+    chain = best_chain(found, graph_evidence(found, graph.degrees, graph.unit, graph.unit), [place])
+    return with_chain(found, chain), list(chain).index(place)
+
+
+def _above(graph: SweptGraph, clusters: Labels, seed: int) -> Hierarchy:
+    """The clusters, under the levels that the graph of clusters supports."""
+    bottom = level_of(clusters, graph, inside_weights(graph, clusters))
+    if np.count_nonzero(bottom.levels[0].cuts) < 3:
+        return bottom
+    coarse = aggregate(graph, clusters, seed)
+    rungs = ladder(coarse, bottom, top_resolution(bottom.levels[0]), seed)
+    chain = best_chain(rungs, graph_evidence(rungs, graph.degrees, graph.unit, coarse.unit), [len(rungs) - 1])
+    found, above = None, np.zeros(coarse.nodes, np.int32)
+    for rung in list(chain)[:-1]:
+        resolution = rungs.levels[rung].resolution
+        groups = optimise(coarse, intersect(rungs.ancestors(rung), above), resolution, key(seed, "above", rung), above)
+        labels = groups[clusters]
+        level = level_of(labels, graph, inside_weights(graph, labels), resolution)
+        found, above = level if found is None else level.beneath(found, parents_of(groups, above)), groups
+    return bottom if found is None else bottom.beneath(found, above)

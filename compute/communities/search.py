@@ -1,0 +1,166 @@
+"""Find the nested levels that a graph supports.
+
+1. Communities grow from single nodes, at the resolution that they themselves suggest.
+2. They merge at half that resolution, then a quarter, and so on. This ladder of partitions is cheap, since it needs
+   only the graph of communities.
+3. The rungs that together give the shortest description of the graph are kept.
+4. From the coarsest to the finest, nodes move again at each kept level, inside the level above it.
+5. The finest level is split for as long as that shortens the description.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal.compute.communities import null_model
+from graphshoal.compute.communities.aggregate import aggregate, entry_limit
+from graphshoal.compute.communities.components import connected_parts
+from graphshoal.compute.communities.graph import SweptGraph, swept
+from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
+from graphshoal.compute.communities.leiden import optimise, split
+from graphshoal.compute.communities.moves import Mover, first_communities
+from graphshoal.compute.communities.selection import (
+    LEAST_STEP,
+    Evidence,
+    graph_evidence,
+    shortest_chain,
+    total,
+    with_chain,
+)
+from graphshoal.compute.kernels.randomness import generator, key
+from graphshoal.hierarchy import Hierarchy, Level
+
+Checkpoint = Callable[[str, Callable[[], Hierarchy]], Hierarchy]
+"""Returns what a named step gave an earlier process, or else takes the step and stores its result."""
+
+_LEAST_SHRINKAGE = 0.95
+_LOWEST_RESOLUTION = 2.0**-12
+_TRIAL_ENTRIES = 2**19
+_MODULAR_SHARE = 0.95
+"""The rung of plain modularity is kept if the levels then save this share of what the best ones would."""
+
+
+def unsaved(_: str, step: Callable[[], Hierarchy]) -> Hierarchy:
+    return step()
+
+
+def find_levels(graph: SweptGraph, seed: int, checkpoint: Checkpoint = unsaved) -> Hierarchy:
+    """Every community is connected. If no level is supported, the one returned has an evidence of 0 or less."""
+    if not graph.entries:
+        return beneath(None, graph, singletons(graph.nodes), 1.0)
+    first = partial(checkpoint, "first", lambda: beneath(None, graph, *first_communities(graph, seed)))
+    rungs, found = checkpoint("ladder", lambda: _best_rungs(graph, first(), seed)), None
+    for rung in range(len(rungs)):
+        found = checkpoint(f"level-{rung}", partial(refit, graph, found, rungs, rung, key(seed, "level", rung)))
+    assert found is not None
+    found = deepen(graph, found, seed)
+    evidence = graph_evidence(found, graph.degrees, graph.unit, graph.unit)
+    return with_chain(found, shortest_chain(found, evidence) or {0: min(evidence(0, None), 0)})
+
+
+def level_of(labels: Labels, graph: SweptGraph, inside: NDArray[np.float32], resolution: float = 0.0) -> Hierarchy:
+    """A hierarchy of one level. `inside` is each node's weight to its own community."""
+    sizes, volumes = sums(labels).astype(np.int64), sums(labels, graph.degrees)
+    return Hierarchy(labels, (Level(np.zeros(len(sizes), np.int32), sizes, volumes, sums(labels, inside), resolution),))
+
+
+def beneath(above: Hierarchy | None, graph: SweptGraph, labels: Labels, resolution: float) -> Hierarchy:
+    """Add the connected parts of `labels`, which lie inside the levels above, as the finest level."""
+    labels, inside = connected_parts(graph, labels)
+    found = level_of(labels, graph, inside, resolution)
+    return found if above is None else found.beneath(above, parents_of(labels, above.finest))
+
+
+def ladder(coarse: SweptGraph, bottom: Hierarchy, resolution: float, seed: int, ratio: float = 2.0) -> Hierarchy:
+    """Put ever coarser levels on top of a single one. `coarse` is the graph of its communities."""
+    levels = [bottom.levels[-1]]
+    while coarse.entries and resolution >= _LOWEST_RESOLUTION:
+        labels, linked = singletons(coarse.nodes), np.count_nonzero(levels[0].cuts)
+        Mover(coarse, labels, key(seed, "rung", len(levels))).settle(resolution)
+        labels = compact(labels)
+        if coarse.nodes - count(labels) > (1 - _LEAST_SHRINKAGE) * linked or resolution == 1:
+            coarse = aggregate(coarse, labels, seed)
+            levels[:1] = merged(levels[0], labels, coarse, resolution), replace(levels[0], parents=labels)
+        resolution /= ratio
+    return Hierarchy(bottom.finest, tuple(levels))
+
+
+def merged(level: Level, parents: Labels, coarse: SweptGraph, resolution: float) -> Level:
+    """The level of these parents, given their graph. If that was sampled, the inside weights are estimates."""
+    sizes, volumes = np.bincount(parents, level.sizes).astype(np.int64), np.bincount(parents, level.volumes)
+    cuts = np.concatenate([window.degrees() for window in coarse.windows()])
+    return Level(np.zeros(len(sizes), np.int32), sizes, volumes, (volumes - cuts).clip(0), resolution)
+
+
+def top_resolution(level: Level) -> float:
+    """The power of two at which a ladder on this level starts, so that one of its rungs is plain modularity."""
+    return 2.0 ** math.floor(math.log2(max(level.resolution or null_model.fitted_resolution(level), 1)))
+
+
+def best_chain(rungs: Hierarchy, evidence: Evidence, required: Collection[int] = ()) -> dict[int, float]:
+    """The shortest chain, or one that is nearly as short and has the rung of plain modularity."""
+    chain = shortest_chain(rungs, evidence, required)
+    modular = [rung for rung, level in enumerate(rungs.levels) if level.resolution == 1][:1]
+    other = shortest_chain(rungs, evidence, [*required, *modular])
+    if not other.keys() >= {*required}:
+        return chain
+    is_as_good = all(other.get(rung, 0) > 0 for rung in modular) and total(other) >= _MODULAR_SHARE * total(chain)
+    return other if is_as_good or not chain else chain
+
+
+def _best_rungs(graph: SweptGraph, first: Hierarchy, seed: int) -> Hierarchy:
+    coarse = aggregate(graph, first.finest, seed)
+    rungs = ladder(coarse, first, top_resolution(first.levels[0]), seed)
+    return with_chain(rungs, best_chain(rungs, graph_evidence(rungs, graph.degrees, graph.unit, coarse.unit)) or {0: 0})
+
+
+def refit(
+    graph: SweptGraph, above: Hierarchy | None, start: Hierarchy, level: int, seed: int, only_cut: bool = False
+) -> Hierarchy:
+    """Let nodes move at one level of `start`, inside the levels above, and add the result beneath those.
+
+    With `only_cut`, the moves start from the communities that the levels above cut through.
+    """
+    labels, resolution = start.labels(level), start.levels[level].resolution
+    if above is None:
+        return beneath(None, graph, optimise(graph, labels, resolution, seed), resolution)
+    pieces = intersect(labels, above.finest)
+    active = (np.bincount(parents_of(pieces, labels)) > 1)[labels] if only_cut else None
+    del labels
+    return beneath(above, graph, optimise(graph, pieces, resolution, seed, above.finest, active), resolution)
+
+
+def deepen(graph: SweptGraph, found: Hierarchy, seed: int) -> Hierarchy:
+    """Split the finest level for as long as that shortens the description."""
+    while graph.entries <= entry_limit(0) or _sample_deepens(graph, found, seed):
+        if (deeper := _deeper(graph, found, seed)) is None:
+            break
+        found = deeper
+    return found
+
+
+def _deeper(graph: SweptGraph, found: Hierarchy, seed: int) -> Hierarchy | None:
+    parts = split(graph, found.finest, found.levels[-1].sizes > 3, key(seed, "split", len(found)))
+    deeper = beneath(found, graph, parts, 0.0)
+    pair = deeper.only([len(found) - 1, len(found)])
+    evidence = graph_evidence(pair, graph.degrees, graph.unit, graph.unit)
+    is_clear = pair.levels[1].entropy - pair.levels[0].entropy >= LEAST_STEP
+    return deeper if is_clear and evidence(1, None) + evidence(0, 1) > max(evidence(0, None), 0) else None
+
+
+def _sample_deepens(graph: SweptGraph, found: Hierarchy, seed: int) -> bool:
+    """Try it on the subgraphs of some communities, which takes one sweep of a large graph and not dozens."""
+    level = found.levels[-1]
+    entries = level.inside * (graph.entries / graph.volume)
+    order = np.argsort(generator(seed, "trial", len(found)).exponential(size=len(level)) / (entries + 1e-9))
+    chosen = np.zeros(len(level), np.bool_)
+    chosen[order[: np.searchsorted(np.cumsum(entries[order]), _TRIAL_ENTRIES) + 1]] = True
+    nodes = np.flatnonzero(chosen[found.finest])
+    numbers, communities = np.full(graph.nodes, -1, np.int32), compact(found.finest[nodes])
+    numbers[nodes] = singletons(len(nodes))
+    sample = swept(aggregate(graph, numbers, seed, communities).windows, graph.team)
+    return bool(sample.entries) and _deeper(sample, beneath(None, sample, communities, 0.0), seed) is not None

@@ -1,0 +1,76 @@
+"""Which of some nested partitions are worth keeping: those that together give the shortest description."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphshoal.compute.communities import null_model
+from graphshoal.hierarchy import Hierarchy
+
+LEAST_STEP = 0.65
+"""Neighbouring levels differ by at least so many nats of entropy. Halving every community adds 0.69."""
+MOST_LEVELS = 7
+_LEAST_ENTROPY = 0.3
+"""A level with less is one community and some fringes."""
+
+
+Evidence = Callable[[int, int | None], float]
+"""For a level, given a finer level as the one below it, or None for the nodes themselves."""
+
+
+def graph_evidence(hierarchy: Hierarchy, degrees: NDArray[np.float32], unit: float, upper_unit: float) -> Evidence:
+    """`upper_unit` is the weight of one edge between communities, which is larger where those were sampled."""
+    of_nodes = null_model.Ends.of(degrees, hierarchy.finest, unit)
+
+    @cache
+    def evidence(level: int, below: int | None) -> float:
+        cuts = hierarchy.levels[level].cuts
+        if below is None:
+            return null_model.evidence(of_nodes.merged(hierarchy.ancestors(level)), cuts / unit, is_simple=True)
+        ends = null_model.Ends.of(hierarchy.levels[below].cuts, hierarchy.ancestors(level, below), upper_unit)
+        return null_model.evidence(ends, cuts / upper_unit, is_simple=False)
+
+    return evidence
+
+
+def shortest_chain(hierarchy: Hierarchy, evidence: Evidence, required: Collection[int] = ()) -> dict[int, float]:
+    """The levels that together give the shortest description, from coarse to fine, each with its evidence.
+
+    Each must shorten the description and differ clearly from the next, so there may be none. The `required` levels
+    are kept whatever their evidence. If two of those are too alike, the coarser one is not.
+    """
+    entropies, step = [level.entropy for level in hierarchy.levels], LEAST_STEP
+    while len(chain := _shortest_chain(entropies, evidence, required, step)) > MOST_LEVELS:
+        step *= 1.1
+    return chain
+
+
+def _shortest_chain(
+    entropies: list[float], evidence: Evidence, required: Collection[int], step: float
+) -> dict[int, float]:
+    chains: dict[int | None, dict[int, float]] = {None: {}}  # the best one that has each level at its top
+    for level in reversed(range(len(entropies))):
+        options = []
+        for below, chain in chains.items():
+            if below is None or entropies[below] - entropies[level] >= step:
+                gain = evidence(level, below)
+                if level in required or (gain > 0 and entropies[level] >= _LEAST_ENTROPY):
+                    options.append({level: gain} | chain)
+        if options:
+            if level in required:
+                chains.clear()
+            chains[level] = max(options, key=total)
+    return max(chains.values(), key=total)
+
+
+def total(chain: dict[int, float]) -> float:
+    return sum(chain.values())
+
+
+def with_chain(hierarchy: Hierarchy, chain: dict[int, float]) -> Hierarchy:
+    kept = hierarchy.only(list(chain))
+    levels = (replace(level, evidence=gain) for level, gain in zip(kept.levels, chain.values(), strict=True))
+    return Hierarchy(kept.finest, tuple(levels))

@@ -1,0 +1,91 @@
+"""The stored graph and embedding, as the search for levels reads them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from graphshoal import progress
+from graphshoal.compute.clustering.assignment import Rows
+from graphshoal.compute.communities.aggregate import entry_limit
+from graphshoal.compute.communities.graph import SweptGraph, Window, swept
+from graphshoal.compute.communities.tables import Table
+from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.compute.kernels.threads import Team
+from graphshoal.shape import Shape
+from graphshoal.stages.context import Context
+from graphshoal.storage.artifacts.graph import GRAPH, Graph
+from graphshoal.storage.artifacts.handles import EMBEDDINGS
+
+WINDOW_ENTRIES = 2**23
+"""Whole blocks are read together up to this size. It does not follow the budget, so that the result does not."""
+
+
+def search_bytes(shape: Shape) -> int:
+    """The most that moves, aggregation and the windows in use take together."""
+    window = min(shape.entries, WINDOW_ENTRIES)
+    return 56 * shape.nodes + 20 * min(shape.entries, entry_limit(shape.nodes)) + (16 + 8 * shape.weighted) * window
+
+
+@contextmanager
+def swept_graph(context: Context) -> Iterator[SweptGraph]:
+    """The graph is read once and held if the budget has room, and otherwise read again for each sweep."""
+    graph, threads = GRAPH.open(context), context.resources.threads
+    groups, sweeps = _groups(graph), 0
+    fits = context.shape.graph_bytes + search_bytes(context.shape) < context.resources.spare_bytes()
+    held: list[Window] = []
+
+    def read(blocks: range) -> Window:
+        rows = graph.read_whole(readers.each, blocks) if len(blocks) > 1 else graph.around(blocks[0], None)
+        return Window.of(graph.blocks.span(blocks[0])[0], *rows)
+
+    def from_disk() -> Iterator[Window]:
+        coming = reader.submit(read, groups[0])
+        for blocks in groups[1:]:
+            window, coming = coming.result(), reader.submit(read, blocks)
+            yield window
+        yield coming.result()
+
+    def windows() -> Iterator[Window]:
+        nonlocal sweeps
+        if len(groups) == 1 and held:
+            yield from held
+            return
+        sweeps, is_held = sweeps + 1, len(held) == len(groups)
+        with progress.bar(f"sweep {sweeps} of the graph", len(groups), "windows") as advance:
+            for window in held if is_held else from_disk():
+                if fits and not is_held:
+                    held.append(window)
+                yield window
+                advance(1)
+
+    with Team(threads) as team, Team(max(threads // 4, 1)) as readers, Team(1) as reader:
+        yield swept(windows, team)
+
+
+def _groups(graph: Graph) -> list[range]:
+    groups, start, entries = [], 0, 0
+    for block in range(len(graph.blocks)):
+        size = int(graph.offsets(block)[-1]) + graph.blocks.block_rows
+        if block > start and entries + size > WINDOW_ENTRIES:
+            groups.append(range(start, block))
+            start, entries = block, 0
+        entries += size
+    return [*groups, range(start, len(graph.blocks))]
+
+
+def embedded_table(context: Context) -> Table:
+    matrix = EMBEDDINGS.open(context)
+
+    def on_block(function: Callable[[slice, Rows], Any], block: int) -> Any:
+        return function(slice(*matrix.blocks.span(block)), to_float32(matrix.view(block)))
+
+    def each_block(function: Callable[[slice, Rows], Any]) -> Iterator[Any]:
+        task_bytes = table_task_bytes(matrix.blocks.block_rows, matrix.width)
+        return context.local().map(partial(on_block, function), range(len(matrix.blocks)), "rows", task_bytes)
+
+    return Table(matrix.blocks.rows, matrix.width, each_block)
+
+
+def table_task_bytes(block_rows: int, width: int) -> int:
+    return block_rows * (24 * width + 64)

@@ -1,0 +1,84 @@
+"""Nested levels: each node's finest community, and a few numbers for each community of each level."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from graphshoal.hierarchy import Hierarchy, Labels, Level
+from graphshoal.storage.artifacts.handles import Readable
+from graphshoal.storage.artifacts.ids import NodeIds
+from graphshoal.storage.run.store import Store
+
+_HIERARCHY = "hierarchy.npz"
+_MEANS = "means.npz"
+_STEPS = "steps"
+
+
+def save_hierarchy(store: Store, hierarchy: Hierarchy, name: str = _HIERARCHY) -> None:
+    arrays: dict[str, NDArray[Any]] = {"finest": hierarchy.finest}
+    for number, level in enumerate(hierarchy.levels):
+        arrays |= {f"{field.name}.{number}": np.asarray(getattr(level, field.name)) for field in fields(Level)}
+    store.save_arrays(name, arrays)
+
+
+def load_hierarchy(store: Store, name: str = _HIERARCHY) -> Hierarchy:
+    arrays, levels = store.load_arrays(name), []
+    while f"sizes.{len(levels)}" in arrays:
+        values = (arrays[f"{field.name}.{len(levels)}"] for field in fields(Level))
+        levels.append(Level(*(value if value.ndim else value.item() for value in values)))
+    return Hierarchy(arrays["finest"], tuple(levels))
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The checkpoints of a search for levels."""
+
+    store: Store
+
+    def __call__(self, name: str, step: Callable[[], Hierarchy]) -> Hierarchy:
+        """What the step gave an earlier process, or else its result now, which is stored."""
+        if self.store.has(file := f"{_STEPS}/{name}.npz"):
+            return load_hierarchy(self.store, file)
+        save_hierarchy(self.store, found := step(), file)
+        return found
+
+    def clear(self) -> None:
+        self.store.remove(_STEPS)
+
+
+@dataclass(frozen=True)
+class CommunityMeans:
+    """The mean embeddings of the finest communities that a sample of nodes reaches, for placing new nodes."""
+
+    communities: Labels
+    means: NDArray[np.float32]
+
+    @classmethod
+    def open(cls, store: Store) -> "CommunityMeans":
+        return cls(**store.load_arrays(_MEANS))
+
+    def save(self, store: Store) -> None:
+        store.save_arrays(_MEANS, vars(self))
+
+
+def level_columns(levels: Labels) -> dict[str, Labels]:
+    """From one row for each node, with the coarsest level first."""
+    return {f"level_{number}": column for number, column in enumerate(levels.T, 1)}
+
+
+def level_batches(hierarchy: Hierarchy, ids: NodeIds) -> Iterator[pa.RecordBatch]:
+    """`node_id` and `level_1` to `level_L`, a block at a time."""
+    for block in range(len(ids.blocks)):
+        levels = hierarchy.columns(hierarchy.finest[slice(*ids.blocks.span(block))])
+        yield pa.record_batch({"node_id": ids.block(block), **level_columns(levels)})
+
+
+COMMUNITIES = Readable("communities", _HIERARCHY, load_hierarchy)
+"""What the data supports, whatever k is. Where it supports nothing, one level with an evidence of 0 or less."""
+LEVELS = Readable("levels", _HIERARCHY, load_hierarchy)
+"""The levels of which the clusters are one."""
+COMMUNITY_MEANS = Readable("levels", _MEANS, CommunityMeans.open)
