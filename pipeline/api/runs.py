@@ -122,7 +122,7 @@ class Run:
     def _before_clusters(self) -> list[str]:
         """The stages whose files place new nodes. Training is not among them, so another job may continue it."""
         stages = list(self._folder.target.steps)
-        return [stage for stage in stages[: stages.index("cluster")] if stage != "train"]
+        return [stage for stage in stages[: stages.index("cluster")] if stage not in ("train", "communities")]
 
     def _writable(self, out: File, *also_read: str | None) -> Path:
         path = local(out)

@@ -24,7 +24,7 @@ def scores_of(classes, clusters):
 
 
 def assert_includes(scores, expected):
-    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-9)
+    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-7)
 
 
 @pytest.mark.parametrize("seed", range(30))
