@@ -150,7 +150,7 @@ def _choose(
                 prefetch(volumes, np.int64(keys[used]) - 2 if weights[used] > best else 0)
             for at in range(np.int64(found)):
                 used = seen[np.uint64(at)]
-                other = np.int64(keys[used]) - 2
+                other = int(np.int64(keys[used]) - 2)
                 if weights[used] > best and other != own and other >= 0:
                     gain = weights[used] - penalty * product(degrees, node, volumes, other, False)
                     if gain > best and (len(parents) == 0 or parents[other] == parents[own]):  # noqa: SIM102

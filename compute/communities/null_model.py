@@ -71,7 +71,7 @@ class Ends(NamedTuple):
         return cls(sums(labels, ends > 0), sums(labels, ends), sums(labels, np.square(ends)))
 
     def merged(self, parents: Labels) -> "Ends":
-        return Ends(*(np.bincount(parents, values) for values in self))
+        return Ends(*(np.bincount(parents, values).astype(np.float64) for values in self))
 
 
 def evidence(ends: Ends, cuts: NDArray[Any], is_simple: bool) -> float:

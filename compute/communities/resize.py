@@ -38,7 +38,7 @@ def to_k(graph: SweptGraph, hierarchy: Hierarchy, k: int, seed: int) -> Labels:
     rungs = ladder(coarse, bottom, null_model.fitted_resolution(bottom.levels[0]), seed, _RUNG_RATIO)
     options = [(rungs.levels[rung], rungs.ancestors(rung)) for rung in range(len(rungs))]
     options.append((hierarchy.levels[level], hierarchy.ancestors(level, min(level + 1, len(hierarchy) - 1))))
-    linked = [np.count_nonzero(rung.volumes) for rung, _ in options]
+    linked = [int(np.count_nonzero(rung.volumes)) for rung, _ in options]
     options = [option for option, found in zip(options, linked, strict=True) if found >= min(k, max(linked))]
     rung, ancestors = max(options, key=lambda option: _gain(option[0], k))
     numbers, largest = np.full(len(rung), -1, np.int32), _largest(rung, k)
@@ -68,7 +68,7 @@ def refine(graph: SweptGraph, labels: Labels, seed: int, active: NDArray[np.bool
 
 def _spread(graph: SweptGraph, labels: Labels, resolution: float, seed: int) -> None:
     mover, left = Mover(graph, labels, seed, active=labels < 0, keep_all=True), graph.nodes + 1
-    while graph.entries and left > (left := np.count_nonzero(labels < 0)):
+    while graph.entries and left > (left := int(np.count_nonzero(labels < 0))):
         mover.state.active[...] = labels < 0
         mover.sweep(resolution)
 

@@ -91,7 +91,8 @@ def ladder(coarse: SweptGraph, bottom: Hierarchy, resolution: float, seed: int, 
 
 def merged(level: Level, parents: Labels, coarse: SweptGraph, resolution: float) -> Level:
     """The level of these parents, given their graph. If that was sampled, the inside weights are estimates."""
-    sizes, volumes = np.bincount(parents, level.sizes).astype(np.int64), np.bincount(parents, level.volumes)
+    sizes = np.bincount(parents, level.sizes).astype(np.int64)
+    volumes = np.bincount(parents, level.volumes).astype(np.float64)
     cuts = np.concatenate([window.degrees() for window in coarse.windows()])
     return Level(np.zeros(len(sizes), np.int32), sizes, volumes, (volumes - cuts).clip(0), resolution)
 

@@ -157,7 +157,7 @@ def _ward(sizes: NDArray[np.float64], means: Means, owners: Labels) -> tuple[lis
 
     merges, costs, table = [], [], np.full((len(sizes), len(sizes)), np.inf)
     for _ in range(2):
-        for cell in np.flatnonzero(sizes):
+        for cell in np.flatnonzero(sizes).tolist():
             table[cell] = row(cell)
         while np.isfinite(table.flat[cheapest := int(table.argmin())]):
             kept, gone = divmod(cheapest, len(sizes))

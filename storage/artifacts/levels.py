@@ -26,9 +26,9 @@ def save_hierarchy(store: Store, hierarchy: Hierarchy, name: str = _HIERARCHY) -
 
 
 def load_hierarchy(store: Store, name: str = _HIERARCHY) -> Hierarchy:
-    arrays, levels = store.load_arrays(name), []
+    arrays, levels = store.load_arrays(name), list[Level]()
     while f"sizes.{len(levels)}" in arrays:
-        values = (arrays[f"{field.name}.{len(levels)}"] for field in fields(Level))
+        values: list[Any] = [arrays[f"{field.name}.{len(levels)}"] for field in fields(Level)]
         levels.append(Level(*(value if value.ndim else value.item() for value in values)))
     return Hierarchy(arrays["finest"], tuple(levels))
 

@@ -90,7 +90,9 @@ def test_one_changed_edge_redoes_everything(tmp_path):
     assert differences(folder, tmp_path / "fresh") == []
 
 
-@pytest.mark.parametrize(("recipe", "redone"), [("encoder", ANSWERS), ("segsc", ["autoencode", "embed", "communities", *ANSWERS])])
+@pytest.mark.parametrize(
+    ("recipe", "redone"), [("encoder", ANSWERS), ("segsc", ["autoencode", "embed", "communities", *ANSWERS])]
+)
 def test_a_new_k_before_and_after_clean(recipe, redone, tmp_path):
     folder, six = copy(recipe, tmp_path), unbroken(recipe, "cluster.k=6")[0]
     assert run(recipe, folder, "cluster.k=6").ok().stages == redone
