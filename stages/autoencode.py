@@ -64,7 +64,7 @@ def _solve_linear(context: Context) -> tuple[Model, int, AutoencodeResult]:
     basis = found.vectors[:, :width] if is_linear else spectrum.diffusion_basis(found, width)
     neighbours = Codes.open(store).nearest.width
     model = Model(Sphere(**fitted), landmarks, neighbours, basis, (), settings.autoencode.activation)
-    return model, width, AutoencodeResult(backend="scipy (cpu)", notes=notes, width=model.width, pieces=found.pieces)
+    return model, width, AutoencodeResult(backend="SciPy (cpu)", notes=notes, width=model.width, pieces=found.pieces)
 
 
 def _train(context: Context, model: Model, width: int, linear: AutoencodeResult) -> tuple[Model, AutoencodeResult]:
@@ -85,7 +85,7 @@ def _train(context: Context, model: Model, width: int, linear: AutoencodeResult)
             advance(1)
     model = replace(model, layers=training.layers)
     return model, AutoencodeResult(
-        backend="torch (cuda)" if device else "numpy (cpu)",
+        backend="SciPy, torch (cuda)" if device else "SciPy, NumPy (cpu)",
         notes=linear.notes,
         width=model.width,
         pieces=linear.pieces,
@@ -113,5 +113,5 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         seconds=0.1 + count**3 / 1e10 + steps * asked.layers * (3e-4 + units**2 / 2e7),
         uses_gpu=(cuda := not asked.linear and resources.uses_cuda()),
         uses_torch=cuda,
-        backend="scipy (cpu)" if asked.linear else "torch (cuda)" if cuda else "numpy (cpu)",
+        backend="SciPy (cpu)" if asked.linear else "SciPy, torch (cuda)" if cuda else "SciPy, NumPy (cpu)",
     )

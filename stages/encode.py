@@ -16,7 +16,7 @@ from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.run.results import EmbedResult
 from graphshoal.storage.run.store import Store
 
-_BACKEND = "numpy (cpu)"
+_BACKEND = "SciPy, NumPy (cpu)"
 
 
 def run(context: Context) -> EmbedResult:

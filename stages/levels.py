@@ -83,6 +83,5 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         least, extra = (64 if pieces > 1 else 32) * n + 24 * width * pieces + task, resources.threads * task
         seconds = n * (width + 8) / 5e7 / resources.threads * (1 + 3 * (pieces - 1).bit_length())
     least = max(least, sample) + 2**24
-    return Need(
-        least, least + extra, 32 * n + sample // 4, 24 * n * bool(shape.entries), 0.02 + seconds, "numba, scipy"
-    )
+    disk = (24 + shape.id_bytes) * n + sample // 4
+    return Need(least, least + extra, disk, 24 * n * bool(shape.entries), 0.02 + seconds, "numba, scipy")

@@ -30,7 +30,7 @@ from graphshoal.storage.run.results import StageResult
 _CARDS, _MAP_NODES, _MEMBERS, _TRAITS, _NEAREST = 200, 3000, 5, 5, 3
 _PIECE_ROWS = 1024
 _MOST_THREADS = 4  # for the map, whose size is fixed
-_BACKEND = "jinja2"
+_BACKEND = "Numba, SciPy, Jinja2"
 
 
 class _Survey(NamedTuple):

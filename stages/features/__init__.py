@@ -27,7 +27,7 @@ from graphshoal.storage.run.results import FeaturesResult
 if TYPE_CHECKING:
     from graphshoal.stages.features.table import TableFeatures, TableReader
 
-_BACKEND = "numba"
+_BACKEND = "Numba, SciPy"
 _PIECE_BYTES = 48 * 2**20
 _SCALINGS = {
     "tfidf": "counts, weighted by TF-IDF",

@@ -44,7 +44,7 @@ def test_too_little_memory_is_refused_with_the_shortfall(tmp_path):
     outcome.refused(2, "Raise --memory")
     least, short = map(int, re.search(r"needs (\d+) MiB of memory, (\d+) MiB more", outcome.text).groups())
     assert least - short == 200 and outcome.stages == []
-    graphshoal("resume", tmp_path, "--memory", f"{least + 1}MiB").ok()
+    run("encoder", tmp_path, flags=["--memory", f"{least + 1}MiB"]).ok()
     assert RunFolder.open(tmp_path).finished() == unbroken("encoder")[1].stages
 
 
