@@ -17,6 +17,7 @@ from graphshoal.stages import fetch
 from graphshoal.stages.blockwise.workers import Workers
 from graphshoal.storage.datasets import catalogue
 from graphshoal.storage.run.folder import RunFolder
+from graphshoal.wording import Flag
 
 LIBRARY_BYTES = 300 * 2**20
 """Python with its libraries loaded, after Numba has compiled every kernel."""
@@ -207,7 +208,7 @@ def _require_sense(job: Job, shape: Shape) -> None:
         fix = "Check the edge file" + (", or use --method segsc on the features." if shape.columns else ".")
         raise InputError(f"{job.inputs.edges or job.inputs.dataset} has no edges between different nodes. {fix}")
     if isinstance(k := job.settings.cluster.k, int) and k > shape.nodes:
-        raise InputError(f"-k {k} asks for more clusters than there are nodes ({shape.nodes:,}). Lower it.")
+        raise InputError(f"{Flag.K.given(k)} asks for more clusters than there are nodes ({shape.nodes:,}). Lower it.")
 
 
 def _refusal(

@@ -53,6 +53,8 @@ def run(
         guards.check_run_folder(folder, job.inputs)
     with _explained(folder), locked(folder, chain.OUTPUTS if job else None, durable) as state:
         is_resumed, is_new, job = job is None, state.manifest.target is None, job or state.job
+        if is_resumed:  # the folder may have moved, or this version may have more outputs
+            guards.check_run_folder(folder, job.inputs)
         names = ["fetch", *(stage.name for stage in chain.stages(job.settings))]
         for name in filter(None, (only, until, redo)):
             if name not in names:

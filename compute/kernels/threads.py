@@ -6,16 +6,22 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from graphshoal.compute.kernels.pools import own_limit, set_own_limit
+from graphshoal.wording import names_parameters
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def _inherit(limit: int | None, is_estimator: bool) -> None:
+    set_own_limit(limit)
+    names_parameters.set(is_estimator)
 
 
 class Team(ThreadPoolExecutor):
     """Threads that last as long as a `with` block, and keep to the `library_threads` of the thread that made them."""
 
     def __init__(self, size: int) -> None:
-        super().__init__(size, initializer=set_own_limit, initargs=(own_limit(),))
+        super().__init__(size, initializer=_inherit, initargs=(own_limit(), names_parameters.get()))
         self.size = size
 
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -28,6 +28,7 @@ from graphshoal.storage.readers.matrices import check_width
 from graphshoal.storage.readers.node_table import PIECE_BYTES, SCALARS, Cells, Column, encode, grouped, is_list
 from graphshoal.storage.readers.tables import Table, open_table
 from graphshoal.storage.scratch.prepared_runs import TableRuns
+from graphshoal.wording import Flag
 
 _PIECE_VALUES = 2**20
 _MOST_PIECE_ROWS = 16384
@@ -134,11 +135,11 @@ def new_rows(data: Any, layout: dict[str, Any], id_column: str | None) -> Iterat
     else:
         table = open_table(str(data), header=False)
     found = _matched(table, own)
-    id_column = None if id_column is None else table.column(id_column, "--id-column")
+    id_column = None if id_column is None else table.column(id_column, Flag.ID_COLUMN)
     if id_column in found:
         raise InputError(
             f"{table.source} has a feature, {id_column}, where the run's table had its ids. "
-            "Name the ids with --id-column, or give --id-column none to number the rows."
+            f"Name the ids with {Flag.ID_COLUMN}, or give {Flag.ID_COLUMN} none to number the rows."
         )
     done = 0
     batches = table.batches([*found, id_column] if id_column else found, layout["piece_rows"])

@@ -9,6 +9,7 @@ from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
 from graphshoal.stages.ingest.released import released_flags
 from graphshoal.storage.run.results import IngestResult
+from graphshoal.wording import Flag
 
 _BACKEND = "Arrow, Numba"
 _LEAST_BYTES = 96 * 2**20
@@ -73,11 +74,12 @@ def run(context: Context) -> IngestResult:
         graph, tally, isolated = csr.build(context, blocks_of(context, nodes), stream)
         entries, weighted = graph.entries, graph.weighted
         duplicates = tally.edges - tally.loops - tally.weightless - entries // 2
+        too_light = f" or below {Flag.MIN_WEIGHT}" * (flags.min_weight is not None)
         notes += [
             *edges.notes,
             f"{nodes:,} nodes, {isolated:,} of them isolated, and {entries // 2:,} edges; merged {duplicates:,} "
             f"repeated or reversed rows{_COMBINED[edges.repeats] * weighted}; dropped {tally.loops:,} loops"
-            + f" and {tally.weightless:,} rows of weight 0{' or below --min-weight' * (flags.min_weight is not None)}"
+            + f" and {tally.weightless:,} rows of weight 0{too_light}"
             * bool(tally.weightless),
         ]
     else:

@@ -21,6 +21,7 @@ from graphshoal.storage.readers.cells import sample_ids
 from graphshoal.storage.readers.labels import Labels
 from graphshoal.storage.readers.node_columns import NodeTable
 from graphshoal.storage.run.store import Store
+from graphshoal.wording import Flag
 
 LEAST_MATCH = 0.1
 """Of the smaller of two sets of ids."""
@@ -76,7 +77,7 @@ def _feature_rows(features: NodeTable, numbering: Names | Positions, nodes: int)
             raise InputError(
                 f"{features.table.place(second)}: the id {_id_of(numbering.context.out, rows[at])} is also in "
                 f"{features.table.place(first)}. Keep one row a node, or name another column than {features.id} "
-                "with --id-column."
+                f"with {Flag.ID_COLUMN}."
             )
         count += len(rows)
     if count < nodes:
@@ -195,5 +196,5 @@ def _mismatch(matched: int, nodes: NodeTable, other: str, other_ids: set[str]) -
     return InputError(
         f"Only {matched:,} ids match between the files. Column {nodes.id} of {nodes.table.source} has ids like "
         f"{examples(sample_ids(nodes.table.head(str(nodes.id))))}, and {other} has ids like {examples(other_ids)}. "
-        "Write the ids alike, or name the right column with --id-column (`none` if row i is node i)."
+        f"Write the ids alike, or name the right column with {Flag.ID_COLUMN} (`none` if row i is node i)."
     )

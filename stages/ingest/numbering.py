@@ -20,6 +20,7 @@ from graphshoal.storage.readers.edges import NamedEdges
 from graphshoal.storage.readers.node_columns import NodeTable
 from graphshoal.storage.readers.sources import EdgeBatch
 from graphshoal.storage.scratch.id_runs import IdRuns
+from graphshoal.wording import Flag
 
 _EDGES_AT_ONCE = 2**18
 
@@ -77,7 +78,7 @@ class Positions:
         fix = "Number the nodes from 0, as the rows are" if texts[bad] == str(nodes) else "Correct it"
         raise InputError(
             f"{place(first_row + bad)}: there is no node {texts[bad][:60]!r}, since {self.size.source} has the nodes "
-            f"0 to {nodes - 1}. {fix}, or use tables with an id column (--id-column)."
+            f"0 to {nodes - 1}. {fix}, or use tables with an id column ({Flag.ID_COLUMN})."
         )
 
 

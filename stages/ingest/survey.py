@@ -17,6 +17,7 @@ from graphshoal.storage.readers.labels import Labels, open_labels
 from graphshoal.storage.readers.matrices import SeekableMatrix, open_matrix
 from graphshoal.storage.readers.node_columns import NodeTable, beside_labels, open_node_table
 from graphshoal.storage.readers.sources import RowMatrix, files
+from graphshoal.wording import Flag
 
 MOST_NODES = 2**31 - 1
 MOST_EDGES = 2**38
@@ -54,7 +55,7 @@ class Survey:
             labels = open_labels(inputs.labels, flags, edge_ids)
             features = beside_labels(features, labels.table, flags) if features and labels.table else features
         elif flags.label_column not in (None, "none") and not inputs.dataset:
-            raise InputError("--label-column needs a table as --labels or --features, and there is none.")
+            raise InputError(f"{Flag.LABEL_COLUMN} needs a table as --labels or --features, and there is none.")
         survey = cls(inputs, edges, matrix, features, labels)
         for size in survey._stated_sizes():
             require_limits(size.nodes, size.source, flags.block_rows)

@@ -19,6 +19,7 @@ from graphshoal.storage.readers import names
 from graphshoal.storage.readers.cells import counts_rows, integers, sample_ids
 from graphshoal.storage.readers.names import NONE
 from graphshoal.storage.readers.tables import Table, open_table
+from graphshoal.wording import Flag
 
 _CLOCKS = (1900, 2100), (1900_01_01, 2100_12_31), (10**8, np.inf)
 """Years, dates written as one number, and Unix time."""
@@ -95,9 +96,9 @@ def open_edge_table(source: str, flags: Ingest) -> EdgeTable:
     table = open_table(source, (*given, flags.weight_column))
     if len(table.names) < 2:
         raise InputError(f"{source} has one column, but an edge needs two, split by commas, tabs or spaces.")
-    table.require_header(given, "--source-column")
-    weight = table.flagged(flags.weight_column, "--weight-column")
-    first, second = table.flagged(given[0], "--source-column"), table.flagged(given[1], "--target-column")
+    table.require_header(given, Flag.SOURCE_COLUMN)
+    weight = table.flagged(flags.weight_column, Flag.WEIGHT_COLUMN)
+    first, second = table.flagged(given[0], Flag.SOURCE_COLUMN), table.flagged(given[1], Flag.TARGET_COLUMN)
     free = [name for name in table.names if name not in (first, second, weight, table.index)]
     first, second = first or _named_end(table, names.SOURCE, free), second or _named_end(table, names.TARGET, free)
     free = [name for name in free if name not in (first, second)]
@@ -127,7 +128,7 @@ def require_no_size_line(columns: EdgeTable, rows: int) -> None:
     if max(sources[1:].max(), targets[1:].max()) <= sources[0]:
         raise InputError(
             f"{table.place(0)} holds the numbers of nodes and edges, not an edge. Start it with #; if it is an edge, "
-            "give --source-column 1. A METIS file has to be saved with one edge a row."
+            f"give {Flag.SOURCE_COLUMN} 1. A METIS file has to be saved with one edge a row."
         )
 
 
@@ -164,7 +165,7 @@ def _ends(table: Table, first: str | None, second: str | None, free: list[str]) 
         if not is_plain or _are_doubtful(table, *columns):
             raise InputError(
                 f"{table.source}: which columns hold the ends of an edge? "
-                f"Give --source-column and --target-column two of: {table.listing()}."
+                f"Give {Flag.SOURCE_COLUMN} and {Flag.TARGET_COLUMN} two of: {table.listing()}."
             )
     return (candidates[1], candidates[0]) if second else (candidates[0], candidates[1])
 
@@ -211,7 +212,7 @@ def _require_no_matrix(table: Table) -> None:
     if (is_titled or is_shaped) and all(table.numbers(table.head(name)) is not None for name in columns[:64]):
         raise InputError(
             f"{table.source} looks like a matrix of {width:,} columns, not a list with one edge a row. "
-            "Save it as such a list or as npy; if it is one, give --source-column and --target-column."
+            f"Save it as such a list or as npy; if it is one, give {Flag.SOURCE_COLUMN} and {Flag.TARGET_COLUMN}."
         )
 
 
@@ -224,7 +225,7 @@ def _require_single_ids(table: Table, first: str, second: str) -> None:
     if len(of_ids) > max(len(lists) / 2, 1) or len({cell.count(";") + cell.count("|") for cell in tight}) > 3:
         raise InputError(
             f"{table.source} looks like an adjacency list: a cell such as {min(of_ids or lists)[:40]!r} holds several "
-            f"ids. Save it with one edge a row, or give --target-column {second} if each cell is one id."
+            f"ids. Save it with one edge a row, or give {Flag.TARGET_COLUMN} {second} if each cell is one id."
         )
 
 
@@ -232,7 +233,7 @@ def _unnamed_weight(table: Table, name: str) -> str | None:
     if sample_ids(table.head(name)) == {"{'weight':"}:
         raise InputError(
             f"{table.source} has its weights in NetworkX's dictionaries. Write it with write_weighted_edgelist, "
-            f"or give --weight-column {NONE} to ignore them."
+            f"or give {Flag.WEIGHT_COLUMN} {NONE} to ignore them."
         )
     found = table.numbers(table.head(name))
     if found is None or found.null_count == len(found):
@@ -240,6 +241,6 @@ def _unnamed_weight(table: Table, name: str) -> str | None:
     if (values := _Values.of(table, name)).is_time or values.rises:
         raise InputError(
             f"{table.source}: column {name} looks like a time or a counter ({table.head(name)[-1]}), not a weight. "
-            f"Give --weight-column {NONE} to ignore it, or --weight-column {name} to use it."
+            f"Give {Flag.WEIGHT_COLUMN} {NONE} to ignore it, or {Flag.WEIGHT_COLUMN} {name} to use it."
         )
     return name

@@ -17,6 +17,7 @@ from graphshoal.storage.readers.edge_columns import open_edge_table, require_no_
 from graphshoal.storage.readers.names import NONE
 from graphshoal.storage.readers.sources import EdgeList, data_files
 from graphshoal.storage.readers.tables import Table
+from graphshoal.wording import Flag
 
 BATCH_EDGES = 2**18
 HEAVIEST = 1e30
@@ -77,7 +78,9 @@ def open_edges(source: str, flags: Ingest) -> Edges:
 
 def require_weights(source: str, weighted: bool, flags: Ingest) -> None:
     if flags.min_weight and not weighted:
-        raise InputError(f"--min-weight needs weights, and {source} has none. Name them with --weight-column.")
+        raise InputError(
+            f"{Flag.MIN_WEIGHT} needs weights, and {source} has none. Name them with {Flag.WEIGHT_COLUMN}."
+        )
 
 
 def checked_weights(
@@ -88,9 +91,9 @@ def checked_weights(
     if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= np.float64(HEAVIEST))))):
         found = weights[bad[0]]
         fix = (
-            "Give --min-weight 0 to leave out the negative ones"
+            f"Give {Flag.MIN_WEIGHT} 0 to leave out the negative ones"
             if found < 0
-            else f"Correct it, or give --weight-column {NONE}"
+            else f"Correct it, or give {Flag.WEIGHT_COLUMN} {NONE}"
         )
         raise InputError(f"{place(first_row + bad[0])}: the weight {found} is not from 0 to {HEAVIEST:g}. {fix}.")
     return weights
@@ -119,7 +122,7 @@ def _of_table(source: str, flags: Ingest) -> Edges:
         at = first_refused(column, table.numbers)
         raise InputError(
             f"{table.place(first_row + at)}: the weight {str(column[at])[:40]!r} in column {weight} is not a "
-            f"number. Correct it, or give --weight-column {NONE} to ignore the weights."
+            f"number. Correct it, or give {Flag.WEIGHT_COLUMN} {NONE} to ignore the weights."
         )
 
     def read() -> Iterator[NamedEdges]:
@@ -140,5 +143,5 @@ def _of_table(source: str, flags: Ingest) -> Edges:
 
 
 def unused_note(noun: str, unused: list[str], weight: str | None) -> tuple[str, ...]:
-    hint = "" if weight else " (see --weight-column)"
+    hint = "" if weight else f" (see {Flag.WEIGHT_COLUMN})"
     return (f"edges: not used: {noun} {', '.join(unused)}{hint}",) if unused else ()

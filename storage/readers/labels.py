@@ -19,6 +19,7 @@ from graphshoal.storage.readers.matrices import open_matrix
 from graphshoal.storage.readers.node_columns import NodeTable, open_label_table
 from graphshoal.storage.readers.sources import files
 from graphshoal.storage.single_cell.h5ad import Cells, is_h5ad
+from graphshoal.wording import Flag
 
 MOST_CLASSES = 2**16
 _BATCH_ROWS = 2**20
@@ -54,7 +55,8 @@ class Labels:
             numbers = [seen.setdefault(_meaning(value), len(seen)) for value in coded.dictionary.to_pylist()]
             if len(seen) > MOST_CLASSES + 1:
                 raise InputError(
-                    f"{self.source} has over {MOST_CLASSES:,} different labels. Name the classes with --label-column."
+                    f"{self.source} has over {MOST_CLASSES:,} different labels. "
+                    f"Name the classes with {Flag.LABEL_COLUMN}."
                 )
             pieces.append(np.array(numbers, np.int32).take(coded.indices))
         spellings: dict[float | str, float | str] = {}

@@ -27,6 +27,7 @@ from graphshoal.storage.readers.edges import (
 from graphshoal.storage.readers.frames import as_ids, as_table, comes_from, index_ids, untensored
 from graphshoal.storage.readers.sources import EdgeBatch
 from graphshoal.storage.scratch.spill import Spill
+from graphshoal.wording import Flag
 
 _NO_EDGES = EdgeBatch(np.empty(0, np.int32), np.empty(0, np.int32))
 
@@ -153,7 +154,9 @@ def _of_object(
         alike = [name for name in on_edges if names.plain(name) == names.plain(asked)]
         weight = asked if asked in on_edges else alike[0] if alike else None
         if not weight and asked != names.NONE:
-            raise InputError(f"graph's edges have no attribute {asked!r}, only {on_edges}. Correct --weight-column.")
+            raise InputError(
+                f"graph's edges have no attribute {asked!r}, only {on_edges}. Correct {Flag.WEIGHT_COLUMN}."
+            )
     if weight:
         try:
             weights = np.array([1 if value is None else value for value in values(weight)], np.float64)

@@ -13,6 +13,7 @@ from graphshoal.storage.readers import cells, names
 from graphshoal.storage.readers.cells import counts_rows, sample_ids
 from graphshoal.storage.readers.names import NONE
 from graphshoal.storage.readers.tables import Table, open_table
+from graphshoal.wording import Flag
 
 _UNIQUE_BEYOND_CHANCE = 100
 _FRACTION = re.compile(r"[-+(]?\d*[.,]\d+[-)]?")
@@ -34,7 +35,7 @@ def open_node_table(source: str, flags: Ingest, edge_ids: set[str] | None, label
         label = next((name for name in table.names if names.plain(name) == names.plain(flags.label_column)), None)
         label = label if table.has_header else None
     elif flags.label_column:
-        label = table.flagged(flags.label_column, "--label-column")
+        label = table.flagged(flags.label_column, Flag.LABEL_COLUMN)
     id_column = _id_column(table, flags, edge_ids, label)
     if not (id_column or flags.id_column):
         _require_positions(table, edge_ids, label)
@@ -52,7 +53,7 @@ def open_label_table(source: str, flags: Ingest, edge_ids: set[str] | None) -> N
     table = open_table(source, (flags.id_column, flags.label_column))
     if len(table.names) == 1:
         return NodeTable(table, None, table.names[0])
-    label = table.flagged(flags.label_column, "--label-column")
+    label = table.flagged(flags.label_column, Flag.LABEL_COLUMN)
     if flags.id_column and not any(names.plain(name) == names.plain(flags.id_column) for name in table.names):
         by_place = flags.id_column.isdecimal() or len(table.names) > 2
         flags = flags if by_place else flags.model_copy(update={"id_column": None})
@@ -64,7 +65,7 @@ def open_label_table(source: str, flags: Ingest, edge_ids: set[str] | None) -> N
     free = [name for name in table.names if name not in (id_column, table.index)]
     label = label or (free[0] if len(free) == 1 else _usual_label(table, free))
     if label is None:
-        raise InputError(f"{source}: which column holds the label? Give --label-column one of: {table.listing()}.")
+        raise InputError(f"{source}: which column holds the label? Give {Flag.LABEL_COLUMN} one of: {table.listing()}.")
     return NodeTable(table, id_column, label)
 
 
@@ -85,7 +86,7 @@ def beside_labels(features: NodeTable, labels: NodeTable, flags: Ingest) -> Node
 
 def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: str | None) -> str | None:
     if flags.id_column:
-        return table.flagged(flags.id_column, "--id-column")
+        return table.flagged(flags.id_column, Flag.ID_COLUMN)
     free = [name for name in table.names if name != label]
     usual = names.matching(names.ID, free)
     candidates = [name for name in dict.fromkeys([*usual, *free[:16], *free[-2:]]) if _could_be_id(table.head(name))]
@@ -94,9 +95,9 @@ def _id_column(table: Table, flags: Ingest, edge_ids: set[str] | None, label: st
         best = max(shared, key=shared.__getitem__, default=None)
         if best and shared[best]:
             if str(table.head(best)[0]) not in edge_ids:
-                table.require_header((), "--id-column")
+                table.require_header((), Flag.ID_COLUMN)
             return best
-    table.require_header((flags.label_column,), "--id-column")
+    table.require_header((flags.label_column,), Flag.ID_COLUMN)
     unique = [name for name in candidates if len(table.head(name).unique()) == len(table.sample)]
     shares = {name: share for name in unique if (share := _share_held(table, name, edge_ids)) >= 0.9}
     certain = [name for name in usual if names.plain(name) not in ("index", "idx")]
@@ -123,7 +124,7 @@ def _require_positions(table: Table, edge_ids: set[str] | None, label: str | Non
     if table.counting_row:
         raise InputError(
             f"{table.source}: is the first row ({table.counting_row}) the header that pandas gives to columns without "
-            f"names, or data? Put names in its place if it is a header, or give --id-column {NONE} if it is data."
+            f"names, or data? Put names in its place if it is a header, or give {Flag.ID_COLUMN} {NONE} if it is data."
         )
     free = [name for name in (*table.names[:64], *table.names[64:][-2:]) if name != label]
     _require_no_rival(table, None, [name for name in free if _resembles_ids(table, name, edge_ids)])
@@ -148,7 +149,7 @@ def _require_no_rival(table: Table, chosen: str | None, rivals: list[str]) -> No
             other = f"{chosen} if that one does" if chosen else f"{NONE} if row i is node i"
             raise InputError(
                 f"{table.source}: column {name} could hold the ids that the edges use. "
-                f"Give --id-column {name} if it does, or --id-column {other}."
+                f"Give {Flag.ID_COLUMN} {name} if it does, or {Flag.ID_COLUMN} {other}."
             )
 
 

@@ -16,6 +16,7 @@ from graphshoal.storage.readers.columnar import BATCH_BYTES
 from graphshoal.storage.readers.header import counts_from_zero
 from graphshoal.storage.readers.layout import Layout
 from graphshoal.storage.readers.table_files import TableFile, open_files
+from graphshoal.wording import Flag
 
 _SAMPLE_ROWS = 2000
 _SPOILED_IDS = {
@@ -125,7 +126,7 @@ class Table:
             row -= count
         return f"{part.path}, row {row} (counted from 0)" if self.is_array else f"{part.path}, data row {row + 1}"
 
-    def column(self, wanted: str, flag: str) -> str:
+    def column(self, wanted: str, flag: Flag | str) -> str:
         """The column that a user means: by its name in any case, by its place from 1 or -1, or `last`."""
         alike = [name for name in self.names if names.plain(name) == names.plain(wanted)]
         if wanted in self.names or (len(alike) == 1 and not wanted.startswith("-")):
@@ -135,11 +136,11 @@ class Table:
             return self.names[place - (place > 0)]
         raise InputError(f"{self.source} has no column {wanted!r}. Give {flag} one of: {self.listing()}.")
 
-    def flagged(self, value: str | None, flag: str) -> str | None:
+    def flagged(self, value: str | None, flag: Flag) -> str | None:
         """The column that a flag names, if it names one."""
         return None if value is None or (value == names.NONE and value not in self.names) else self.column(value, flag)
 
-    def require_header(self, flags: Collection[str | None], flag: str) -> None:
+    def require_header(self, flags: Collection[str | None], flag: Flag) -> None:
         """Reading a header as data invents a node, and the opposite loses one. A column's number says: no header."""
         if self.layout and self.layout.unsure and not any(value and value.isdecimal() for value in flags):
             row = [str(self.head(name)[0]) for name in self.names[:4]]

@@ -1,6 +1,5 @@
 """Objects in memory, written as files so that the readers and the stages treat them as any other input."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from graphshoal.errors import InputError
+from graphshoal.wording import naming_parameters
 
 
 class Spill:
@@ -38,14 +38,13 @@ class Spill:
 
 @contextmanager
 def spilling() -> Iterator[Spill]:
-    """A message about a file or a flag comes out with the names that the caller knows instead."""
-    with TemporaryDirectory(prefix="graphshoal-") as folder:
+    """Messages name the estimator's parameters, and its arguments in place of the temporary files."""
+    with TemporaryDirectory(prefix="graphshoal-") as folder, naming_parameters():
         spill = Spill(Path(folder).resolve())
         try:
             yield spill
         except InputError as error:
-            message = re.sub(r"--(\w+)-(column|weight)", r"\1_\2", str(error))
-            message = re.sub(r"(?<!\S)-k ", "n_clusters=", message)
+            message = str(error)
             for path, name in spill.names.items():
                 message = message.replace(path, name)
             raise InputError(message) from None

@@ -17,6 +17,7 @@ from graphshoal.storage.readers.bundles import sparse_parts
 from graphshoal.storage.readers.npz_stream import PackedArray
 from graphshoal.storage.readers.sources import Bundle, EdgeList, RowMatrix
 from graphshoal.storage.single_cell.parts import Parts, no_graph, require_distinct
+from graphshoal.wording import Flag
 
 _ROWS_AT_ONCE = 2**16
 _CACHE_BYTES = 2**25  # holds a band of compressed chunks, which batches of rows would else inflate again and again
@@ -90,7 +91,7 @@ class Cells:
             known = [name for name in column_names(file["obs"]) if name != _index_name(file["obs"])]
         alike = [name for name in known if name.casefold() == (column or "").casefold()]
         if column not in known and len(alike) != 1:
-            raise InputError(f"{self.path}: which column of obs holds the label? Give --label-column one of: "
+            raise InputError(f"{self.path}: which column of obs holds the label? Give {Flag.LABEL_COLUMN} one of: "
                              f"{', '.join(known) or '(it has none)'}.")  # fmt: skip
 
         def values() -> Iterator[pa.Array]:

@@ -78,7 +78,7 @@ def test_kills_while_a_new_job_replaces_a_finished_one(change, tmp_path):
     assert differences(folder, new) == []
 
 
-def test_kills_while_a_large_run_frees_its_bulk(tmp_path):
+def test_kills_while_a_large_run_frees_its_intermediates(tmp_path):
     reference = run("joint", whole := tmp_path / "whole", large_bytes=0).ok()
     chance = random.Random(0)
     for stage, changes in reference.changes.items():

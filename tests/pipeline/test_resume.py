@@ -20,7 +20,7 @@ def copy(recipe, tmp_path):
     return shutil.copytree(unbroken(recipe)[0], tmp_path / "run")
 
 
-def bulk(folder):
+def intermediates(folder):
     stages = chain.stages(RunFolder.open(folder).job.settings)
     return {a for stage in stages for a in stage.intermediates if list(folder.glob(f"work/{stage.name}-*/{a.name}"))}
 
@@ -98,7 +98,7 @@ def test_a_new_k_before_and_after_clean(recipe, redone, tmp_path):
     assert run(recipe, folder, "cluster.k=6").ok().stages == redone
     assert differences(folder, six) == []
     graphshoal("clean", folder).ok()
-    assert not bulk(folder) and same_results(folder, six)
+    assert not intermediates(folder) and same_results(folder, six)
     graphshoal("verify", folder).ok()
     assert graphshoal("resume", folder).ok().stages == []
     assert "train" not in run(recipe, folder).ok().stages
@@ -108,7 +108,7 @@ def test_a_new_k_before_and_after_clean(recipe, redone, tmp_path):
 def test_clean_refuses_an_unfinished_run(tmp_path):
     run("segsc", tmp_path, flags=["--until", "landmarks"]).ok()
     graphshoal("clean", tmp_path).refused(2, "autoencode", "graphshoal resume")
-    assert bulk(tmp_path)
+    assert intermediates(tmp_path)
 
 
 def test_more_epochs_continue_and_fewer_start_again(tmp_path):
@@ -198,7 +198,7 @@ def test_a_folder_with_files_of_the_same_names_is_not_taken_over(name, tmp_path)
 
 
 @pytest.mark.parametrize("recipe", ["encoder and I", "segsc"])
-def test_a_large_run_frees_each_bulk_artifact_after_its_last_reader(recipe, tmp_path):
+def test_a_large_run_frees_each_intermediate_after_its_last_reader(recipe, tmp_path):
     whole, _ = unbroken(recipe)
     stages = chain.stages(RunFolder.open(whole).job.settings)
     for_new_k = {
@@ -207,15 +207,17 @@ def test_a_large_run_frees_each_bulk_artifact_after_its_last_reader(recipe, tmp_
     for number, stage in enumerate(stages):
         outcome = run(recipe, tmp_path, flags=["--until", stage.name], large_bytes=0).ok()
         assert outcome.stages == [stage.name]
-        made = {name for earlier in stages[: number + 1] for name in earlier.intermediates} & bulk(whole)
-        assert bulk(tmp_path) == made & for_new_k.union(*(later.needs_intermediates for later in stages[number + 1 :]))
-    kept = bulk(tmp_path)
-    assert kept < bulk(whole) and same_results(tmp_path, whole)
+        made = {name for earlier in stages[: number + 1] for name in earlier.intermediates} & intermediates(whole)
+        assert intermediates(tmp_path) == made & for_new_k.union(
+            *(later.needs_intermediates for later in stages[number + 1 :])
+        )
+    kept = intermediates(tmp_path)
+    assert kept < intermediates(whole) and same_results(tmp_path, whole)
     graphshoal("verify", tmp_path).ok()
 
     (tmp_path / "embeddings.zarr/c.0.0").unlink()
     assert "cluster" not in graphshoal("resume", tmp_path, large_bytes=0).ok().stages
-    assert bulk(tmp_path) == kept and same_results(tmp_path, whole)
+    assert intermediates(tmp_path) == kept and same_results(tmp_path, whole)
     assert not {"features", "propagate", "landmarks"} & {
         *run(recipe, tmp_path, "cluster.k=6", large_bytes=0).ok().stages
     }
