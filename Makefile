@@ -22,13 +22,14 @@ OPTIONS = $(strip --out "$(RUN)" $(call flag,--memory,$(MEMORY)) $(call flag,--t
 	$(call flag,--device,$(DEVICE)) $(call flag,--scheduler,$(SCHEDULER)) \
 	$(call flag,--stage,$(STAGE)) $(call flag,-k,$(K)) $(call flag,--seed,$(SEED)) $(ARGS))
 
-.PHONY: help install install-gpu demo test lint bench bench-scale bench-gpu $(GRAPHS) $(TABLES)
+.PHONY: help install install-gpu demo test lint reproduce bench bench-scale bench-gpu $(GRAPHS) $(TABLES)
 
 help:
 	@echo "make demo          cluster a generated graph; needs no download"
 	@echo "make install       set up $(BIN)/graphshoal"
 	@echo "make install-gpu   the same, with CUDA builds of torch and FAISS"
 	@echo "make test          lint, types and tests"
+	@echo "make reproduce     our figures beside the two papers', on the data sets at hand"
 	@echo "make bench         quality and speed beside the peers; also bench-scale, bench-gpu"
 	@echo "make NAME          download, run and score a data set; resumes when run again"
 	@echo "  graphs:          $(GRAPHS)"
@@ -80,6 +81,9 @@ lint: install
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+reproduce: install
+	$(BIN)/python benchmarks/reproduce.py $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/quality.py $(ARGS)

@@ -86,11 +86,12 @@ _STAGES = (
     Stage(
         "train",
         method="s3gc",
-        needs=("ingest", "propagate"),
+        needs=("ingest", "features", "propagate"),
         reads=("walk", "train", "seed"),
         continues=("train.epochs", "train.placement", "train.gpu_batch_limit", "train.checkpoint_seconds"),
         intermediates=(CHECKPOINTS, LEARNED),
-        needs_intermediates=(ONE_HOP, DIFFUSED),
+        needs_intermediates=(FEATURES, ONE_HOP, DIFFUSED),
+        version=2,
     ),
     Stage(
         "embed",

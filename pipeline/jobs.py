@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from graphshoal.errors import InputError
 from graphshoal.pipeline.options import ResourceOptions, RunOptions, declared
-from graphshoal.pipeline.presets import preset
+from graphshoal.pipeline.presets import paper_configs, preset
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.section import dotted
@@ -78,6 +78,10 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    if path.parent == Path("paper") and not path.is_file():
+        if path.as_posix() not in (shipped := paper_configs()):
+            raise InputError(f"--config {path} is no file. The papers' configurations are {', '.join(shipped)}.")
+        path = shipped[path.as_posix()]
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

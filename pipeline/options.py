@@ -61,7 +61,7 @@ class MethodOptions(TypedDict, total=False):
         Literal["s3gc", "segsc"] | None, Option(None, "[default: s3gc; segsc for features without edges]", "method")
     ]
     seed: Annotated[int | None, Option("N", "All randomness derives from it. [default: 0]", "seed")]
-    config: Annotated[File | None, Option("FILE", "A TOML file of settings.")]
+    config: Annotated[File | None, Option("FILE", "A TOML file of settings, or a paper's, like paper/cora.")]
 
 
 class ResourceOptions(TypedDict, total=False):

@@ -20,7 +20,7 @@ class Tables:
     """One row for each node of a round. Widths are multiples of LANES, and 0 for what is not being trained."""
 
     inputs: NDArray[np.float16]
-    """A row of ÂX, then the same row of S_kX."""
+    """What Θ takes, then what Θ' takes: rows of ÂX and S_kX, or of X twice."""
     identity: NDArray[np.float16]
     accumulator: NDArray[np.float32]
     """Adagrad's accumulator, one number for each row of I: the sum of its gradients' squared lengths."""

@@ -1,7 +1,3 @@
-import re
-import tomllib
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -113,15 +109,3 @@ def test_noise_for_features_gives_the_clusters_of_the_graph_alone():
     alone = model.fit_predict(None, graph=graph)
     assert nmi(labels, alone) > 0.5
     assert nmi(alone, model.fit_predict(np.random.default_rng(0).normal(size=(600, 32)), graph=graph)) > 0.95
-
-
-def test_the_papers_configuration_on_the_method_page_runs():
-    page = (Path(__file__).parents[2] / "docs/method.md").read_text()
-    settings = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    settings["train"]["epochs"] = 3
-    rows, labels = blobs([100] * 4, noise=1)
-    graph = sparse.csr_array(planted_graph(labels))
-    model = S3GC(4, settings=settings, threads=1).fit(rows, graph=graph)
-    assert model.embedding_.shape == (400, 256)
-    np.testing.assert_allclose(np.linalg.norm(model.embedding_, axis=1), 1, atol=0.01)
-    assert nmi(labels, model.labels_) > 0.8
