@@ -45,10 +45,10 @@ class _Budget:
     def require(self, ids: int = 0, text_bytes: int = 0) -> None:
         self.ids_bytes = max(self.ids_bytes, _ID_BYTES * ids + 3 * text_bytes)
         if (lacking := _READER_BYTES + _EDGE_BYTES * self.edges + self.ids_bytes - self.spare_bytes) > 0:
-            budget = self.resources.memory_bytes
             raise InputError(
-                f"The new nodes' ids and edges need at least {progress.size(budget + lacking)} of memory, and the "
-                f"budget is {progress.size(budget)}. Raise --memory, or assign the nodes in several parts."
+                f"The new nodes' ids and edges need at least {progress.size(lacking)} more than the budget of "
+                f"{progress.size(self.resources.memory_bytes)}: about {_EDGE_BYTES} bytes an edge and "
+                f"{_ID_BYTES + 50} an id. Raise --memory, or assign the nodes in several parts."
             )
 
 

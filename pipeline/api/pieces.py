@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ _EDGE_BYTES = 200
 _NEW_VALUE_BYTES = 28
 _KNOWN_VALUE_BYTES = 8
 """What placing takes for an edge, and for each value in the embedding of a new node and of a known one."""
+_PICKING_BYTES = 40
 _LONGEST_PATH = 30
 
 
@@ -53,45 +53,62 @@ class Pieces:
         )
         self._degrees = np.diff(self._edges_of.indptr)
 
-    def within(self, room_bytes: int, start: int = 0, stop: int | None = None) -> Iterator[Piece]:
+    def within(self, room_bytes: int) -> Iterator[Piece]:
         """Consecutive nodes, each piece with their new neighbours and with a path from each to a known node."""
-        stop = self.count if stop is None else stop
-        held = np.arange(start, stop)
-        if self._bytes(held) <= room_bytes and len(held) < self.count:
-            ends = np.concatenate(self._links_of(held)[:2])
-            held = reached = np.union1d(held, ends[ends >= self.known] - self.known)
-            while len(reached := np.setdiff1d(self._parents[reached], held)):
-                held = np.union1d(held, reached)
-        if (needed := self._bytes(held)) <= room_bytes:
-            yield Piece(held, slice(*np.searchsorted(held, [start, stop])), self._among(held))
-            return
-        if stop - start == 1:
-            raise InputError(
-                f"Placing one new node with {self._degrees[start]:,} edges takes {progress.size(needed)}, and only "
-                f"{progress.size(room_bytes)} of the budget is left. Raise --memory."
-            )
-        parts = min(needed // max(room_bytes, 1) + 1, stop - start)
-        for first, last in pairwise(start + (stop - start) * part // parts for part in range(parts + 1)):
-            yield from self.within(room_bytes, first, last)
+        start, size = 0, self.count
+        while start < self.count:
+            size = min(size, self.count - start)
+            piece, needed = self._piece(start, start + size, room_bytes)
+            if piece:
+                yield piece
+                start += size
+            elif size == 1:
+                raise InputError(
+                    f"Placing one new node with {self._degrees[start]:,} edges takes {progress.size(needed)}, and "
+                    f"only {progress.size(room_bytes)} of the budget is left. Raise --memory."
+                )
+            size = max(int(size * min(0.9 * room_bytes / needed, 2)), 1)
 
-    def _bytes(self, held: NDArray[np.intp]) -> int:
-        edges = int(self._degrees[held].sum())
+    def _piece(self, start: int, stop: int, room_bytes: int) -> tuple[Piece | None, int]:
+        """None as soon as the piece is seen not to fit; and the memory that it takes, as far as that is known."""
+        held = np.arange(start, stop)
+        if (needed := self._bytes(held, int(self._degrees[held].sum()) // 2)) > room_bytes:
+            return None, needed
+        if len(held) < self.count:
+            is_held = np.zeros(self.count, np.bool_)
+            ends = np.concatenate(self._links_of(held)[:2])
+            added = np.concatenate([held, ends[ends >= self.known] - self.known])
+            while len(added := added[~is_held[added]]):
+                is_held[added] = True
+                added = self._parents[added]
+            held = np.flatnonzero(is_held)
+        if (needed := self._bytes(held, 0)) > room_bytes:
+            return None, needed
+        links = self._among(held)
+        needed = self._bytes(held, len(links.sources))
+        piece = Piece(held, slice(*np.searchsorted(held, [start, stop])), links)
+        return piece if needed <= room_bytes else None, needed
+
+    def _bytes(self, held: NDArray[np.intp], edges: int) -> int:
+        """For placing these nodes by so many edges, or for picking those out of all of theirs."""
         values = _NEW_VALUE_BYTES * len(held) + _KNOWN_VALUE_BYTES * min(edges, self.known)
-        return _EDGE_BYTES * edges + self.width * values
+        return max(_EDGE_BYTES * edges + self.width * values, _PICKING_BYTES * int(self._degrees[held].sum()))
 
     def _links_of(self, held: NDArray[np.intp]) -> Links:
-        edges = np.unique(self._edges_of[held].indices)
-        return Links(*(None if part is None else part[edges] for part in self.links))  # type: ignore[arg-type]
+        is_chosen = np.zeros(len(self.links.sources), np.bool_)
+        is_chosen[self._edges_of[held].indices] = True
+        (sources, targets, weights), chosen = self.links, np.flatnonzero(is_chosen)
+        return Links(sources[chosen], targets[chosen], None if weights is None else weights[chosen])
 
     def _among(self, held: NDArray[np.intp]) -> Links:
         """The edges of these nodes that end at one of them or at a known node."""
+        numbers = np.full(self.count, -1, np.int32)
+        numbers[held] = self.known + np.arange(len(held))
         sources, targets, weights = self._links_of(held)
-        ends = np.stack([sources, targets])
-        is_new = ends >= self.known
-        places = np.minimum(np.searchsorted(held, ends - self.known), len(held) - 1)
-        kept = (~is_new | (held[places] == ends - self.known)).all(axis=0)
-        sources, targets = np.where(is_new, self.known + places, ends)[:, kept]
-        return Links(sources, targets, None if weights is None else weights[kept])
+        for ends in (sources, targets):
+            ends[ends >= self.known] = numbers[ends[ends >= self.known] - self.known]
+        kept = (sources >= 0) & (targets >= 0)
+        return Links(sources[kept], targets[kept], None if weights is None else weights[kept])
 
     @cached_property
     def _parents(self) -> NDArray[Any]:

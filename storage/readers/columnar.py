@@ -88,12 +88,14 @@ def arrow_batches(path: Path, columns: list[int], rows: int, scratch: Path | Non
         yield from (batch.select(order) for batch in reader)
         return
     sets = [wanted[start : start + _OPEN_ARROW_COLUMNS] for start in range(0, len(wanted), _OPEN_ARROW_COLUMNS)]
+    if reader.num_record_batches and not _is_unpacked(open_arrow(path, wanted[:1]).get_batch(0)):
+        reader = open_arrow(path)  # to choose columns, Arrow would copy them
+        yield from (reader.get_batch(number).select(columns) for number in range(reader.num_record_batches))
+        return
     for number in range(reader.num_record_batches):
-        if len(sets) == 1 or not _is_unpacked(open_arrow(path, wanted[:1]).get_batch(number)):
-            yield reader.get_batch(number).select(order)
-        else:
-            parts = ([open_arrow(path, own).get_batch(number)] for own in sets)
-            yield from (batch.select(order) for batch in _side_by_side(parts, rows, scratch, only_first))
+        parts = ([open_arrow(path, own).get_batch(number)] for own in sets)
+        batches = _side_by_side(parts, rows, scratch, only_first) if sets[1:] else [reader.get_batch(number)]
+        yield from (batch.select(order) for batch in batches)
 
 
 def open_arrow(path: Path, columns: Sequence[int] = ()) -> Any:
@@ -103,7 +105,7 @@ def open_arrow(path: Path, columns: Sequence[int] = ()) -> Any:
 
 
 def _is_unpacked(batch: pa.RecordBatch) -> bool:
-    """A buffer that points into the mapped file is read-only, unlike one that was decompressed."""
+    """A buffer that is a slice of the file is read-only, unlike one that was decompressed."""
     return any(buffer.is_mutable for buffer in batch.column(0).buffers() if buffer)
 
 
@@ -139,6 +141,7 @@ def _side_by_side(
                 for batch in () if only_first else batches:
                     file.write_batch(batch)
             del first, batches, part
+            pa.default_memory_pool().release_unused()
             saved = pa.ipc.open_stream(pa.memory_map(path)).read_all()
             columns, names = columns + saved.columns, names + saved.column_names
     count = min(map(len, columns))

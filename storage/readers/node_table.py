@@ -159,6 +159,10 @@ class Cells:
 
     def _numbers(self, name: str) -> NDArray[np.float64]:
         column = self.batch.column(name)
+        if not column.null_count and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+            values = _floats(column).astype(np.float64)
+            if np.abs(values).max(initial=0) <= LARGEST:  # the usual case, which a wide table meets very often
+                return values
         if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
             column = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
         if (found := self.as_numbers(column)) is None:

@@ -153,3 +153,13 @@ def test_a_wide_file_is_read_a_few_columns_at_a_time(tmp_path, write):
         found.append(np.stack(batch.columns))
     np.testing.assert_array_equal(np.hstack(found), values[::-1])
     np.testing.assert_array_equal(table.head("x799"), values[799, :2000])
+
+
+def test_an_arrow_file_that_is_not_compressed_is_read_in_place(tmp_path):
+    values = np.arange(10**6)
+    feather.write_feather(pa.table({"a": values, "b": -values}), tmp_path / "t", "uncompressed", chunksize=10**6)
+    before, done = pa.total_allocated_bytes(), 0
+    for batch in open_table(str(tmp_path / "t")).batches(["b"]):
+        assert pa.total_allocated_bytes() - before < values.nbytes / 8 and batch["b"][0].as_py() == -done
+        done += len(batch)
+    assert done == len(values)
