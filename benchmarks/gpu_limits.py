@@ -42,7 +42,7 @@ def limits(nodes, batch_walks, threads, device):
                 lambda part, rows=pattern: np.copyto(part, rows[: len(part)]), np.split(table, range(4096, nodes, 4096))
             )
         engine = HostEngine(step, tables, (batch_walks, LENGTH), batch_walks * LENGTH, GPU_DEPTH, team)
-        lane, made = engine.lanes[0], list(batches(walks, batch_walks, team))
+        channel, made = engine.channels[0], list(batches(walks, batch_walks, team))
 
         def gather_all(start, stop):
             """Each thread takes whole minibatches and never waits for another."""
@@ -51,20 +51,20 @@ def limits(nodes, batch_walks, threads, device):
                     gather(0, len(batch.rows), batch.rows, bits(getattr(tables, name)), own[start][name])
 
         own = {
-            BATCHES * part // threads: {name: np.ones_like(lane.arrays[name]) for name in ("inputs", "identity")}
+            BATCHES * part // threads: {name: np.ones_like(channel.arrays[name]) for name in ("inputs", "identity")}
             for part in range(threads)
         }
 
         def copy_in():
             for _ in made:
-                for name in lane.sent:
-                    lane.device[name].copy_(lane.host[name], non_blocking=True)
+                for name in channel.sent:
+                    channel.device[name].copy_(channel.host[name], non_blocking=True)
 
         return {
             "overlapped": rate(lambda: list(engine.train(tables, walks))),
             "host gather": rate(lambda: team.split(gather_all, BATCHES)),
             "PCIe to the card": rate(copy_in),
-            "the card's step": rate(lambda: [lane.work() for _ in made]),
+            "the card's step": rate(lambda: [channel.work() for _ in made]),
             "deduplication": rate(lambda: list(batches(walks, batch_walks, team))),
             "write-back": rate(lambda: [engine.finish(tables, batch, 0) for batch in made]),
             "gather and launch": rate(lambda: [engine.launch(tables, batch, 0) for batch in made]),

@@ -54,8 +54,10 @@ def _solve_linear(context: Context) -> tuple[Model, int, AutoencodeResult]:
     found = spectrum.decompose(graph, landmarks, most)
     width = spectrum.widest_gap(found, least, most)
     notes = [f"the spectrum's widest gap comes after {width} vectors"] if least < most else []
-    if found.pieces > most:
-        notes.append(f"the landmark graph has {found.pieces:,} pieces; a kernel between all landmarks joins them")
+    if found.components > most:
+        notes.append(
+            f"the landmark graph has {found.components:,} components; a kernel between all landmarks joins them"
+        )
     if 3 * least > len(landmarks) == settings.landmarks.count:
         notes.append("there are fewer than 3 landmarks a cluster; raise landmarks.count for finer clusters")
     is_linear = _is_linear(context, width, len(landmarks))
@@ -64,7 +66,11 @@ def _solve_linear(context: Context) -> tuple[Model, int, AutoencodeResult]:
     basis = found.vectors[:, :width] if is_linear else spectrum.diffusion_basis(found, width)
     neighbours = Codes.open(store).nearest.width
     model = Model(Sphere(**fitted), landmarks, neighbours, basis, (), settings.autoencode.activation)
-    return model, width, AutoencodeResult(backend="SciPy (cpu)", notes=notes, width=model.width, pieces=found.pieces)
+    return (
+        model,
+        width,
+        AutoencodeResult(backend="SciPy (cpu)", notes=notes, width=model.width, pieces=found.components),
+    )
 
 
 def _train(context: Context, model: Model, width: int, linear: AutoencodeResult) -> tuple[Model, AutoencodeResult]:

@@ -56,20 +56,20 @@ def _iterated_axes(
     rows: Rows, centre: NDArray[np.float32], width: int, random: np.random.Generator, team: Team
 ) -> NDArray[np.float32]:
     """Subspace iteration (Halko, Martinsson and Tropp 2011), at a cost linear in the values."""
-    turned = rows.T.tocsr() if sparse.issparse(rows) else rows.T
+    transposed = rows.T.tocsr() if sparse.issparse(rows) else rows.T
 
     # With scores that sum to zero over the sample, (X - 1 meanᵀ)ᵀ scores is just Xᵀ scores.
     scores = random.standard_normal((rows.shape[0], padded(width + _EXTRA_AXES)), np.float32)
     scores -= scores.mean(axis=0)
     for _ in range(3 if width <= 128 else 2):
-        basis = product(turned, scores, team)
+        basis = product(transposed, scores, team)
         del scores
         scores = product(rows, basis, team)
         scores -= centre @ basis
         del basis
         _orthonormalise(scores, team)
         scores -= scores.mean(axis=0)
-    basis = product(turned, scores, team)
+    basis = product(transposed, scores, team)
     del scores
     _orthonormalise(basis, team)
     return basis
@@ -84,6 +84,6 @@ def _orthonormalise(tall: NDArray[np.float32], team: Team) -> None:
         return exact.T @ exact
 
     values, vectors = np.linalg.eigh(np.sum(team.each(gram, parts), axis=0))
-    sound = values > 1e-13 * values[-1]
-    turn = np.ascontiguousarray((vectors * sound / np.sqrt(np.where(sound, values, 1)))[:, ::-1], np.float32)
-    team.each(lambda part: np.copyto(part, part @ turn), parts)
+    nonzero = values > 1e-13 * values[-1]
+    rotation = np.ascontiguousarray((vectors * nonzero / np.sqrt(np.where(nonzero, values, 1)))[:, ::-1], np.float32)
+    team.each(lambda part: np.copyto(part, part @ rotation), parts)

@@ -15,7 +15,7 @@ from graphshoal.compute.kernels.randomness import key, sample_rows
 SAMPLE_VALUES = 6_000_000
 
 _PILOT_ROWS = 64
-_SHOWN_VALUES = 2_000_000
+_REPORT_VALUES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ def chosen_rows(nodes: int, most: int, seed: int, values_in: Callable[[NDArray[n
     return sample_rows(nodes, max(min(most, fitting), 16), stream)
 
 
-def shown(sample: Sample, scalings: Sequence[Scaling]) -> tuple[NDArray[np.int64], Rows, list[str], list[str]]:
+def for_report(sample: Sample, scalings: Sequence[Scaling]) -> tuple[NDArray[np.int64], Rows, list[str], list[str]]:
     """A part of the sample for the report: nodes, raw values, and the columns' names and kinds."""
-    step = max(-(-sum(group.rows.nnz for group in sample.groups) // _SHOWN_VALUES), 1)
+    step = max(-(-sum(group.rows.nnz for group in sample.groups) // _REPORT_VALUES), 1)
     parts, names, kinds = [], list[str](), list[str]()
     for group, scaling in zip(sample.groups, scalings, strict=True):
         rows = narrowed(group.rows[::step] if step > 1 else group.rows, scaling.kept).astype(np.float32, copy=False)

@@ -68,7 +68,7 @@ class Scaling:
                 varied = _sums(sample, lambda x, at: np.abs(np.abs(x) / typical[at] - 1) > 1e-6) > 0
                 knee = np.where(skewed & varied, typical, 0.0)
             if knee.any():
-                sample = _with_values(sample, _bent(sample.data, knee[sample.indices]))
+                sample = _with_values(sample, _compressed(sample.data, knee[sample.indices]))
                 mean, variance, _ = _moments(sample)
             varies = variance > np.maximum(1e-24 * mean**2, 1e-60)
             scale = np.where(varies, 1 / np.sqrt(np.where(varies, variance, 1)), 0.0)
@@ -86,9 +86,9 @@ class Scaling:
         rows = narrowed(as_csr(rows), self.kept)
         values = extremes.tamed(rows.data, self.fences, rows.indices)
         if self.kind == "tfidf":
-            values = _damped(values)
+            values = _signed_log1p(values)
         elif self.knee.any():
-            values = _bent(values, self.knee[rows.indices])
+            values = _compressed(values, self.knee[rows.indices])
         values = values * self.scale[rows.indices]
         if self.kind in ("tfidf", "unit"):
             counts = np.diff(rows.indptr)
@@ -99,10 +99,10 @@ class Scaling:
     def _apply_dense(self, rows: Rows) -> NDArray[np.float32]:
         rows = extremes.tamed(rows.toarray() if sparse.issparse(rows) else rows, self.fences)
         if self.kind == "tfidf":
-            rows = _damped(rows)
-        elif len(bent := np.flatnonzero(self.knee)):
+            rows = _signed_log1p(rows)
+        elif len(tailed := np.flatnonzero(self.knee)):
             rows = rows.astype(np.float64)
-            rows[:, bent] = np.arcsinh(rows[:, bent] / self.knee[bent])
+            rows[:, tailed] = np.arcsinh(rows[:, tailed] / self.knee[tailed])
         out = np.empty(rows.shape, np.float32)
         rows = np.ascontiguousarray(rows, np.result_type(rows.dtype, np.float32)).view()
         rows.flags.writeable = False  # one compiled form serves maps and arrays
@@ -200,16 +200,16 @@ def _moments(sample: Rows) -> tuple[NDArray[np.float64], NDArray[np.float64], ND
     return mean, (central[:, 2] + zeros * mean**2) / count, (central[:, 3] - zeros * mean**3) / count
 
 
-def _damped(values: NDArray[Any]) -> NDArray[np.float32]:
+def _signed_log1p(values: NDArray[Any]) -> NDArray[np.float32]:
     values = values.astype(np.float32, copy=False)
     out: NDArray[np.float32] = np.abs(values)
     np.copysign(np.log1p(out, out=out), values, out=out)
     return out
 
 
-def _bent(values: NDArray[Any], knees: NDArray[np.float64]) -> NDArray[np.float64]:
-    out, bent = values.astype(np.float64), knees > 0
-    out[bent] = np.arcsinh(out[bent] / knees[bent])
+def _compressed(values: NDArray[Any], knees: NDArray[np.float64]) -> NDArray[np.float64]:
+    out, tailed = values.astype(np.float64), knees > 0
+    out[tailed] = np.arcsinh(out[tailed] / knees[tailed])
     return out
 
 

@@ -1,7 +1,7 @@
 """Feed minibatches to a torch step, from rows that stay on the host or on the device.
 
-A minibatch travels in a lane: staging buffers on the host, their twins on the device and, on a GPU, a CUDA
-graph of the whole step. Copies in, compute and copies out use three streams, so lanes overlap.
+A minibatch travels in a channel: staging buffers on the host, their copies on the device and, on a GPU, a CUDA
+graph of the whole step. Copies in, compute and copies out use three streams, so channels overlap.
 """
 
 from abc import ABC, abstractmethod
@@ -25,8 +25,8 @@ Buffers = dict[str, Tensor]
 Shapes = dict[str, tuple[tuple[int, ...], torch.dtype]]
 
 
-class _Lane:
-    """On a CPU the buffers are their own twins, and `start` does the work at once."""
+class _Channel:
+    """On a CPU nothing is copied, and `start` does the work at once."""
 
     def __init__(self, sent: Shapes, returned: Shapes, device: torch.device) -> None:
         self.sent, self.returned = list(sent), list(returned)
@@ -79,15 +79,17 @@ class _Engine(ABC):
     def __init__(self, step: Step, depth: int, team: Team, sent: Shapes, returned: Shapes) -> None:
         """`depth` minibatches may be under way when the next is gathered: the bound on the staleness of I."""
         self.step, self.depth, self.team, self.batch_walks = step, depth, team, sent["slots"][0][0]
-        self.lanes = [_Lane(sent, returned | {"loss": ((), torch.float32)}, step.device) for _ in range(depth + 1)]
-        self.where = torch.cuda.get_device_name(step.device) if self.lanes[0].on_gpu else "the CPU"
+        self.channels = [
+            _Channel(sent, returned | {"loss": ((), torch.float32)}, step.device) for _ in range(depth + 1)
+        ]
+        self.where = torch.cuda.get_device_name(step.device) if self.channels[0].on_gpu else "the CPU"
 
     @abstractmethod
-    def launch(self, tables: Tables, batch: Batch, lane: int) -> None:
+    def launch(self, tables: Tables, batch: Batch, channel: int) -> None:
         """Gather the rows and start the step."""
 
     @abstractmethod
-    def finish(self, tables: Tables, batch: Batch, lane: int) -> float:
+    def finish(self, tables: Tables, batch: Batch, channel: int) -> float:
         """Wait for the step, write I back and return the loss."""
 
     def train(self, tables: Tables, walks: NDArray[np.int32]) -> Iterator[float]:
@@ -97,7 +99,7 @@ class _Engine(ABC):
         """
         under_way: deque[tuple[Batch, int]] = deque()
         for number, batch in enumerate(batches(walks, self.batch_walks, self.team)):
-            under_way.append((batch, number % len(self.lanes)))
+            under_way.append((batch, number % len(self.channels)))
             self.launch(tables, *under_way[-1])
             if len(under_way) > self.depth:
                 yield self.finish(tables, *under_way.popleft())
@@ -108,15 +110,15 @@ class _Engine(ABC):
         return self.step.weights()
 
     def bind(self, work: Callable[[Buffers], None]) -> None:
-        if not self.lanes[0].on_gpu:
-            for lane in self.lanes:
-                lane.bind(work, [], None)
+        if not self.channels[0].on_gpu:
+            for channel in self.channels:
+                channel.bind(work, [], None)
             return
         before = {name: values.clone() for name, values in self.step.state.items()}
         streams, pool = [torch.cuda.Stream() for _ in range(3)], torch.cuda.graph_pool_handle()
         torch.cuda.synchronize()
-        for lane in self.lanes:
-            lane.bind(work, streams, pool)
+        for channel in self.channels:
+            channel.bind(work, streams, pool)
         torch.cuda.synchronize()
         for name, values in before.items():  # the trial steps do not count
             self.step.state[name].copy_(values)
@@ -145,8 +147,8 @@ class HostEngine(_Engine):
         buffers["loss"].copy_(loss)
         buffers["gradient"][used].copy_(gradient.clamp(-6e4, 6e4))
 
-    def launch(self, tables: Tables, batch: Batch, lane: int) -> None:
-        staging = self.lanes[lane].arrays
+    def launch(self, tables: Tables, batch: Batch, channel: int) -> None:
+        staging = self.channels[channel].arrays
 
         def collect(start: int, stop: int) -> None:
             gather(start, stop, batch.rows, bits(tables.inputs), staging["inputs"])
@@ -154,13 +156,13 @@ class HostEngine(_Engine):
 
         self.team.split(collect, len(batch.rows), least=8192)
         staging["slots"][:] = batch.slots
-        self.lanes[lane].start()
+        self.channels[channel].start()
 
-    def finish(self, tables: Tables, batch: Batch, lane: int) -> float:
-        loss = self.lanes[lane].wait()
+    def finish(self, tables: Tables, batch: Batch, channel: int) -> float:
+        loss = self.channels[channel].wait()
         if tables.identity.shape[1]:
             self.team.split(
-                descend, len(batch.rows), batch.rows, self.lanes[lane].arrays["gradient"],
+                descend, len(batch.rows), batch.rows, self.channels[channel].arrays["gradient"],
                 bits(tables.identity), tables.accumulator, self.step.settings.identity_rate, least=8192,
             )  # fmt: skip
         return loss
@@ -179,8 +181,8 @@ class DeviceEngine(_Engine):
             self.tables[name][: len(host)].copy_(host)
         # The unused slots of a minibatch go to spare rows at the end, one each, so that no two writes collide.
         self.spare = np.arange(len(tables.identity), len(tables.identity) + most_rows, dtype=np.int32)
-        for lane in self.lanes:
-            lane.device["rows"].copy_(torch.from_numpy(self.spare))
+        for channel in self.channels:
+            channel.device["rows"].copy_(torch.from_numpy(self.spare))
         self.bind(partial(self._work, step, self.tables))
 
     @staticmethod
@@ -195,14 +197,14 @@ class DeviceEngine(_Engine):
             tables["accumulator"].index_copy_(0, rows, accumulator)
             tables["identity"].index_copy_(0, rows, (identity - move[:, None] * gradient).half())
 
-    def launch(self, tables: Tables, batch: Batch, lane: int) -> None:
-        staging, used = self.lanes[lane].arrays, len(batch.rows)
+    def launch(self, tables: Tables, batch: Batch, channel: int) -> None:
+        staging, used = self.channels[channel].arrays, len(batch.rows)
         staging["rows"][:used], staging["rows"][used:] = batch.rows, self.spare[used:]
         staging["slots"][:] = batch.slots
-        self.lanes[lane].start()
+        self.channels[channel].start()
 
-    def finish(self, tables: Tables, batch: Batch, lane: int) -> float:
-        return self.lanes[lane].wait()
+    def finish(self, tables: Tables, batch: Batch, channel: int) -> float:
+        return self.channels[channel].wait()
 
     def flush(self, tables: Tables) -> dict[str, NDArray[Any]]:
         for name in ("identity", "accumulator"):

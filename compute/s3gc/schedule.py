@@ -15,7 +15,7 @@ _ONE_HOP_DEGREE = 60
 _REACH = 40  # hops of S_k times the mean degree: a sparse graph takes more to pool as many nodes
 _ENCODER_STEPS = 16
 _MOST_STEPS, _TREE_STEPS, _ONE_STEP_DEGREE = 16, 3, 90  # of the walks that train I
-_KNIT = 0.08  # clustering coefficient
+_LEAST_CLOSURE = 0.08  # the clustering coefficient from which triangles hold a walk back
 _VISITS, _FULL_NODES = 660, 200_000  # to each row of I, on graphs up to this size
 _EPOCHS_AFTER_ENCODER = 40  # at that size; I then starts near its goal, and more short walks add nothing
 _LEAST_EPOCHS = 5
@@ -76,7 +76,7 @@ def _affordable_hops(shape: Shape, least: int, most: int) -> int:
 def _identity_steps(shape: Shape, closure: float) -> int:
     """The denser the graph, the sooner a walk forgets where it began. Among triangles it lingers, and must be long
     to see more than its own small group."""
-    most = _MOST_STEPS if closure >= _KNIT else _TREE_STEPS
+    most = _MOST_STEPS if closure >= _LEAST_CLOSURE else _TREE_STEPS
     return max(min(round(math.pow(_ONE_STEP_DEGREE / _degree(shape), 1.5)), most), 1)
 
 
@@ -89,21 +89,21 @@ def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
     return max(round(epochs), _LEAST_EPOCHS_ALONE)
 
 
-def _uses_encoder(train: Train, agreement: Homophily) -> bool:
+def _uses_encoder(train: Train, homophily: Homophily) -> bool:
     """Crude features make a worse start for I than none. They still count in S_kX and in the block model."""
     if train.use_features != "auto":
         return train.use_features
-    return agreement.related and (not agreement.crude or train.joint or train.epochs == 0)
+    return homophily.related and (not homophily.crude or train.joint or train.epochs == 0)
 
 
-def schedule(settings: Settings, shape: Shape, agreement: Homophily | None, cuda: bool, closure: float = 0) -> Schedule:
-    """`agreement` is None without features. `closure` is the graph's clustering coefficient."""
+def schedule(settings: Settings, shape: Shape, homophily: Homophily | None, cuda: bool, closure: float = 0) -> Schedule:
+    """`homophily` is None without features. `closure` is the graph's clustering coefficient."""
     train = settings.train
-    uses_encoder = agreement is not None and _uses_encoder(train, agreement)
+    uses_encoder = homophily is not None and _uses_encoder(train, homophily)
     epochs, batch = train.epochs, train.batch_walks
     steps = _identity_steps(shape, closure) if settings.walk.steps == "auto" else settings.walk.steps
     if epochs == "auto":
-        is_enough = uses_encoder and agreement and agreement.close and not train.joint
+        is_enough = uses_encoder and homophily and homophily.close and not train.joint
         epochs = 0 if is_enough else _identity_epochs(shape, steps, uses_encoder)
     if batch == "auto":
         batch = min(shape.nodes // _BATCHES_AN_EPOCH, train.gpu_batch_limit if cuda else _CPU_BATCH_LIMIT)

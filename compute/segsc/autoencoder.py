@@ -18,7 +18,7 @@ TRAINED = 4
 """The first so many fields of a layer are trained."""
 # The first spread of a unit's input: hidden units are selective, and the middle layer is nearly linear.
 _HIDDEN_SPREAD, _MIDDLE_SPREAD = 2.5, 1.0
-_EDGE = 1e-6
+_EPSILON = 1e-6
 
 
 class Layer(NamedTuple):
@@ -64,14 +64,14 @@ def new_layer(rows: Floats, units: int, middle: bool, settings: Autoencode, rng:
     odds = 1 if middle else settings.sparsity / (1 - settings.sparsity)
     bias = np.log(odds) * np.sqrt(1 + np.pi * spread**2 / 8)
     slope = _slope(settings.activation)
-    gain = spread / slope / max(_length(rows @ weights) / np.sqrt(weights.shape[1]), _EDGE)
+    gain = spread / slope / max(_length(rows @ weights) / np.sqrt(weights.shape[1]), _EPSILON)
     layer = Layer(
         weights, np.full(weights.shape[1], bias / slope, np.float32), np.ones(1, np.float32), rows.mean(0),
         np.full(1, gain, np.float32), None, None,
     )  # fmt: skip
     active = activate(np, layer, rows, settings.activation)
     centre = active.mean(0)
-    return layer._replace(centre=centre, scale=np.full(1, 1 / max(_length(active - centre), _EDGE), np.float32))
+    return layer._replace(centre=centre, scale=np.full(1, 1 / max(_length(active - centre), _EPSILON), np.float32))
 
 
 def _length(rows: Floats) -> float:
@@ -94,15 +94,15 @@ def cost(
         rows = (actives[-1] - layer.centre) * layer.scale
     decoded = []
     for layer in reversed(layers):
-        turned = rows @ layer.weights.T
-        decoded.append((rows, turned))
-        rows = layer.back_gain * turned + layer.back_bias
+        projected = rows @ layer.weights.T
+        decoded.append((rows, projected))
+        rows = layer.back_gain * projected + layer.back_bias
 
     error = (rows - clean) / count
     total = (error * error).sum() * (count / 2)
     of_decoder = []
-    for layer, (code, turned) in zip(layers, reversed(decoded), strict=True):
-        of_decoder.append((layer.back_gain * (error.T @ code), (error * turned).sum()[None], error.sum(0)))
+    for layer, (code, projected) in zip(layers, reversed(decoded), strict=True):
+        of_decoder.append((layer.back_gain * (error.T @ code), (error * projected).sum()[None], error.sum(0)))
         error = error @ (layer.back_gain * layer.weights)
 
     gradients: list[Any] = []
@@ -110,7 +110,7 @@ def cost(
         active, weights = actives[depth], layer.weights
         error = error * layer.scale
         if depth < hidden:
-            mean = active.mean(0) * (1 - 2 * _EDGE) + _EDGE
+            mean = active.mean(0) * (1 - 2 * _EPSILON) + _EPSILON
             divergence = rho * xp.log(rho / mean) + (1 - rho) * xp.log((1 - rho) / (1 - mean))
             total = total + settings.sparsity_weight * divergence.mean()
             error = error + settings.sparsity_weight / (count * len(mean)) * (mean - rho) / (mean * (1 - mean))
@@ -118,8 +118,8 @@ def cost(
         overlap = weights.T @ weights
         squares = (weights * weights).sum()
         # ‖WᵀW - I‖², or ‖WWᵀ - I‖² for a layer that widens.
-        skew = (overlap * overlap).sum() - 2 * squares + min(weights.shape)
-        total = total + settings.weight_decay / 2 * squares + settings.orthogonality / 4 * skew
+        non_orthogonality = (overlap * overlap).sum() - 2 * squares + min(weights.shape)
+        total = total + settings.weight_decay / 2 * squares + settings.orthogonality / 4 * non_orthogonality
         shared, *own = of_decoder[depth]
         penalties = settings.weight_decay * weights + settings.orthogonality * (weights @ overlap - weights)
         gradients[:0] = [layer.gain * (inputs[depth].T @ error) + shared + penalties, error.sum(0), *own]

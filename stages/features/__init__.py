@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphshoal.compute.features.preparation import Preparation
-from graphshoal.compute.features.sampling import SAMPLE_VALUES, Sample, shown
+from graphshoal.compute.features.sampling import SAMPLE_VALUES, Sample, for_report
 from graphshoal.compute.features.scaling import MOST_COLUMNS
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.randomness import generator
@@ -121,7 +121,7 @@ def _fit(context: Context, sample: Sample) -> bool:
         reduced=bool(preparation.basis.size),
         notes=[*sample.notes, *_notes(sample, preparation)],
     )
-    FeatureSample(*shown(sample, preparation.scalings)).save(context.out)
+    FeatureSample(*for_report(sample, preparation.scalings)).save(context.out)
     context.out.save_arrays(PREPARATION_ARRAYS, preparation.arrays())
     context.out.save_json(PREPARATION_JSON, {"facts": result.model_dump(exclude_unset=True), **sample.layout})
     return True

@@ -80,7 +80,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     spills = not budgets[1].resident_walks(spare)
     learned_bytes = 2 * shape.nodes * settings.train.dimensions
     scratch_bytes = max(table_bytes * (1 + spills) - learned_bytes, 0)  # the next checkpoint, and I between rounds
-    if not budgets[1].is_roomy(spare - shape.graph_bytes):
+    if not budgets[1].holds_all_rows(spare - shape.graph_bytes):
         scratch_bytes += 4 * (plan.epochs.walk.steps + 1) * min(plan.epochs.walks, budgets[1].stored_walks())
     bulk = {CHECKPOINTS.name: table_bytes, LEARNED.name: learned_bytes}
     backend, uses_torch = "; ".join(dict.fromkeys(backends)), not all(budget.fused for budget in budgets)

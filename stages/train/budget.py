@@ -95,7 +95,7 @@ class Budget:
         """Whether there are enough walks to repay holding the CSR in memory."""
         return self.phase.walks * self.phase.walk.steps * _ENTRIES_A_VISIT > self.shape.entries
 
-    def is_roomy(self, spare_bytes: int) -> bool:
+    def holds_all_rows(self, spare_bytes: int) -> bool:
         """Whether all the rows that the phase visits fit at once."""
         if self._useful_rows() == self.shape.nodes:
             return self.resident_walks(spare_bytes) > 0
@@ -164,7 +164,7 @@ class Budget:
             room = 64 * self.visits + 4 * group * ((self.phase.walk.steps + 3) * (width + 36) + group)
             rooms = min(self.resources.threads, self.phase.batch_walks // group) * room
             return tasks_bytes + 4 * self.visits * self.identity_width + 6 * max(self.visits, 2**20) + rooms
-        lanes = 2 * (GPU_DEPTH + 1) if self.cuda else 1  # pinned buffers round up to a power of two
-        staging = lanes * self.visits * (self.row_bytes + 2 * self.identity_width)
+        channels = 2 * (GPU_DEPTH + 1) if self.cuda else 1  # pinned buffers round up to a power of two
+        staging = channels * self.visits * (self.row_bytes + 2 * self.identity_width)
         batches = (min(self.resources.threads, 8) + 2) * 48 * max(self.visits, 2**16)
         return tasks_bytes + staging + batches + (0 if self.cuda else self.step_bytes)

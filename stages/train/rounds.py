@@ -44,10 +44,10 @@ class Rounds:
         self.tables = self._allocate(rows)
 
     def _allocate(self, rows: int) -> Tables:
-        halves = [aligned(rows, width, np.float16) for width in (self.budget.input_width, self.budget.identity_width)]
-        for table in halves:
+        tables = [aligned(rows, width, np.float16) for width in (self.budget.input_width, self.budget.identity_width)]
+        for table in tables:
             table.reshape(-1)[::2048] = 0  # touched, so that the budget sees them when tasks are counted
-        return Tables(halves[0], halves[1], np.empty(rows * self.budget.phase.trains_identity, np.float32))
+        return Tables(tables[0], tables[1], np.empty(rows * self.budget.phase.trains_identity, np.float32))
 
     def _load(self, first_rows: FirstRows | None) -> None:
         def load(block: int) -> None:

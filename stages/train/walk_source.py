@@ -30,7 +30,7 @@ _DRAWING_BYTES = 2**26  # beside a graph that is held
 def hold_graph(context: Context, budgets: Sequence[Budget]) -> HeldGraph | None:
     """For all these phases, if it is worth it and takes no room from their rows."""
     left = context.resources.spare_bytes() - context.shape.graph_bytes - _DRAWING_BYTES
-    if any(budget.gains_from_graph for budget in budgets) and all(budget.is_roomy(left) for budget in budgets):
+    if any(budget.gains_from_graph for budget in budgets) and all(budget.holds_all_rows(left) for budget in budgets):
         return _held(context)
     return None
 

@@ -50,15 +50,15 @@ def test_the_p_wide_form_equals_the_literal_n_wide_one(wine):
     found = spectrum.decompose(z.T @ z, landmarks, len(landmarks))
     values, vectors = np.linalg.eigh(literal)
     # Eq. 16: the same eigenvalues and eigenvectors.
-    np.testing.assert_allclose(1 - found.roughness, values[::-1][: len(landmarks)], atol=1e-6)
+    np.testing.assert_allclose(1 - found.eigenvalues, values[::-1][: len(landmarks)], atol=1e-6)
     ours = z @ found.vectors[:, :6]
     np.testing.assert_allclose(np.abs((ours / np.linalg.norm(ours, axis=0) * vectors[:, :-7:-1]).sum(0)), 1, atol=1e-5)
     # The same distances between rows of S.
-    coordinates = z @ found.vectors * np.sqrt((1 - found.roughness) / (z.T @ z).sum())
+    coordinates = z @ found.vectors * np.sqrt((1 - found.eigenvalues) / (z.T @ z).sum())
     np.testing.assert_allclose(pdist(coordinates), pdist(literal), atol=1e-6)
     # Eq. 12: any layer on the n-wide rows is a layer on those coordinates.
     wide = np.random.default_rng(0).standard_normal((len(z), 8))
-    axes = z @ found.vectors / np.sqrt((1 - found.roughness) * (z.T @ z).sum())
+    axes = z @ found.vectors / np.sqrt((1 - found.eigenvalues) * (z.T @ z).sum())
     np.testing.assert_allclose(np.tanh(coordinates @ (axes.T @ wide)), np.tanh(literal @ wide), atol=1e-5)
 
 
