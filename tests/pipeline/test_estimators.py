@@ -196,7 +196,7 @@ def test_segsc_gives_its_own_rows_their_clusters_back():
     model = SEGSC(3, threads=1).fit(X)
     np.testing.assert_array_equal(model.predict(X), model.labels_)
     np.testing.assert_allclose(model.transform(X), model.embedding_, atol=2e-3)
-    assert adjusted_rand_score(PLANTED, model.predict(ALL_X)) > 0.85
+    assert adjusted_rand_score(PLANTED, model.predict(ALL_X)) > 0.75  # 0.81 to 0.91 over seeds
 
 
 def test_nothing_is_printed_changed_or_left_behind(fitted, tmp_path, monkeypatch, capfd):
