@@ -1,12 +1,13 @@
 """No command writes over an input, or writes a file that would become part of one."""
 
 from collections.abc import Iterable
+from itertools import filterfalse
 from pathlib import Path
 
 from graphshoal.errors import InputError
 from graphshoal.pipeline import chain
 from graphshoal.settings import Inputs
-from graphshoal.storage import paths
+from graphshoal.storage import paths, staging
 from graphshoal.storage.run.folder import MANIFEST, SPARE_MANIFEST, WORK, RunFolder
 from graphshoal.storage.run.store import digest
 
@@ -16,7 +17,7 @@ _TYPICAL_WORK = ("model.npz", "header.json", *chain.OUTPUTS)
 def check_run_folder(root: Path, inputs: Inputs) -> None:
     written = [root / name for name in (MANIFEST, *chain.OUTPUTS)]
     written += [root / WORK / "stage" / name for name in _TYPICAL_WORK]
-    for source in inputs.sources().values():
+    for source in filterfalse(paths.is_url, inputs.sources().values()):
         found = paths.reaches(source, [root, *written])
         if found == root:
             raise InputError(f"--out {root} lies inside the input {source}. Put the run somewhere else.")
@@ -44,7 +45,7 @@ def check_out_file(path: Path, run: RunFolder, also_read: Iterable[str] = ()) ->
 
 def _first_owned(root: Path, candidates: Iterable[Path]) -> Path | None:
     """The first that lies where a run in `root` writes."""
-    owned = {root.resolve() / name for name in (MANIFEST, SPARE_MANIFEST, WORK, *chain.OUTPUTS)}
+    owned = {root.resolve() / name for name in (MANIFEST, SPARE_MANIFEST, WORK, staging.FOLDER, *chain.OUTPUTS)}
     for path in candidates:
         for place in (path.resolve(), path.parent.resolve() / path.name):
             if owned.intersection((place, *place.parents)):

@@ -15,7 +15,9 @@ from graphshoal.pipeline.presets import paper_configs, preset
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.section import dotted
+from graphshoal.storage import staging
 from graphshoal.storage.paths import local
+from graphshoal.storage.remote import urls
 from graphshoal.storage.run.earlier_run import embedding_path
 
 
@@ -38,7 +40,7 @@ def resources_from(options: ResourceOptions) -> Resources:
 
 def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Job:
     """`overrides` has dotted keys, such as `train.epochs`."""
-    paths = {role: str(local(path)) for role, path in inputs.sources().items()}
+    paths = {role: staging.source_name(path) for role, path in inputs.sources().items()}
     if inputs.dataset and paths:
         raise InputError(f"Give --dataset or your own files, not --dataset with --{next(iter(paths))}.")
     if not (inputs.dataset or inputs.edges or inputs.features):
@@ -73,8 +75,20 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
         raise InputError(f"{place(key)}{key}{given}: {'; or '.join(reasons)}.") from None
     if settings.method == "s3gc" and not (inputs.dataset or inputs.edges):
         raise InputError("S3GC needs a graph. Give --edges, or use --method segsc.")
-    absolute = {role: str(Path(path).absolute()) for role, path in paths.items()}
-    return Job(inputs=inputs.model_copy(update=absolute), settings=settings)
+    absolute = {role: path if urls.is_url(path) else str(Path(path).absolute()) for role, path in paths.items()}
+    return Job(inputs=_completed(inputs, absolute, settings.ingest.label_column), settings=settings)
+
+
+def _completed(typed: Inputs, paths: dict[str, str], label_column: str | None) -> Inputs:
+    """A graph file or an .h5ad brings its own features and labels, unless others are given or `--features none`."""
+    inputs, is_bare = typed.model_copy(update=paths), typed.features == "none" and bool(typed.edges)
+    features = None if is_bare else inputs.features
+    if not features and not is_bare and inputs.edges and staging.holds_nodes(inputs.edges):
+        features = inputs.edges
+    holder, labels = features or inputs.edges, inputs.labels
+    if not labels and label_column not in (None, "none") and holder and staging.holds_nodes(holder):
+        labels = holder
+    return inputs.model_copy(update={"features": features, "labels": labels})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

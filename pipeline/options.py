@@ -33,7 +33,7 @@ class ColumnOptions(TypedDict, total=False):
 
 class InputOptions(TypedDict, total=False):
     dataset: Annotated[str | None, Option("NAME", "A public data set, like cora or papers100m, with its preset.")]
-    edges: Annotated[File | None, Option("FILE", "The edges: a file, a folder or a glob.")]
+    edges: Annotated[File | None, Option("FILE", "The edges: a file, a folder, a glob or a URL.")]
     features: Annotated[File | None, Option("FILE", "A table with an id column, or a matrix with a row per node.")]
     labels: Annotated[File | None, Option("FILE", "Known classes. They only score the result.")]
     label_column: Annotated[

@@ -9,6 +9,7 @@ from pathlib import Path
 from graphshoal import devices
 from graphshoal.errors import InputError
 from graphshoal.pipeline import chain, targets, upkeep
+from graphshoal.pipeline.previews import Preview, preview
 from graphshoal.progress import size
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
@@ -17,6 +18,7 @@ from graphshoal.stages import fetch
 from graphshoal.stages.blockwise.workers import Workers
 from graphshoal.storage.datasets import catalogue
 from graphshoal.storage.run.folder import RunFolder
+from graphshoal.storage.staging import copied_bytes
 from graphshoal.wording import Flag
 
 LIBRARY_BYTES = 300 * 2**20
@@ -45,7 +47,7 @@ class Plan:
     peak_memory_bytes: int
     peak_disk_bytes: int
     download_bytes: int
-    """What is still to be downloaded of the data set."""
+    """What is still to be downloaded of the data set or the remote inputs."""
     seconds: float
     notes: list[str]
     refusal: str | None
@@ -55,8 +57,8 @@ class Plan:
 def make(job: Job, resources: Resources, folder: Path | None = None) -> Plan:
     """The plan for a run in `folder`, or on the disk of the working directory. It writes nothing."""
     notes = devices.notes(resources.device)
-    shape = guess_shape(job)
-    planned = needs(job, shape, resources)
+    seen = Preview(guess_shape(job)) if job.inputs.dataset else preview(job, resources)
+    shape, planned = seen.shape, needs(job, seen.shape, resources)
     stages = [
         PlannedStage(
             name, memory_bytes(need, resources), need.disk_bytes, need.scratch_bytes, need.seconds, need.backend
@@ -64,6 +66,7 @@ def make(job: Job, resources: Resources, folder: Path | None = None) -> Plan:
         for name, need in planned.items()
     ]
     disk_bytes, download = peak_disk_bytes(job, planned), catalogue.still_to_download(job.inputs.dataset)
+    copy_bytes = max(seen.download_bytes - (copied_bytes(folder) if folder else 0), 0)
     written_bytes = targets.reusable_bytes(RunFolder.open(folder), job) if folder and RunFolder.exists(folder) else 0
     return Plan(
         method=job.settings.method,
@@ -72,10 +75,10 @@ def make(job: Job, resources: Resources, folder: Path | None = None) -> Plan:
         stages=stages,
         peak_memory_bytes=max(stage.memory_bytes for stage in stages),
         peak_disk_bytes=disk_bytes,
-        download_bytes=download.size_bytes if download else 0,
+        download_bytes=download.size_bytes if download else copy_bytes,
         seconds=sum(stage.seconds for stage in stages),
-        notes=notes,
-        refusal=_refusal(planned, disk_bytes - written_bytes, folder or Path.cwd(), resources, download),
+        notes=[*notes, *seen.notes],
+        refusal=_refusal(planned, disk_bytes + copy_bytes - written_bytes, folder or Path.cwd(), resources, download),
     )
 
 

@@ -17,12 +17,14 @@ from graphshoal.stages.blockwise.executor import Executor
 from graphshoal.stages.blockwise.workers import Workers, connected
 from graphshoal.stages.context import Context
 from graphshoal.storage.paths import local
+from graphshoal.storage.remote import urls
 from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.run.lock import locked
 from graphshoal.storage.run.manifest import Data
 from graphshoal.storage.run.outputs import require_free
 from graphshoal.storage.run.results import Results, StageResult
 from graphshoal.storage.run.writable import WritableFolder
+from graphshoal.storage.staging import Staging
 
 _MOST_REPAIRS = 3
 _SECONDS_WORTH_KEEPING = 60
@@ -60,20 +62,24 @@ def run(
             if name not in names:
                 raise InputError(f"{job.settings.method} has no stage {name}. Its stages are {', '.join(names)}.")
         wanted = names[1 : names.index(only or until or names[-1]) + 1]
-        data = _data(state, job, resources, wanted)
+        copies = Staging(state.root, resources, job.settings.ingest.weight_column)
+        with copies.explained():
+            data = _data(state, job, copies, wanted, is_resumed)
         try:
             with (
+                copies.explained(),
                 state.aimed(targets.make_target(state, job, data, is_resumed, names[1] if redo == "fetch" else redo)),
                 connected(resources.scheduler, state.root) as workers,
             ):
                 if only:
                     _require_earlier_stages(state, only, wanted[:-1])
-                _advance(state, wanted[-1:] if only else wanted, only is not None, resources, workers)
+                _advance(state, wanted[-1:] if only else wanted, only is not None, copies, workers)
         except InputError as error:
             seconds = sum(result.seconds for result in state.results.each().values())
             is_worth_keeping = state.manifest.outputs or seconds > _SECONDS_WORTH_KEEPING
             if is_new and not is_worth_keeping and not isinstance(error, InputChangedError):
                 state.abandon()
+                copies.abandon()
             raise
         state.publish()
         return state
@@ -88,26 +94,26 @@ def _require_earlier_stages(state: RunFolder, stage: str, earlier: list[str]) ->
             raise InputError(f"{stage} comes after {name}, which has not finished in {state.root}. Run that first.")
 
 
-def _data(state: RunFolder, job: Job, resources: Resources, wanted: list[str]) -> Data:
+def _data(state: RunFolder, job: Job, copies: Staging, wanted: list[str], is_resumed: bool) -> Data:
     earlier = state.manifest.target.data if state.manifest.target else None
-    if fetch.at_hand(job.inputs) is None:
+    if earlier and is_resumed and any(map(urls.is_url, job.inputs.sources().values())):
+        return earlier  # only `run` asks a server for newer files, so `resume` needs no network or credentials
+    if fetch.at_hand(inputs := copies.local(job.inputs, refresh=True)) is None:
         if earlier and state.job.inputs == job.inputs and state.record("ingest"):
             progress.say("Some input files are not on this machine; going on from what the run folder holds.")
             return earlier
         if job.inputs.dataset:  # refuse before a long download, not after it
-            plan.require_room(state.root, job, plan.guess_shape(job), resources, wanted)
-    data = fetch.run(job.inputs, earlier)
+            plan.require_room(state.root, job, plan.guess_shape(job), copies.resources, wanted)
+    data = fetch.run(inputs, earlier)
     if earlier and earlier.digest != data.digest:
         progress.say(f"The input is not the one that {state.root} was started on, so every stage runs again.")
     return data
 
 
-def _advance(
-    state: WritableFolder, wanted: list[str], whole: bool, resources: Resources, workers: Workers | None
-) -> None:
+def _advance(state: WritableFolder, wanted: list[str], whole: bool, copies: Staging, workers: Workers | None) -> None:
     """Run stages until none of `wanted` is left. A repair can put later stages back on the list."""
     assert state.target.data
-    job, repairs, checked = state.job, 0, False
+    job, resources, repairs, checked = state.job, copies.resources, 0, False
     stages = {stage.name: stage for stage in chain.stages(job.settings)}
     _discard_damage(state, quick=True)
     while True:
@@ -116,9 +122,9 @@ def _advance(
         if not pending:
             return
         stage, data = stages[pending[0]], state.target.data
-        inputs, stamp = (
-            fetch.again(job.inputs, data, stage.opens) if stage.opens else (Inputs.stored(data.inputs), None)
-        )
+        inputs, stamp = Inputs.stored(data.inputs) if job.inputs.dataset else job.inputs, None
+        if stage.opens:
+            inputs, stamp = fetch.again(copies.local(job.inputs, roles=stage.opens), data, stage.opens)
         if not checked:
             to_publish = (output.name for name in pending for output in stages[name].publishes)
             require_free(state.root, (name for name in to_publish if name not in state.manifest.outputs), InputError)

@@ -12,6 +12,7 @@ from graphshoal.storage.run.folder import MANIFEST, RunFolder, read_manifest
 from graphshoal.storage.run.lock import locked
 from graphshoal.storage.run.store import Store
 from graphshoal.storage.run.writable import WritableFolder
+from graphshoal.storage.staging import remove_copies
 
 LARGE_BYTES = 2**30
 """A stage with more than this loses its intermediates once no stage will read them. A smaller one keeps them until
@@ -69,7 +70,7 @@ def verify(folder: Path) -> list[str]:
 
 
 def clean(folder: Path) -> int:
-    """Free a finished run's intermediates, and return the bytes freed."""
+    """Free a finished run's intermediates and its copies of inputs, and return the bytes freed."""
     with locked(folder) as state:
         if left := pending(state, state.target.steps):
             raise InputError(f"{folder} has not finished its {left[0]} stage. Run `graphshoal resume {folder}` first.")
@@ -77,7 +78,7 @@ def clean(folder: Path) -> int:
         state.publish()
         for stage in chain.stages(state.job.settings):
             state.free(stage.name, [artifact.name for artifact in stage.intermediates])
-        return max(before - state.size_bytes(), 0)
+        return max(before - state.size_bytes(), 0) + remove_copies(state.root)
 
 
 def _damaged(state: RunFolder, stages: Iterable[str], quick: bool = False) -> Iterator[tuple[Store, str]]:

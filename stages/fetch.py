@@ -71,7 +71,7 @@ def again(inputs: Inputs, earlier: Data, roles: Collection[str]) -> tuple[Inputs
     checked = {
         str(path): found.hashes.get(str(path), [])[:-1] for paths in _files(read, roles).values() for path in paths
     }
-    return read if inputs.dataset else Inputs.stored(earlier.inputs), _hash(checked)
+    return Inputs.stored(earlier.inputs | read.sources()), _hash(checked)
 
 
 def stamp(inputs: Inputs, roles: Collection[str]) -> str | None:

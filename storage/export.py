@@ -26,6 +26,9 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]\d+(\.\d+)?$"
 _VALUES_A_BATCH = 2**21
 
+ANNOTATED = (".gexf", ".graphml", ".h5ad")
+"""The formats that hold the data itself, with the clusters added."""
+
 
 def export_clusters(path: Path, ids: NodeIds, cluster_store: Store, levels: Hierarchy | None) -> list[Path]:
     """A table has the levels, if the run has them, after the columns of clusters.parquet."""
@@ -55,11 +58,11 @@ def _export(
 
     An npy file has no place for ids, so they go beside it in row order, as NAME.ids.csv.
     """
-    if _suffix(path, ".parquet", ".csv", ".npy") != ".npy":
+    if _suffix(path, ".parquet", ".csv", ".npy", *ANNOTATED) != ".npy":
         write_table(path, batches)
         return [path]
     blocks, beside, first = range(len(ids.blocks)), ids_beside(path), rows(0)
-    with _replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as draft, draft.open("wb") as file:
         header = {"descr": first.dtype.str, "fortran_order": False, "shape": (ids.blocks.rows, *first.shape[1:])}
         np.lib.format.write_array_header_1_0(file, header)
         for block in blocks:
@@ -75,7 +78,7 @@ def ids_beside(path: Path) -> Path:
 def write_table(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
     """Write at least one batch, in the format of the path's suffix. The file appears whole or not at all."""
     write = write_parquet if _suffix(path, ".parquet", ".csv") == ".parquet" else _write_csv
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         write(draft, iter(batches))
 
 
@@ -129,7 +132,7 @@ def _suffix(path: Path, *known: str) -> str:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")

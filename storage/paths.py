@@ -18,7 +18,7 @@ def is_url(path: str | os.PathLike[str]) -> bool:
 
 def local(path: str | os.PathLike[str]) -> Path:
     if is_url(path):
-        url = _URL.sub(r"\1://", os.fspath(path), count=1)
+        url = re.sub(r"(?<=//).*@|\?.*", "", _URL.sub(r"\1://", os.fspath(path), count=1))  # without its secrets
         raise InputError(f"{url} is a URL, and a path on this machine is needed here.")
     return Path(path).expanduser()
 

@@ -7,7 +7,7 @@ fingerprinted like those of any file, so moving an input between a bucket and a 
 import glob
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,18 +16,25 @@ from typing import TYPE_CHECKING
 
 import xxhash
 
-from graphshoal import progress
 from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
 from graphshoal.storage.graph_files import formats
+from graphshoal.storage.paths import local
 from graphshoal.storage.remote import urls
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from graphshoal.storage.remote.listing import Listing
+
 FOLDER = ".graphshoal-inputs"
 _COPY = re.compile(r"[0-9a-f]{16}")
+
+
+def source_name(typed: str) -> str:
+    """A URL without its secrets, or a local path."""
+    return urls.public(typed) if urls.is_url(typed) else str(local(typed))
 
 
 def holds_nodes(source: str) -> bool:
@@ -38,16 +45,19 @@ def holds_nodes(source: str) -> bool:
     return bool(formats.format_of(Path(source))) if Path(source).is_file() else formats.has_graph_suffix(name)
 
 
-def remove_copies(root: Path, spared: frozenset[str] = frozenset()) -> int:
+def copied_bytes(root: Path) -> int:
+    return sum(path.stat().st_size for path in (root / FOLDER).rglob("*") if path.is_file())
+
+
+def remove_copies(root: Path, spared: Collection[str] = ()) -> int:
     """From a run folder. Returns the bytes freed."""
-    freed = 0
+    before = copied_bytes(root)
     for folder in (root / FOLDER).glob("*"):
         if _COPY.fullmatch(folder.name) and folder.name not in spared and not folder.is_symlink():
-            freed += sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
             shutil.rmtree(folder)
     if (root / FOLDER).is_dir() and not any((root / FOLDER).iterdir()):
         (root / FOLDER).rmdir()
-    return freed
+    return before - copied_bytes(root)
 
 
 @dataclass
@@ -57,38 +67,43 @@ class Staging:
     weight_column: str | None = None
     _typed: dict[str, str] = field(default_factory=dict)
     """For each copy in use, the start of its path and what the user calls it."""
+    _used: set[str] = field(default_factory=set)
 
-    def local(self, inputs: Inputs, refresh: bool = False, roles: list[str] | None = None) -> Inputs:
+    def local(self, inputs: Inputs, refresh: bool = False, roles: Collection[str] | None = None) -> Inputs:
         """The inputs, or those of `roles`, as plain files. With `refresh`, servers are asked for newer versions."""
         sources = {role: source for role, source in inputs.sources().items() if roles is None or role in roles}
-        copies = {source: self.copy(source, refresh) for source in set(sources.values()) if urls.is_url(source)}
+        copies = {}
+        if remote := list(dict.fromkeys(filter(urls.is_url, sources.values()))):
+            from graphshoal.storage.remote import transfer
+
+            # All are listed first, so that a mistake in one is found before the long download of another.
+            listings = {url: transfer.list_files(url) if refresh else None for url in remote}
+            copies = {url: self.download(url, listing) for url, listing in listings.items()}
         is_whole = inputs.edges == inputs.features
         found = {role: self._plain(role, copies.get(source, source), is_whole) for role, source in sources.items()}
         if refresh:
-            remove_copies(self.root, frozenset(Path(p).relative_to(self.root / FOLDER).parts[0] for p in self._typed))
+            remove_copies(self.root, self._used)
         return inputs.model_copy(update=found)
 
-    def copy(self, url: str, refresh: bool = False) -> str:
+    def download(self, url: str, listing: "Listing | None") -> str:
+        """A copy of the listed files. Without a listing, the copy that there is, or else a new one."""
         from graphshoal.storage.remote import transfer
 
-        folder = self.folder_of(url)
-        if refresh or not (found := transfer.copied(folder)):
-            listing = transfer.list_files(url)
-            if missing_bytes := transfer.missing_bytes(listing, folder):
-                progress.say(f"Downloading {progress.size(missing_bytes)} of {url}")
-            found = transfer.copy(url, listing, folder)
-        return self.named(url, folder, found)
-
-    def named(self, url: str, folder: Path, copy: str) -> str:
-        """Note that `copy`, in `folder`, stands for `url`."""
-        base = f"{folder}/files/"
+        folder = self._folder(url)
+        if listing or not (copy := transfer.copied(folder)):
+            copy = transfer.copy(url, listing or transfer.list_files(url), folder)
+        base = f"{folder / transfer.FILES}/"
         below = copy.removeprefix(base).removeprefix(glob.escape(base))
-        is_web = urls.split(url)[0] in urls.WEB
-        self._typed |= {copy: url} if is_web else {base: url.rstrip("/").removesuffix(below)}
+        self._typed |= {copy: url} if urls.split(url)[0] in urls.WEB else {base: url.rstrip("/").removesuffix(below)}
         return copy
 
-    def folder_of(self, *key: object) -> Path:
-        return self.root / FOLDER / xxhash.xxh3_64_hexdigest(repr(key).encode())
+    def abandon(self) -> None:
+        """After a refused first run. Downloads stay, for the run that corrects the mistake."""
+        remove_copies(self.root, [name for name in self._used if (self.root / FOLDER / name / "state").exists()])
+
+    def _folder(self, *key: object) -> Path:
+        self._used.add(name := xxhash.xxh3_64_hexdigest(repr(key).encode()))
+        return self.root / FOLDER / name
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -99,7 +114,8 @@ class Staging:
             message = str(error)
             for path, name in reversed(self._typed.items()):
                 message = message.replace(path, name).replace(glob.escape(path), name)
-            raise type(error)(message) from None
+            error.args = (message,)
+            raise
 
     def _plain(self, role: str, source: str, is_whole: bool) -> str | None:
         """None for the features of a file that has none. `is_whole` says that one file is both edges and features."""
@@ -110,7 +126,7 @@ class Staging:
         if not (form := formats.format_of(path := Path(source))):
             return source
         stat = path.stat()
-        folder = self.folder_of(source, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, self.weight_column, is_whole)
+        folder = self._folder(source, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, self.weight_column, is_whole)
         edges, nodes = folder / "edges.arrow", folder / "nodes.arrow"
         self._typed |= {str(edges): f"the edges of {source}", str(nodes): f"the nodes of {source}"}
         if not (edges.is_file() and nodes.is_file()):

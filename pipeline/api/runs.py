@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import fspath
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -12,11 +13,13 @@ from numpy.typing import NDArray
 
 from graphshoal import progress
 from graphshoal.errors import InputError
-from graphshoal.pipeline import guards, runner
+from graphshoal.pipeline import runner
+from graphshoal.pipeline.api.destinations import Destination
 from graphshoal.pipeline.jobs import job_from, resources_from
 from graphshoal.pipeline.options import File, RunOptions, spelled_out
 from graphshoal.resources import Resources
-from graphshoal.storage import export
+from graphshoal.settings import Inputs
+from graphshoal.storage import export, staging
 from graphshoal.storage.artifacts.clusters import CENTRES, cluster_batches
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.artifacts.ids import NODE_IDS
@@ -62,21 +65,29 @@ class Run:
         """All rows in memory, in the order of `clusters()`. For a large run, open `embeddings.zarr`."""
         return EMBEDDINGS.open(self._finished("embed")).read_all()
 
-    def export(self, out: File, what: Literal["clusters", "levels", "embeddings"] = "clusters") -> list[Path]:
-        """Stream results by id to a .parquet, .csv or .npy file, and return the files written."""
+    def export(self, out: File, what: Literal["clusters", "levels", "embeddings"] = "clusters") -> list[Any]:
+        """Stream results by id to a .parquet, .csv or .npy file, and return the paths or URLs written.
+
+        A .gexf or .graphml file gets the graph with its clusters, and an .h5ad is the input with them added.
+        """
         if what not in ("clusters", "levels", "embeddings"):
             raise InputError(f"Export clusters, levels or embeddings, not {what!r}.")
         folder = self._finished("cluster", *{"levels": ["levels"], "embeddings": ["embed"]}.get(what, []))
-        path = self._writable(out)
-        if path.suffix.lower() == ".npy":
-            self._writable(export.ids_beside(path))
         ids = NODE_IDS.open(folder)
-        if what == "embeddings":
-            return export.export_embeddings(path, ids, EMBEDDINGS.open(folder))
-        if what == "levels":
-            return export.export_levels(path, ids, LEVELS.open(folder))
-        levels = LEVELS.open(folder) if folder.record("levels") else None
-        return export.export_clusters(path, ids, folder.store("cluster"), levels)
+
+        def write(path: Path) -> list[Path]:
+            if path.suffix.lower() in export.ANNOTATED:
+                from graphshoal.pipeline.api.annotations import export_annotated
+
+                return export_annotated(folder, path, what)
+            if what == "embeddings":
+                return export.export_embeddings(path, ids, EMBEDDINGS.open(folder))
+            if what == "levels":
+                return export.export_levels(path, ids, LEVELS.open(folder))
+            levels = LEVELS.open(folder) if folder.record("levels") else None
+            return export.export_clusters(path, ids, folder.store("cluster"), levels)
+
+        return Destination.checked(out, RunFolder.open(self.path)).write(write)
 
     def assign(
         self,
@@ -95,8 +106,9 @@ class Run:
         from graphshoal.pipeline.api.assign import assign_files
         from graphshoal.settings.inputs import Ingest
 
-        sources = _text(edges), _text(features)
-        path = None if out is None else self._writable(out, *sources)
+        typed = {"edges": edges, "features": features}
+        inputs = Inputs(**{role: staging.source_name(fspath(path)) for role, path in typed.items() if path})
+        place = None if out is None else Destination.checked(out, RunFolder.open(self.path), inputs.sources().values())
         columns = Ingest(
             id_column=id_column,
             source_column=source_column,
@@ -104,9 +116,12 @@ class Run:
             weight_column=weight_column,
         )
         folder = self._finished("cluster", *self._before_clusters())
-        placed = assign_files(folder, *sources, columns, Resources.resolve(memory, threads))
-        if path:
-            export.write_table(path, [placed])
+        resources = Resources.resolve(memory, threads)
+        with staging.temporary(resources, weight_column or folder.job.settings.ingest.weight_column) as copies:
+            inputs = copies.local(inputs)
+            placed = assign_files(folder, inputs.edges, inputs.features, columns, resources)
+        if place:
+            place.write(lambda path: export.write_table(path, [placed]))
         return pa.Table.from_batches([placed])
 
     @property
@@ -123,11 +138,6 @@ class Run:
         """The stages whose files place new nodes. Training is not among them, so another job may continue it."""
         stages = list(self._folder.target.steps)
         return [stage for stage in stages[: stages.index("cluster")] if stage not in ("train", "communities")]
-
-    def _writable(self, out: File, *also_read: str | None) -> Path:
-        path = local(out)
-        guards.check_out_file(path, RunFolder.open(self.path), filter(None, also_read))
-        return path
 
 
 def open_run(path: File) -> Run:
@@ -149,7 +159,3 @@ def run(
     until, only, redo = options.get("until"), options.get("stage"), options.get("redo")
     with progress.shown(verbose):
         return Run(runner.run(local(out), job, resources, until=until, only=only, redo=redo).root)
-
-
-def _text(path: File | None) -> str | None:
-    return None if path is None else str(local(path))

@@ -13,6 +13,7 @@ from graphshoal import progress
 from graphshoal.errors import GraphshoalError, InputError
 from graphshoal.pipeline.cli import flags, running
 from graphshoal.pipeline.options import ColumnOptions, ResourceOptions, ResumeOptions, RunOptions
+from graphshoal.storage.remote.urls import without_secrets
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -130,7 +131,7 @@ def assign(
         threads=threads,
         **columns,
     )
-    print(f"{len(placed):,} new nodes placed: {out}")
+    print(f"{len(placed):,} new nodes placed: {without_secrets(out)}")
 
 
 @app.command()
@@ -139,7 +140,7 @@ def export(
     out: flags.OutFile,
     what: Annotated[Literal["clusters", "levels", "embeddings"], typer.Option(help="What to write.")] = "clusters",
 ) -> None:
-    """Write clusters or embeddings by id, as Parquet, CSV or npy."""
+    """Write clusters or embeddings by id, as Parquet, CSV, npy, GEXF, GraphML or h5ad."""
     from graphshoal.pipeline.api.runs import open_run
 
     print(*open_run(folder).export(out, what), sep="\n")

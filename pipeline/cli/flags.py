@@ -19,7 +19,7 @@ def option(metavar: str | None, text: str, *names: str) -> Any:
 
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")]
-OutFile = Annotated[Path, option("FILE", "The file to write. Its ending picks the format.")]
+OutFile = Annotated[str, option("FILE", "The file or URL to write. Its ending picks the format.")]
 
 Set = Annotated[list[str] | None, option("KEY=VALUE", "One setting, like train.epochs=5. Repeatable.", "--set")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]

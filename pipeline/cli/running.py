@@ -15,6 +15,7 @@ import typer
 from graphshoal import progress
 from graphshoal.errors import InputError
 from graphshoal.pipeline.options import ResumeOptions
+from graphshoal.storage.remote.urls import without_secrets
 
 if TYPE_CHECKING:
     from graphshoal.resources import Resources
@@ -73,6 +74,8 @@ def _resumable(folder: Path, job: "Job | None") -> Iterator[None]:
         from graphshoal.storage.run.folder import RunFolder
 
         is_recorded = RunFolder.exists(folder) and job in (None, RunFolder.open(folder).job)
-        again = resume_command(folder) if is_recorded else shlex.join(["graphshoal", *sys.argv[1:]])
+        again = (
+            resume_command(folder) if is_recorded else shlex.join(["graphshoal", *map(without_secrets, sys.argv[1:])])
+        )
         progress.say(f"\nInterrupted. Finished work is kept. Go on with:\n  {again}")
         raise typer.Exit(_INTERRUPTED) from None

@@ -36,7 +36,7 @@ class Format:
 _XML_MARKS = {b"<": 200, b'="': 90, b"='": 90, b"<node": 700, b"<edge": 600}
 GRAPHML = Format("GraphML", (".graphml",), rb"(?=\s*<)(?s:.*?)<graphml[\s>]", 2, _XML_MARKS)
 GEXF = Format("GEXF", (".gexf",), rb"(?=\s*<)(?s:.*?)<gexf[\s>]", 2, _XML_MARKS)
-GML = Format("GML", (".gml",), rb"\s*(?:(?:#|Creator|Version).*\s+)*+graph\s*\[", 14, {b"[": 1000})
+GML = Format("GML", (".gml",), rb"\s*(?:(?:#|Creator|Version).*\s+)*+graph\s*\[", 10, {b"[": 600})
 PAJEK = Format("Pajek", (".paj", ".pajek"), rb"(?i)\s*(?:%.*\s+)*+\*(?:vertices\s+\d|network\b)", 40)
 _FORMATS = (GRAPHML, GEXF, GML, PAJEK)
 

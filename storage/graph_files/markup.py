@@ -45,7 +45,7 @@ def read_graphml(path: Path) -> Parsed:
     flat = ElementTree.Element(f"{prefix}graph", edgedefault="directed")
     graph = _only_graph(root, prefix)
     flat.extend([*graph.iter(f"{prefix}node"), *graph.iter(f"{prefix}edge")])
-    _require_ids(flat, prefix)
+    _require_ids(graph, prefix)
     for item in flat:
         kept = ("id",) if item.tag == f"{prefix}node" else ("source", "target")
         item.attrib = {name: item.attrib[name] for name in kept}

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from graphshoal.errors import InputError
 from graphshoal.storage.graph_files.formats import Parsed, opened, require_memory
 
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
@@ -60,9 +61,9 @@ def read_pajek(path: Path, spare_bytes: int) -> Parsed:
                 nodes[vertex(cell)][title] = f"class {words[0]}" if section == "*partition" else float(words[0])
             elif section not in ("*permutation", "*cluster", "*hierarchy"):
                 raise ValueError(f"{section} is no section that is read" if section else "*Vertices must come first")
+        except InputError:
+            raise
         except (ValueError, IndexError, ZeroDivisionError) as error:
-            if type(error) not in (ValueError, IndexError, ZeroDivisionError):
-                raise
             cause = error if isinstance(error, ValueError) else "it is incomplete"
             raise ValueError(f"line {number:,}: {cause}") from None
     return Parsed(nodes, edges)

@@ -15,12 +15,12 @@ from pyarrow import fs
 
 from graphshoal.errors import InputError
 from graphshoal.storage.remote import urls
-from graphshoal.storage.remote.listing import PIECE_BYTES, Listing, RemoteFile, TransferError, changed
+from graphshoal.storage.remote.listing import Listing, RemoteFile, TransferError, changed
 
 MOST_FILES = 10**6
 _REQUESTS_AT_ONCE = 16
 _TIMEOUT_SECONDS = 60
-_VERSION_KEYS = ("ETag", "VersionId", "generation", "md5Hash", "crc32c")
+_PIECE_BYTES = 2**23
 _LAKE_MARKERS = ("_delta_log", ".hoodie", "metadata")
 
 
@@ -41,7 +41,7 @@ def list_files(url: str) -> Listing:
         if not info.is_file:
             _require_whole_tables(url, system, found, path)
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            files = pool.map(partial(_described, url, system, depth), sorted(file.path for file in found))
+            files = pool.map(partial(_described, url, system, depth), sorted(found, key=lambda file: file.path))
             return Listing(list(files), "/".join(steps[depth:]))
 
 
@@ -75,8 +75,8 @@ def _below(system: Any, folder: str) -> list[Any]:
 
 
 def _matching(system: Any, folder: str, pattern: list[str]) -> Iterator[Any]:
-    """Lists no folder that the pattern rules out."""
-    if pattern[0] == "**":
+    """Lists no folder that the pattern rules out. From Google, Arrow gets folders only in a listing of all below."""
+    if pattern[0] == "**" or isinstance(system, fs.GcsFileSystem):
         found = _below(system, folder)
         yield from (info for info in found if urls.matches(info.path[len(folder) + 1 :].split("/"), pattern))
         return
@@ -111,28 +111,29 @@ def _require_whole_tables(url: str, system: Any, found: list[Any], path: str) ->
         )
 
 
-def _described(url: str, system: Any, depth: int, path: str) -> RemoteFile:
-    with system.open_input_file(path) as file:
-        size_bytes, version = file.size(), _version(file)
+def _described(url: str, system: Any, depth: int, info: Any) -> RemoteFile:
+    version = _version(system, info)
 
     def read(offset: int) -> Iterator[bytes]:
         try:
-            with system.open_input_file(path) as file:
-                before = _version(file)
-                for start in range(offset, size_bytes * (before == version), PIECE_BYTES):
-                    yield file.read_at(min(PIECE_BYTES, size_bytes - start), start)
-            with system.open_input_file(path) as file:
-                if {before, _version(file)} != {version}:
-                    raise changed(url)
+            with system.open_input_file(info.path) if offset else system.open_input_stream(info.path, None) as file:
+                if offset:
+                    file.seek(offset)
+                yield from iter(partial(file.read, _PIECE_BYTES), b"")
+            if _version(system, system.get_file_info(info.path)) != version:
+                raise changed(url)
         except OSError as error:
             raise TransferError(str(error)) from None
 
-    return RemoteFile("/".join(path.split("/")[depth:]), size_bytes, version, read)
+    return RemoteFile("/".join(info.path.split("/")[depth:]), info.size, version, read)
 
 
-def _version(file: Any) -> str:
-    metadata = file.metadata()
-    return repr([file.size(), *(metadata.get(key) for key in _VERSION_KEYS)])
+def _version(system: Any, info: Any) -> str:
+    """Google times a write to the millisecond. S3 gives whole seconds, so its ETag is asked for."""
+    if isinstance(system, fs.GcsFileSystem):
+        return repr([info.size, info.mtime_ns])
+    with system.open_input_file(info.path) as file:
+        return repr([file.size(), file.metadata().get("ETag") or info.mtime_ns])
 
 
 @contextmanager

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from graphshoal.errors import InputError
 
-PIECE_BYTES = 2**23
-
 
 class TransferError(Exception):
     """A failure that another try may get past. Its text holds no address."""

@@ -52,10 +52,6 @@ def copied(folder: Path) -> str | None:
     return str(path) if path.exists() else f"{glob.escape(str(folder / FILES))}/{pattern}"
 
 
-def missing_bytes(listing: Listing, folder: Path) -> int:
-    return sum(file.size_bytes or 0 for file in listing.files if not _is_held(file, folder, _state_name(file)))
-
-
 def copy(url: str, listing: Listing, folder: Path) -> str:
     """Make `folder` hold the listed versions and nothing else. What it has of them already is kept."""
     named = {_state_name(file): file for file in listing.files}
@@ -73,6 +69,8 @@ def copy(url: str, listing: Listing, folder: Path) -> str:
             f"A copy of {url} needs {progress.size(needed)} more, and the run's disk has {progress.size(free)}. "
             "Free some, or put --out on a larger disk."
         )
+    if missing:
+        progress.say(f"Downloading {url}" + f" ({progress.size(needed)})" * (needed >= 2**20))
     stop = threading.Event()
     with progress.bar("download", total_bytes / 2**20, "MiB") as advance, ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         try:

@@ -21,7 +21,8 @@ def annotate(adata: Any, results: pa.Table, key: str) -> None:
     import pandas
 
     columns = _columns("The AnnData", pa.array(list(adata.obs_names), pa.string()), results, key)
-    adata.obs.drop(columns=_earlier(list(map(str, adata.obs.columns)), key), inplace=True)
+    for name in _earlier(list(map(str, adata.obs.columns)), key):
+        del adata.obs[name]
     for name, values in columns.items():
         is_float = values.dtype.kind == "f"
         adata.obs[name] = values if is_float else pandas.Categorical.from_codes(values, _categories(values))

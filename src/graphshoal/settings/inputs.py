@@ -10,7 +10,7 @@ Repeats = Literal["auto", "sum", "max", "once"]
 
 
 class Inputs(Section):
-    """Paths are absolute; each is a file, a folder or a glob. Their contents are fingerprinted, not their names."""
+    """Files, folders or globs, as absolute paths or URLs. Their contents are fingerprinted, not their names."""
 
     dataset: str | None = None
     edges: str | None = None
