@@ -8,6 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from graphshoal.errors import InputError
+from graphshoal.storage.remote.urls import stripped
 
 _URL = re.compile(r"([a-z][a-z0-9+.:-]+):/+", re.IGNORECASE)  # pathlib leaves one slash of the two
 
@@ -18,7 +19,7 @@ def is_url(path: str | os.PathLike[str]) -> bool:
 
 def local(path: str | os.PathLike[str]) -> Path:
     if is_url(path):
-        url = re.sub(r"(?<=//).*@|\?.*", "", _URL.sub(r"\1://", os.fspath(path), count=1))  # without its secrets
+        url = stripped(_URL.sub(r"\1://", os.fspath(path), count=1))
         raise InputError(f"{url} is a URL, and a path on this machine is needed here.")
     return Path(path).expanduser()
 

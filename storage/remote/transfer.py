@@ -33,14 +33,14 @@ _PAUSES_SECONDS = (0, 1, 4, 15)
 
 
 def list_files(url: str) -> Listing:
-    listing = _patiently(url, partial((web if urls.split(url)[0] in urls.WEB else buckets).list_files, url))
+    listing = _patiently(url, partial(web.list_files if urls.split(url)[0] in urls.WEB else buckets.list_files, url))
     if any({"", ".", ".."}.intersection(file.name.split("/")) or "\0" in file.name for file in listing.files):
         raise InputError(f"{url} holds a name that is no local path, such as one with `..` in it. Rename that file.")
     return listing
 
 
 def upload(path: Path, url: str) -> None:
-    _patiently(url, partial((web if urls.split(url)[0] in urls.WEB else buckets).upload, path, url))
+    _patiently(url, partial(web.upload if urls.split(url)[0] in urls.WEB else buckets.upload, path, url))
 
 
 def copied(folder: Path) -> str | None:

@@ -44,7 +44,7 @@ def public(url: str) -> str:
             )
         return f"{scheme}://{rest}"
     if scheme not in WEB:
-        raise InputError(f"{scheme}:// addresses are not read or written. Use s3://, gs://, https:// or a local path.")
+        raise InputError(f"{stripped(url)} is not read or written. Use s3://, gs://, https:// or a local path.")
     try:
         parts = urlsplit(url)
         _ = parts.port  # refuses a password with a slash in it, which would pass for a host and a path
@@ -58,6 +58,13 @@ def public(url: str) -> str:
         shown += f"{_HIDDEN}-{hashlib.sha256('&'.join(picking).encode()).hexdigest()[:8]}"
     _typed[shown] = url
     return shown
+
+
+def stripped(url: str) -> str:
+    """For a message about an address of any kind: without whatever may be a secret."""
+    scheme, rest = url.split("://", 1)
+    place, _, query = rest.partition("?")
+    return f"{scheme}://{'' if '@' in query else place.rpartition('@')[2]}"
 
 
 def typed(url: str) -> str:

@@ -143,8 +143,9 @@ class Cells:
             names = _as_arrow((genes["values"] if hasattr(genes, "keys") else genes)[:]).to_pylist()
         if is_dense:
             return self._dense(self._array("X"), lambda _: names)
-        shape, *arrays = self._sparse("X")
-        return RowMatrix(shape, arrays[2].shape[0], True, partial(sparse_parts.csr_rows, *arrays, shape), tuple(names))
+        shape, offsets, indices, data = self._sparse("X")
+        batches = partial(sparse_parts.csr_rows, offsets, indices, data, shape)
+        return RowMatrix(shape, data.shape[0], True, batches, tuple(names))
 
     def _dense(self, array: "_Array", names: Callable[[int], list[str]]) -> RowMatrix:
         if len(array.shape) != 2 or array.shape[0] != self.count:
