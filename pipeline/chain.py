@@ -23,6 +23,7 @@ from graphshoal.storage.artifacts.handles import (
     NEAREST_LANDMARKS,
     ONE_HOP,
     REPORT,
+    WORDS,
     Artifact,
 )
 
@@ -71,8 +72,8 @@ _STAGES = (
         needs=("ingest",),
         reads=("features", "method", "seed"),
         opens=("features",),
-        intermediates=(FEATURES,),
-        recomputable=(FEATURES,),
+        intermediates=(FEATURES, WORDS),
+        recomputable=(FEATURES, WORDS),
     ),
     Stage(
         "propagate",
@@ -129,20 +130,11 @@ _STAGES = (
     Stage("communities", needs=("ingest", "embed"), reads=("seed",)),
     Stage(
         "cluster",
-        method="s3gc",
-        needs=("ingest", "features", "propagate", "embed"),
+        needs=("ingest", "features", "embed", "communities"),
         reads=("cluster", "seed"),
         publishes=(CLUSTERS_TABLE,),
-        needs_intermediates=(FEATURES,),
-        version=2,
-    ),
-    Stage(
-        "cluster",
-        method="segsc",
-        needs=("ingest", "embed"),
-        reads=("cluster", "seed"),
-        publishes=(CLUSTERS_TABLE,),
-        version=2,
+        needs_intermediates=(FEATURES, WORDS),
+        version=3,
     ),
     Stage(
         "levels",

@@ -106,7 +106,7 @@ def _table_among_labelled(labels: Matrix, embeddings: Matrix, points: Rows, bloc
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
-    k, width = min(settings.cluster.k_range[1], shape.nodes, _MOST_REFITTED), embedding_width(shape, settings)
+    k, width = min(settings.cluster.planned_k, shape.nodes, _MOST_REFITTED), embedding_width(shape, settings)
     partly = 0 < shape.labelled < shape.nodes
     sample = kmeans.sample_size(shape.labelled, k, width, settings.cluster.sample_rows) if partly else 0
     task = min(settings.ingest.block_rows, shape.nodes) * (64 + 8 * width * partly) + 24 * 2**20

@@ -155,7 +155,7 @@ def _task_bytes(block_rows: int, width: int) -> int:
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
-    k, width = min(settings.cluster.k_range[1], shape.nodes), embedding_width(shape, settings)
+    k, width = min(settings.cluster.planned_k, shape.nodes), embedding_width(shape, settings)
     task = _task_bytes(min(settings.ingest.block_rows, shape.nodes), width)
     held = 56 * 2**20 + 48 * min(shape.values, 2**21) + 16 * width * (k + _MAP_NODES)
     seconds = 0.2 + shape.nodes * width / 2e9 / resources.threads

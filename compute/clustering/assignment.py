@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.clustering.nearest import Float16Rows, either, nearest, read_row
-from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.jit import kernel
 
 Rows = NDArray[np.float32]
@@ -78,14 +77,3 @@ def assign(rows: NDArray[Any], centres: Rows, threads: int = 1) -> tuple[Labels,
     labels, squares, next_squares = nearest(rows, centres, threads)
     with np.errstate(invalid="ignore"):
         return labels, (1 - squares / np.maximum(next_squares, 1e-12)).clip(0, 1)
-
-
-def blended(
-    rows: NDArray[Any], centres: Rows, clusters: Labels, leads: NDArray[Any], threads: int = 1
-) -> NDArray[np.float32]:
-    """The confidence in clusters that a model chose: half its lead, and half the rows' own margin if they agree.
-
-    The lead alone is 1 for most nodes, and so cannot rank them.
-    """
-    closest, margins = assign(rows, centres, threads)
-    return np.asarray((to_float32(leads) + margins * (closest == clusters)) / 2, np.float32)

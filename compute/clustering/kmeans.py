@@ -9,6 +9,7 @@ from math import isqrt
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphshoal.compute.clustering.assignment import Rows
 from graphshoal.compute.clustering.lloyd import Fit, Lloyd
@@ -18,6 +19,9 @@ from graphshoal.compute.kernels.threads import Team
 from graphshoal.devices import Device, has_gpu
 
 R = TypeVar("R")
+S = TypeVar("S", bound=np.generic)
+
+MOST_CENTRES = 100_000
 
 _TWO_LEVELS_ABOVE = 512
 _MOST_PRODUCTS = 1e11  # multiplications in the iterations over all rows, which bounds them at a large k
@@ -41,7 +45,7 @@ def sample_size(n: int, k: int, width: int, asked: int | None = None) -> int:
     return min(n, max(min(max(65536, 256 * k), 2**25 // width), 8 * k))
 
 
-def thinned(rows: Rows, count: int, random: np.random.Generator) -> Rows:
+def thinned(rows: NDArray[S], count: int, random: np.random.Generator) -> NDArray[S]:
     return rows if len(rows) <= count else rows[np.sort(random.choice(len(rows), count, replace=False))]
 
 

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.clustering.projection import is_narrow
-
 _STANDARD_ERRORS = 3
 _CLOSE = 0.15
 _CLOSE_DIRECTIONS = 12
@@ -39,7 +37,7 @@ class Homophily(NamedTuple):
         cross = whitening.T @ (own.T @ around / len(own)) @ whitening
         directions = np.count_nonzero(np.linalg.eigvalsh((cross + cross.T) / 2) >= _CLOSE)
         close = related and bool(products.mean() >= _CLOSE and directions >= _CLOSE_DIRECTIONS)
-        crude = related and not close and (is_narrow(own.shape[1]) or _mostly_flags(own))
+        crude = related and not close and (own.shape[1] < 16 or _mostly_flags(own))
         return cls(round(float(products.mean()), 4), related, close, crude)
 
 

@@ -75,7 +75,7 @@ def widths(settings: Settings) -> tuple[int, int]:
     """The least and the most units of the middle layer."""
     if settings.autoencode.width:
         return settings.autoencode.width, settings.autoencode.width
-    least, most = (min(max(k, 2), _MOST_UNITS) for k in settings.cluster.k_range)
+    least, most = (min(max(k, 2), _MOST_UNITS) for k in (settings.cluster.k_range[0], settings.cluster.planned_k))
     return least, most
 
 

@@ -16,8 +16,8 @@ from graphshoal.compute.graph.new_nodes import NO_LINKS
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.errors import InputError
 from graphshoal.pipeline.api.alignment import Nodes, first_repeat, numbered_edges
-from graphshoal.pipeline.api.inductive import Placer
-from graphshoal.pipeline.api.new_levels import level_placer
+from graphshoal.pipeline.api.inductive import Assigner
+from graphshoal.pipeline.api.new_levels import level_assigner
 from graphshoal.pipeline.api.pieces import Pieces, combined
 from graphshoal.resources import Resources
 from graphshoal.settings.inputs import Ingest
@@ -56,18 +56,18 @@ def assign_files(
     folder: RunFolder, edges: str | None, features: str | None, flags: Ingest, resources: Resources
 ) -> pa.RecordBatch:
     """New nodes are the ids in either file that the run does not have. Columns are as in the run, unless flagged."""
-    placer, known, ingested = Placer.open(folder), NODE_IDS.open(folder), folder.results.ingest
-    _require_inputs(placer, edges, features)
-    leveller, levels = level_placer(folder) if folder.record("levels") else None, []
+    assigner, known, ingested = Assigner.open(folder), NODE_IDS.open(folder), folder.results.ingest
+    _require_inputs(assigner, edges, features)
+    leveller, levels = level_assigner(folder) if folder.record("levels") else None, []
     flags = folder.job.settings.ingest.model_copy(update=flags.model_dump(exclude_defaults=True))
     with library_threads(resources.threads), tempfile.TemporaryFile() as spool:
         budget, ids, links = _Budget(resources), pa.array([], pa.int64()), NO_LINKS
         if edges:
-            network, known_rows = _read_edges(edges, flags, placer, known, budget)
+            network, known_rows = _read_edges(edges, flags, assigner, known, budget)
             ids = network.ids.filter(known_rows < 0)  # type: ignore[union-attr]
         if features:
             id_column = flags.id_column or ingested.id_column
-            described, file_rows, prepared = _read_features(features, id_column, placer, known, ids, spool, budget)
+            described, file_rows, prepared = _read_features(features, id_column, assigner, known, ids, spool, budget)
             bare = ids.filter(Nodes(len(described), described).find(ids) < 0)
             if len(bare) and len(bare) == len(ids):
                 raise InputError(
@@ -81,14 +81,14 @@ def assign_files(
         if not len(ids):
             raise InputError(f"{features} has no new nodes: the run already has all of its ids.")
         if edges:
-            links = numbered_edges(network, known_rows, Nodes(len(ids), ids), placer.nodes)
+            links = numbered_edges(network, known_rows, Nodes(len(ids), ids), assigner.nodes)
             del network
         pa.default_memory_pool().release_unused()
-        pieces, clusters, confidence = Pieces(links, placer.nodes, len(ids), placer.centres.shape[1]), [], []
+        pieces, clusters, confidence = Pieces(links, assigner.nodes, len(ids), assigner.centres.shape[1]), [], []
         for held, own, among in pieces.within(min(resources.spare_bytes(), _AMPLE_PIECE_BYTES)):
             rows = prepared[file_rows[held]] if features else None
             edges_among = combined(among, ingested.repeats)
-            placed = placer.place(len(held), rows, edges_among, resources.threads)
+            placed = assigner.assign(len(held), rows, edges_among, resources.threads)
             if leveller:
                 levels.append(leveller.place(placed.clusters, placed.embeddings, edges_among)[own].copy())
             clusters.append(placed.clusters[own].copy())
@@ -99,17 +99,17 @@ def assign_files(
     return pa.record_batch({"node_id": _typed(ids, known), **answers})
 
 
-def _require_inputs(placer: Placer, edges: str | None, features: str | None) -> None:
-    if placer.encoder and (edges or not features):
+def _require_inputs(assigner: Assigner, edges: str | None, features: str | None) -> None:
+    if assigner.encoder and (edges or not features):
         raise InputError("The run clustered features alone. Give the new nodes' --features, and no --edges.")
-    if not placer.preparer and (features or not edges):
+    if not assigner.preparer and (features or not edges):
         raise InputError("The run clustered a graph alone. Give the new nodes' --edges, and no --features.")
-    if not (edges or (features and (placer.encoder or placer.smoothing))):
+    if not (edges or (features and (assigner.encoder or assigner.smoothing))):
         raise InputError("Give the new nodes' --edges, and their --features if they have any.")
 
 
 def _read_edges(
-    source: str, flags: Ingest, placer: Placer, known: NodeIds, budget: _Budget
+    source: str, flags: Ingest, assigner: Assigner, known: NodeIds, budget: _Budget
 ) -> tuple[Network, NDArray[Any]]:
     """The edges, and for each of their ids the run's node or -1."""
     edges = open_edges(str(Path(source).expanduser()), flags)
@@ -121,7 +121,7 @@ def _read_edges(
     for note in edges.notes:
         progress.say(note)
     progress.warn(network.ignored)
-    if edges.weighted and placer.mean_weight is None:
+    if edges.weighted and assigner.mean_weight is None:
         progress.say("the run's graph has no weights, so these edges count equally too")
     rows = known.find(network.ids)
     if not (rows >= 0).any():
@@ -132,7 +132,7 @@ def _read_edges(
     if (rows >= 0).all():
         raise InputError(
             f"{source} has no new nodes: every edge is between nodes of the run. New nodes need new ids, "
-            f"or after a matrix the numbers from {placer.nodes}. If they have no edges, leave out --edges."
+            f"or after a matrix the numbers from {assigner.nodes}. If they have no edges, leave out --edges."
         )
     return network, rows
 
@@ -140,7 +140,7 @@ def _read_edges(
 def _read_features(
     source: str,
     id_column: str | None,
-    placer: Placer,
+    assigner: Assigner,
     known: NodeIds,
     linked: pa.Array,
     spool: BinaryIO,
@@ -150,9 +150,9 @@ def _read_features(
 
     `linked` are the new ids of the edges.
     """
-    assert placer.preparer
+    assert assigner.preparer
     parts, count, text_bytes = [], 0, 0
-    for ids, rows in placer.preparer.rows(Path(source).expanduser(), None if id_column == "none" else id_column):
+    for ids, rows in assigner.preparer.rows(Path(source).expanduser(), None if id_column == "none" else id_column):
         spool.write(np.ascontiguousarray(rows).data)
         parts += [] if ids is None else [ids]
         count, text_bytes = count + len(rows), text_bytes + (0 if ids is None else ids.nbytes)

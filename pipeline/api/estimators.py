@@ -19,8 +19,8 @@ from graphshoal.devices import Device
 from graphshoal.errors import InputError
 from graphshoal.pipeline import runner
 from graphshoal.pipeline.api.alignment import Nodes, is_shuffled, line_up
-from graphshoal.pipeline.api.inductive import Placed, Placer
-from graphshoal.pipeline.api.new_levels import level_placer
+from graphshoal.pipeline.api.inductive import Assigner, Assignments
+from graphshoal.pipeline.api.new_levels import level_assigner
 from graphshoal.pipeline.api.pieces import combined
 from graphshoal.pipeline.jobs import make_job
 from graphshoal.resources import Resources
@@ -101,19 +101,19 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             folder = runner.run(spill.folder / "run", job, resources, until="levels", durable=False)
             embeddings = EMBEDDINGS.open(folder)
             clusters, confidence = answers(folder.store("cluster"), embeddings.blocks)
-            self._placer, self._nodes, self._frame, self._flags = Placer.open(folder).held(), nodes, frame, flags
+            self._assigner, self._nodes, self._frame, self._flags = Assigner.open(folder).held(), nodes, frame, flags
             self.labels_: Labels = clusters.read_all().ravel()
-            self._levels = level_placer(folder)
+            self._levels = level_assigner(folder)
             self.levels_: Labels = self._levels.hierarchy.columns(self._levels.hierarchy.finest)
             self.chosen_level_ = folder.results.levels.chosen_level
             self.confidence_ = to_float32(confidence.read_all().ravel())
-            self.embedding_ = to_float32((self._placer.embeddings or embeddings).read_all())
-            self.cluster_centers_ = self._placer.centres
+            self.embedding_ = to_float32((self._assigner.embeddings or embeddings).read_all())
+            self.cluster_centers_ = self._assigner.centres
             self.n_clusters_: int = folder.results.cluster.k
             self.inertia_: float = folder.results.cluster.inertia
             self.node_ids_ = nodes.names().to_numpy(zero_copy_only=False)
         if frame and not self.verbose:
-            progress.warn(frame.unused(self._placer.preparer.layout if self._placer.preparer else {}, job.settings))
+            progress.warn(frame.unused(self._assigner.preparer.layout if self._assigner.preparer else {}, job.settings))
         return self
 
     def fit_predict(self, X: Any = None, y: Any = None, *, graph: Any = None) -> Labels:
@@ -177,20 +177,22 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         assert nodes
         return Inputs(edges=edges, features=None if X is None else spill.write("X", X)), nodes, frame
 
-    def _place(self, X: Any, graph: Any) -> tuple[Placed, Links]:
+    def _place(self, X: Any, graph: Any) -> tuple[Assignments, Links]:
         check_is_fitted(self)
         X, graph = _split(X, graph)
-        placer, known, rows, prepared, links = self._placer, self._nodes, None, None, NO_LINKS
-        if graph is not None and placer.encoder:
+        assigner, known, rows, prepared, links = self._assigner, self._nodes, None, None, NO_LINKS
+        if graph is not None and assigner.encoder:
             raise InputError("The estimator was fitted without a graph, so it cannot use one now.")
-        if graph is None and not (placer.encoder or placer.smoothing):
+        if graph is None and not (assigner.encoder or assigner.smoothing):
             raise InputError("The estimator places new nodes by their edges. Give them as graph=.")
         if X is not None and not hasattr(self, "n_features_in_"):
             raise InputError("The estimator was fitted without features, so it cannot use X now.")
         with library_threads(Resources.resolve(threads=self.threads).threads):
             if X is not None or graph is None:
                 X, rows = self._new_rows(X)
-                prepared = np.concatenate([part for _, part in placer.preparer.rows(X)]) if placer.preparer else None
+                prepared = (
+                    np.concatenate([part for _, part in assigner.preparer.rows(X)]) if assigner.preparer else None
+                )
             if graph is not None:
                 with spilling() as spill:
                     network = read_network(graph, self._flags, spill, known.count, rows.count if rows else None)
@@ -205,7 +207,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             if not rows.count:
                 raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")
             links = combined(links, self._flags.repeats)
-            return placer.place(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads), links
+            return assigner.assign(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads), links
 
     def _new_rows(self, X: Any) -> tuple[Any, Nodes]:
         if cells := HeldCells.of(X):

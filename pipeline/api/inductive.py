@@ -9,18 +9,20 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.clustering import blockmodel
-from graphshoal.compute.clustering.assignment import assign, blended
-from graphshoal.compute.clustering.projection import Lens
+from graphshoal.compute.clustering.assignment import assign as nearest_centres
+from graphshoal.compute.clustering.blockmodel import BlockModel, believed
+from graphshoal.compute.clustering.feature_model import FeatureModel
+from graphshoal.compute.clustering.released_model import ReleasedModel
+from graphshoal.compute.clustering.score import UNSUPPORTED_CONFIDENCE
 from graphshoal.compute.graph.new_nodes import Links, Neighbourhood, Rows
-from graphshoal.compute.kernels.float16 import frozen, to_float16, to_float32
+from graphshoal.compute.kernels.float16 import to_float16, to_float32
 from graphshoal.compute.kernels.lengths import unit
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.segsc import model as segsc
 from graphshoal.errors import InputError
 from graphshoal.stages.features.apply import Preparer
-from graphshoal.storage.artifacts.clusters import BLOCK_MODEL, CENTRES
+from graphshoal.storage.artifacts.clusters import CENTRES, MODEL, RELEASED_MODEL
 from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS, FEATURES
 from graphshoal.storage.run.folder import RunFolder
@@ -46,7 +48,7 @@ class HeldRows:
         return self.values
 
 
-class Placed(NamedTuple):
+class Assignments(NamedTuple):
     clusters: NDArray[np.int32]
     confidence: NDArray[np.float32]
     embeddings: Rows
@@ -60,14 +62,8 @@ class Smoothing(NamedTuple):
     own_share: float
 
 
-class Refinement(NamedTuple):
-    model: blockmodel.Model
-    lens: Lens
-    traits: list[str]
-
-
 @dataclass(frozen=True)
-class Placer:
+class Assigner:
     method: str
     nodes: int
     centres: Rows
@@ -79,34 +75,51 @@ class Placer:
     mean_weight: float | None = None
     """None for a graph without weights."""
     smoothing: Smoothing | None = None
-    refinement: Refinement | None = None
+    model: BlockModel | None = None
+    feature_model: FeatureModel | None = None
+    """None where the clusters rest on the edges alone."""
+    released_model: ReleasedModel | None = None
+    confidence_factor: float = 1
 
     @classmethod
-    def open(cls, folder: RunFolder) -> "Placer":
+    def open(cls, folder: RunFolder) -> "Assigner":
         nodes, found = folder.results.ingest.shape.nodes, folder.results.cluster
         has_features, settings = folder.results.features.width > 0, folder.job.settings
         preparer = Preparer.open(folder.store("features")) if has_features else None
-        placer = cls(settings.method, nodes, CENTRES.open(folder).points, preparer)
+        factor = 1 if found.has_structure else UNSUPPORTED_CONFIDENCE
+        assigner = cls(settings.method, nodes, CENTRES.open(folder).points, preparer, confidence_factor=factor)
         if settings.method == "segsc" and folder.results.landmarks.source == "features":
-            return replace(placer, encoder=segsc.Model.from_arrays(folder.store("autoencode").load_arrays(segsc.MODEL)))
-        graph, smoothing, refinement = GRAPH.open(folder), None, None
+            return replace(
+                assigner, encoder=segsc.Model.from_arrays(folder.store("autoencode").load_arrays(segsc.MODEL))
+            )
+        graph, smoothing = GRAPH.open(folder), None
         if settings.method == "s3gc" and has_features and settings.embed.keep_features:
             spread = folder.results.propagate
             weights = spread.hop_weights
             gain = spread.diffused_scale * sum(weights)
             smoothing = Smoothing(folder.results.embed.learned_width, gain, weights[0] / sum(weights))
         if found.traits:
-            refinement = Refinement(*blockmodel.unpack(folder.store("cluster").load_arrays(BLOCK_MODEL)), found.traits)
+            released = ReleasedModel(folder.store("cluster").load_arrays(RELEASED_MODEL), FEATURES.name in found.traits)
+            assigner = replace(assigner, model=released.edges, released_model=released)
+        elif found.has_model:
+            assigner = assigner._with_model(folder.store("cluster").load_arrays(MODEL))
         return replace(
-            placer,
+            assigner,
             embeddings=EMBEDDINGS.open(folder),
             clusters=ASSIGNMENTS.open(folder),
             mean_weight=graph.mean_weight if graph.weighted else None,
             smoothing=smoothing,
-            refinement=refinement,
         )
 
-    def held(self) -> "Placer":
+    def _with_model(self, arrays: dict[str, NDArray[Any]]) -> "Assigner":
+        model = BlockModel(arrays["log_shares"], arrays["votes"], float(arrays["correlation"]))
+        if "slopes" not in arrays or not self.preparer:
+            return replace(self, model=model)
+        features = FeatureModel(arrays["slopes"], arrays["intercepts"], arrays["word_scores"])
+        preparer = replace(self.preparer, word_scores=features.word_scores if len(features.word_scores) else None)
+        return replace(self, model=model, feature_model=features, preparer=preparer)
+
+    def held(self) -> "Assigner":
         """The same in memory, so that it outlives the folder and can be pickled."""
         if not (self.embeddings and self.clusters):
             return self
@@ -114,36 +127,42 @@ class Placer:
             self, embeddings=HeldRows(self.embeddings.read_all()), clusters=HeldRows(self.clusters.read_all())
         )
 
-    def place(self, count: int, prepared: NDArray[Any] | None, links: Links, threads: int) -> Placed:
+    def assign(self, count: int, prepared: NDArray[Any] | None, links: Links, threads: int) -> Assignments:
         """`links` number the new nodes from `self.nodes`. A zero row of `prepared` stands for no features."""
         if self.encoder:
             if prepared is None:
                 raise InputError("The run clustered features alone, so new nodes need their features.")
             pieces = np.split(prepared, range(_PIECE_ROWS, count, _PIECE_ROWS))
             with library_threads(1), Team(min(threads, len(pieces))) as team:
-                return Placed(*map(np.concatenate, zip(*team.each(self._encode, pieces), strict=True)))
+                return Assignments(*map(np.concatenate, zip(*team.each(self._encode, pieces), strict=True)))
         if links.weights is not None:
             links = links._replace(weights=links.weights / self.mean_weight if self.mean_weight else links.weights > 0)
         around = Neighbourhood.of(links, self.nodes, count)
-        width = self.centres.shape[1] - self.smoothing.first_column if self.smoothing else 0
-        own = to_float32(prepared) if self.smoothing and prepared is not None else np.zeros((count, width), np.float32)
+        width = self.preparer.preparation.width if self.preparer else 0
+        own = np.zeros((count, width), np.float32) if prepared is None else to_float32(prepared[:, :width])
         assert self.embeddings and self.clusters
         reached = around.reached()
         embeddings = self._embed(around.extend(to_float32(self.embeddings.take(around.known))), reached, own)
-        clusters, confidence = assign(embeddings, self.centres)
-        if self.refinement:
-            parts = {FEATURES.name: own, EMBEDDINGS.name: embeddings}
+        clusters, confidence = nearest_centres(embeddings, self.centres)
+        if self.model:
+            scores = self.released_model.scores(embeddings, own) if self.released_model else None
+            if self.feature_model and prepared is not None:
+                scores = self.feature_model.scores(own, None) * own.any(axis=1, keepdims=True)
+                scores += prepared[:, width:] if prepared.shape[1] > width else 0
             start = np.concatenate([self.clusters.take(around.known).ravel(), clusters])
-            clusters, leads = _refine(self.refinement, around, parts, blockmodel.believed(start))
-            confidence = blended(embeddings, self.centres, clusters, leads)
-        unknown = ~reached & ~own.any(axis=1)
-        clusters[unknown], confidence[unknown] = 0, 0  # the largest cluster
-        return Placed(clusters, confidence, embeddings)
+            clusters, confidence = _refine(self.model, around, scores, start)
+        if self.released_model:
+            confidence = self.released_model.confidence(embeddings, self.centres, clusters, confidence)
+        has_features = self.feature_model if self.model and not self.released_model else self.smoothing
+        strays = ~reached & ~(own.any(axis=1) & bool(has_features))
+        clusters[strays], confidence[strays] = 0, 0  # the largest cluster
+        return Assignments(clusters, self.confidence_factor * confidence, embeddings)
 
-    def _encode(self, prepared: NDArray[Any]) -> Placed:
+    def _encode(self, prepared: NDArray[Any]) -> Assignments:
         assert self.encoder
         embeddings = to_float32(to_float16(self.encoder.embed(prepared)))  # rounded as the run's own were
-        return Placed(*assign(embeddings, self.centres), embeddings)
+        clusters, margins = nearest_centres(embeddings, self.centres)
+        return Assignments(clusters, self.confidence_factor * margins, embeddings)
 
     def _embed(self, rows: Rows, reached: NDArray[np.bool_], own: Rows) -> Rows:
         """From the mean of each node's neighbours, which also stands in for the row of I that it lacks."""
@@ -152,22 +171,28 @@ class Placer:
         first, gain, own_share = self.smoothing
         shares = np.where(reached, own_share, 1).astype(np.float32)[:, None]
         rows[:, first:] = (1 - shares) * rows[:, first:] + shares * gain * own
-        alike = assign(rows[~reached, first:], np.ascontiguousarray(self.centres[:, first:]))[0]
+        alike = nearest_centres(rows[~reached, first:], np.ascontiguousarray(self.centres[:, first:]))[0]
         rows[~reached, :first] = self.centres[alike, :first]
         return rows
 
 
 def _refine(
-    refinement: Refinement, around: Neighbourhood, parts: dict[str, Rows], beliefs: blockmodel.Beliefs
-) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+    model: BlockModel, around: Neighbourhood, scores: Rows | None, start: NDArray[np.int32]
+) -> tuple[NDArray[np.int32], Rows]:
     """The step that gave known nodes their clusters, repeated while new neighbours change each other."""
-    model, lens, traits = refinement
-    rows, old = around.adjacency, len(around.known)
-    seen = lens.project(*(parts[name] for name in traits))
-    adjacency = frozen(rows.indptr.astype(np.int64)), frozen(rows.indices.astype(np.int32)), frozen(rows.data)
+    rows, old, beliefs, decider = around.adjacency, len(around.known), believed(start), model.decider()
+    offsets, entries = rows.indptr.astype(np.int64), (rows.indices.astype(np.int32), rows.data)
+    pieces = [slice(first, first + _PIECE_ROWS) for first in range(0, rows.shape[0], _PIECE_ROWS)]
     for _ in range(_SWEEPS):
-        chosen = blockmodel.sweep(model, adjacency, seen, beliefs)[0]
-        if np.array_equal(chosen, beliefs[old:]):
+        found = [
+            decider.decide(
+                (offsets[own.start : own.stop + 1], *entries), beliefs, None if scores is None else scores[own]
+            )
+            for own in pieces
+        ]
+        clusters, leads = map(np.concatenate, zip(*found, strict=True))
+        clusters = np.where(clusters < 0, start[old:], clusters)
+        if np.array_equal(chosen := believed(clusters, leads), beliefs[old:]):
             break
         beliefs[old:] = chosen
-    return blockmodel.clusters_of(chosen).astype(np.int32), blockmodel.leads_of(chosen)
+    return clusters, leads

@@ -5,7 +5,7 @@ from graphshoal.storage.artifacts.levels import COMMUNITY_MEANS, LEVELS
 from graphshoal.storage.run.folder import RunFolder
 
 
-def level_placer(folder: RunFolder) -> LevelPlacer:
+def level_assigner(folder: RunFolder) -> LevelPlacer:
     """It is held in memory, so it outlives the folder and can be pickled."""
     means = COMMUNITY_MEANS.open(folder)
     return LevelPlacer(LEVELS.open(folder), folder.results.levels.chosen_level - 1, means.communities, means.means)

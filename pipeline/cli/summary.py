@@ -21,7 +21,9 @@ def summary_lines(results: Results) -> list[str]:
         seconds = sum(stage.seconds for stage in stages)
         peak = progress.size(max(stage.peak_memory_bytes for stage in stages))
         lines.append(f"{k:,} cluster{'s' * (k != 1)} of {shape.nodes:,} nodes{edges} ({seconds:,.1f} s, peak {peak})")
-        if found.curve:
+        if found.explanation:
+            lines.append(f"  {found.explanation}")
+        if found.curve and k > 1:
             lines.append(_row("choice of k", _sparkline(found.curve, k)))
         lines.append(_row("sizes", f"{found.smallest:,} to {found.largest:,} nodes"))
     if "levels" in results and len(results.levels.counts) > 1:

@@ -1,153 +1,155 @@
-"""The second half of S3GC's cluster stage: the block model improves k-means' starts on the graph, and one is kept."""
+"""Sweeps of the block model over all nodes, which improve the chosen clusters and give each node its confidence.
 
-from collections.abc import Sequence
+The model is fitted on the sample before each sweep. All nodes decide against the same snapshot, so neither threads
+nor blocks change the result.
+"""
+
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from graphshoal.compute.clustering import blockmodel, projection, selection
-from graphshoal.compute.clustering.blockmodel import MOST_CLUSTERS, Rows
-from graphshoal.compute.kernels.pools import library_threads
+from graphshoal import progress
+from graphshoal.compute.clustering.assignment import Labels, Rows
+from graphshoal.compute.clustering.blockmodel import MOST_FULL_CLUSTERS, Beliefs, BlockModel, believed
+from graphshoal.compute.clustering.evidence import Partition, Totals
+from graphshoal.compute.clustering.feature_model import FeatureModel, Tempers, fit_tempers
+from graphshoal.compute.clustering.score import Weights
+from graphshoal.compute.communities.labels import sums
+from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.settings import Settings
-from graphshoal.shape import Need, Shape
-from graphshoal.stages.cluster.starts import Start, agreement, starts
-from graphshoal.stages.cluster.trial import (
-    CACHED_ROWS,
-    PIECE_ROWS,
-    SAMPLE_ENTRIES,
-    SAMPLE_ROWS,
-    Sample,
-    State,
-    Traits,
-    Trial,
-)
+from graphshoal.shape import Shape
+from graphshoal.stages.cluster.sample import Mask, Sample
 from graphshoal.stages.context import Context
-from graphshoal.storage.artifacts.clusters import BLOCK_MODEL, refined_answers
+from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import FEATURES
-from graphshoal.storage.artifacts.matrix import Matrix
 
-_SWEEPS = 2, 100
-_HEAT = 20  # sweeps after which the starts are compared
-_WORK = 1e10  # operations for each start; a graph that needs more gets fewer sweeps
-_STATES, _FACTS = "refining", "refined.json"
-
-
-def applies(shape: Shape, settings: Settings, k: int) -> bool:
-    return settings.method == "s3gc" and settings.cluster.sweeps != 0 and shape.entries > 0 and 1 < k <= MOST_CLUSTERS
+_SWEEPS = 2, 20
+_WORK = 1e10  # operations; a graph that needs more gets fewer sweeps
+_SETTLED = 5e-4
+_LEAST_SHARE = 0.1  # of its first size, that a cluster keeps
+_PIECE_ROWS = 1024
+_TASK_ROWS = 16384
 
 
-def _sweep_work(shape: Shape, k: int) -> float:
-    return 20 * shape.entries + shape.nodes * (1000 + k * min(max(16, 2 * k), 64))
+def sweep_work(shape: Shape, k: int) -> float:
+    full = k if k <= MOST_FULL_CLUSTERS else 0
+    return shape.entries * (20 + full / 8) + shape.nodes * (300 + full * (4 + min(shape.columns, 64) / 4))
 
 
-def _affordable(shape: Shape, k: int) -> int:
-    return int(np.clip(_WORK / _sweep_work(shape, k), *_SWEEPS))
+def most_sweeps(shape: Shape, settings: Settings, k: int) -> int:
+    return settings.cluster.sweeps or int(np.clip(_WORK / sweep_work(shape, k), *_SWEEPS))
 
 
-def run(context: Context, embeddings: Matrix, centres: Sequence[Rows]) -> dict[str, Any]:
-    """Write every node's cluster and lead, given the centres that k-means found from each start."""
-    out = context.out
-    is_written = not any(part.missing() for part in refined_answers(out, context.blocks))
-    if not (is_written and out.has(_FACTS) and out.has(BLOCK_MODEL)):
-        with Team(_workers(context, max(map(len, centres)))) as team, library_threads(1):
-            out.save_json(_FACTS, _refine(context, _trials(context, team, embeddings, centres)))
-    out.remove(_STATES)
-    facts: dict[str, Any] = out.load_json(_FACTS)
-    return facts
+def task_bytes(k: int) -> int:
+    return 16 * k + 16 * _PIECE_ROWS * min(k + 128, 1024) + 2**23
 
 
-def _trials(context: Context, team: Team, embeddings: Matrix, centres: Sequence[Rows]) -> list[Trial]:
-    k, sample, shared = max(map(len, centres)), Sample(context), dict[int, Traits]()
+@dataclass
+class State:
+    labels: Labels
+    """-1 for a node that has no cluster."""
+    leads: Rows
+    least: NDArray[Any]
+    """The size below which each cluster may not shrink."""
+    tempers: NDArray[Any]
+    scores: NDArray[Any]
+    """Before each sweep so far."""
 
-    def traits(start: Start) -> Traits:
-        if start.seen.start not in shared:
-            own = [FEATURES.open(context)] if start.adds_own else []
-            shared[start.seen.start] = Traits.fit([embeddings, *own], start.seen, k, sample, team)
-        return shared[start.seen.start]
-
-    return [
-        Trial(context, team, sample, traits(start), start, points, f"{_STATES}/{number}")
-        for number, (start, points) in enumerate(zip(starts(context, embeddings), centres, strict=True))
-        if len(points) == k
-    ]
-
-
-def _refine(context: Context, trials: list[Trial]) -> dict[str, Any]:
-    affordable = _affordable(context.shape, len(trials[0].points))
-    sweeps = context.settings.cluster.sweeps or affordable
-    best, savings = _judge(context, trials, sweeps, is_large=affordable == _SWEEPS[0])
-    state = best.advance(sweeps)
-    _write(context, best, state)
-    done = f"refined the clusters on the graph in {state.sweeps} sweep{'s' * (state.sweeps > 1)}"
-    return {
-        "start": best.start.name,
-        "model": best.kind,
-        "traits": [matrix.name for matrix in best.traits.matrices],
-        "sweeps": state.sweeps,
-        "savings_nats": {name: round(nats, 4) for name, nats in savings.items()},
-        "notes": [f"{done if state.sweeps else 'kept the clusters of k-means'}, starting from {best.start.name}"],
-    }
+    @classmethod
+    def first(cls, labels: Labels) -> "State":
+        least = np.ceil(_LEAST_SHARE * sums(labels))
+        return cls(labels, (labels >= 0).astype(np.float32), least, np.empty(0), np.empty(0))
 
 
-def _judge(context: Context, trials: list[Trial], sweeps: int, is_large: bool) -> tuple[Trial, dict[str, float]]:
-    """The trial to keep, and the nats that each saves. On a large graph, starts are compared unrefined."""
-    if (found := agreement(context)) is None or len(trials) == 1:
-        return trials[0], {}
-    heat = 0 if is_large else min(sweeps, _HEAT)
-    if found.related:
-        rivals = [trial.judged(heat) for trial in trials]
-        savings = selection.savings(rivals)
-    else:  # refined, even noise would seem to have clusters
-        rivals = [trials[0].judged(heat), trials[1].judged(0)]
-        savings = selection.unrelated_savings(*rivals)
-    best = selection.most_efficient(rivals) if found.close else int(np.argmax(savings))
-    named = {trial.start.name: nats for trial, nats in zip(trials, savings, strict=True)}
-    winner, counts = trials[best], rivals[best]
-    is_narrow = projection.is_narrow(context.results.propagate.width)
-    if found.related and not found.close:
-        refined = winner.judged(sweeps) if is_large else counts
-        if is_narrow or refined.repeats_a_feature:
-            wary = trials[0].again("wary")
-            return wary if selection.wary_wins(wary.judged(heat or sweeps), refined, is_narrow) else winner, named
-    hears_features = found.related or best > 0
-    return winner.again("broad") if hears_features and selection.edges_are_weak(counts) else winner, named
+class Refinement:
+    def __init__(self, context: Context, sample: Sample, state: State, strays: Mask | None, has_features: bool) -> None:
+        """Features that do not count are left out. Nothing then places the strays, which keep the label -1."""
+        self.context, self.sample, self.state, self.strays, self.k = context, sample, state, strays, len(state.least)
+        self.has_features = has_features and self.k <= MOST_FULL_CLUSTERS
+        self._evidence = sample.evidence if self.has_features else sample.evidence.without_features()
+        self._graph, self._fitted = GRAPH.open(context), np.empty(0, np.int64)
+        if self.has_features:
+            self._numbers = FEATURES.open(context)
+        if self.k > MOST_FULL_CLUSTERS:
+            self._degrees = np.concatenate([self._graph.degrees(block) for block in range(len(context.blocks))])
+        self._fit()
+
+    def run(self, weights: Weights, sweeps: int, checkpoint: Any) -> None:
+        """Until the score has not risen for two sweeps. In one, neighbours may merely swap their clusters."""
+        state = self.state
+        with progress.bar("refine", sweeps, "sweeps", len(state.scores)) as advance:
+            while len(state.scores) < sweeps:
+                score = weights.score(self.partition.gains())
+                earlier = state.scores[:-1].max(initial=-np.inf)
+                if state.scores[-1:].max(initial=score) <= earlier + _SETTLED * abs(score):
+                    return
+                before = self.sweep()
+                _keep_alive(before, state)
+                state.scores = np.append(state.scores, score)
+                checkpoint(state)
+                self._fit()
+                advance(1)
+
+    def confirm(self) -> None:
+        """Find the leads of the clusters as they are."""
+        before = self.sweep()
+        self.state.leads[self.state.labels != before] = 0
+        self.state.labels = before
+
+    def sweep(self) -> Labels:
+        """Returns the labels as they were."""
+        state, blocks = self.state, self.context.blocks
+        before, beliefs = state.labels.copy(), believed(state.labels.clip(0), state.leads)
+        spans = map(blocks.span, range(len(blocks)))
+        tasks = [
+            (start, min(start + _TASK_ROWS, stop)) for first, stop in spans for start in range(first, stop, _TASK_ROWS)
+        ]
+        with Team(self.context.workers(task_bytes(self.k))) as team:
+            team.each(partial(self._visit, beliefs), tasks)
+        return before
+
+    def _fit(self) -> None:
+        state, sample, totals = self.state, self.sample, None
+        if self.k > MOST_FULL_CLUSTERS:
+            totals = Totals(sums(state.labels), sums(state.labels, self._degrees))
+        has_label = state.labels[sample.nodes] >= 0
+        if np.count_nonzero(has_label) > len(self._fitted):
+            self._fitted, self._labelled = sample.nodes[has_label], self._evidence.only(has_label)
+        self.partition = Partition(self._labelled, state.labels[sample.reached].clip(0), self.k, totals)
+        self.model, self.features = BlockModel.fit(self.partition), None
+        if self.has_features:
+            if not len(state.tempers):
+                state.tempers = np.array(fit_tempers(self.partition))
+            self.features, self._left_out = FeatureModel.fit(self.partition, Tempers(*state.tempers.tolist()))
+
+    def _visit(self, beliefs: Beliefs, nodes: tuple[int, int]) -> None:
+        context, state, decider = self.context, self.state, self.model.decider()
+        block, first = divmod(nodes[0], context.blocks.block_rows)
+        offsets, *entries = self._graph.block(block)
+        if self.features:
+            numbers, words = self._numbers.view(block), self.sample.words.block(block) if self.sample.words else None
+        step = _PIECE_ROWS if self.model.votes.ndim == 2 else _TASK_ROWS
+        for start in range(nodes[0], nodes[1], step):
+            own = slice(start, min(start + step, nodes[1]))
+            rows, scores = slice(own.start - nodes[0] + first, own.stop - nodes[0] + first), None
+            is_placed = np.ones(own.stop - start, bool) if self.strays is None else ~self.strays[own]
+            if self.features:
+                values = to_float32(numbers[rows])
+                scores = self.features.scores(values, words.take(np.arange(rows.start, rows.stop)) if words else None)
+                fitted = slice(*self._fitted.searchsorted([own.start, own.stop]))
+                scores[self._fitted[fitted] - start, self.partition.clusters[fitted]] += self._left_out[fitted]
+                is_placed[~is_placed] = values[~is_placed].any(axis=1)
+            clusters, leads = decider.decide((offsets[rows.start : rows.stop + 1], *entries), beliefs, scores)
+            is_placed &= clusters >= 0
+            state.labels[own], state.leads[own] = np.where(is_placed, clusters, state.labels[own]), leads * is_placed
 
 
-def _write(context: Context, trial: Trial, state: State) -> None:
-    """Clusters are numbered from the largest down."""
-    order = np.argsort(-blockmodel.cluster_sizes(state.beliefs, len(state.least)), kind="stable")
-    numbers = np.argsort(order).astype(np.int32)
-    context.out.save_arrays(BLOCK_MODEL, blockmodel.pack(trial.model(state).renumbered(order), trial.traits.lens))
-    clusters, leads = refined_answers(context.out, context.blocks)
-
-    def write(block: int) -> None:
-        beliefs = state.beliefs[slice(*context.blocks.span(block)), None]
-        clusters.write(block, numbers[blockmodel.clusters_of(beliefs)])
-        leads.write(block, blockmodel.leads_of(beliefs))
-
-    trial.team.each(write, sorted({*clusters.missing(), *leads.missing()}))
-
-
-def _task_bytes(k: int) -> int:
-    return 48 * k * k + 16 * PIECE_ROWS * (k // 4 + 128)
-
-
-def _state_bytes(shape: Shape) -> int:
-    sample = 1024 * min(shape.nodes, SAMPLE_ROWS) + 48 * min(shape.entries, SAMPLE_ENTRIES)
-    return 4 * shape.nodes + 512 * min(shape.nodes, CACHED_ROWS) + sample
-
-
-def _workers(context: Context, k: int) -> int:
-    spare = context.resources.spare_bytes() - _state_bytes(context.shape)
-    return max(min(context.resources.threads, spare // _task_bytes(k)), 1)
-
-
-def estimate(shape: Shape, settings: Settings, threads: int) -> Need:
-    least, most = settings.cluster.k_range
-    if least > (k := min(most, shape.nodes, MOST_CLUSTERS)) or not applies(shape, settings, k):
-        return Need(0, 0, 0, 0, 0, "")
-    state, task = _state_bytes(shape), _task_bytes(k)
-    passes = 1 + (settings.cluster.sweeps or _affordable(shape, k))
-    seconds = passes * _sweep_work(shape, k) / 1.4e10 / threads
-    return Need(state + task, state + threads * task, 0, 12 * shape.nodes, seconds, "numba")
+def _keep_alive(before: Labels, state: State) -> None:
+    """Give their members back to the clusters that a sweep would all but empty, so that k stays k."""
+    while (starved := sums(state.labels, length=len(state.least)) < state.least).any():
+        recalled = np.append(starved, False)[before] & (state.labels != before)
+        state.labels[recalled], state.leads[recalled] = before[recalled], 0

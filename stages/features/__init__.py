@@ -9,6 +9,7 @@ import numpy as np
 from graphshoal.compute.features.preparation import Preparation
 from graphshoal.compute.features.sampling import SAMPLE_VALUES, Sample, for_report
 from graphshoal.compute.features.scaling import MOST_COLUMNS
+from graphshoal.compute.features.words import Vocabulary, counted_groups
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.randomness import generator
 from graphshoal.compute.kernels.threads import Team
@@ -21,6 +22,7 @@ from graphshoal.stages.features.matrix import MatrixFeatures, MatrixReader
 from graphshoal.storage.artifacts.handles import FEATURES
 from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.artifacts.prepared import PREPARATION_ARRAYS, PREPARATION_JSON, SPOOL, FeatureSample
+from graphshoal.storage.artifacts.words import Words
 from graphshoal.storage.readers.matrices import open_matrix
 from graphshoal.storage.run.results import FeaturesResult
 
@@ -55,11 +57,17 @@ def run(context: Context) -> FeaturesResult:
 
     result = FeaturesResult(**store.load_json(PREPARATION_JSON)["facts"])
     out = FEATURES.create(store, context.blocks, result.width)
-    if missing := out.missing():
+    preparation = Preparation.from_arrays(store.load_arrays(PREPARATION_ARRAYS))
+    vocabulary = Vocabulary(preparation.scalings, result.counted)
+    words = Words.create(store, context.blocks, len(vocabulary)) if result.counted else None
+    if missing := sorted({*out.missing(), *(words.missing() if words else ())}):
         features.gather(missing)
-        preparation = Preparation.from_arrays(store.load_arrays(PREPARATION_ARRAYS))
-        task = partial(_prepare_block, features.reader(), preparation, out)
-        for block in context.map(task, missing, "features", _task_bytes(out.blocks.block_rows, out.width)):
+        task = partial(_prepare_block, features.reader(), preparation, out, vocabulary, words)
+        task_bytes = (
+            _task_bytes(out.blocks.block_rows, out.width)
+            + bool(words) * _word_bytes(context.shape, context.settings)[0]
+        )
+        for block in context.map(task, missing, "features", task_bytes):
             store.remove(f"{SPOOL}/{block}")  # not in the task, which a cluster may run twice
     store.remove(SPOOL)
     return result
@@ -74,7 +82,8 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     values = min(shape.values * rows // max(shape.nodes, 1), max(SAMPLE_VALUES, 120 * rows))
     reduced = shape.columns > most
     fit = 32 * 2**20 + 26 * values + reduced * 4 * (width + 32) * (rows + 2 * columns)
-    task = _task_bytes(min(shape.nodes, settings.ingest.block_rows), width) + 4 * width * columns
+    held_words, stored_words = _word_bytes(shape, settings)
+    task = _task_bytes(min(shape.nodes, settings.ingest.block_rows), width) + 4 * width * columns + held_words
     if shape.table_bytes:  # the sample's cells, Arrow's buffers, and the node of each row
         fit += 64 * 2**20 + min(2 * shape.table_bytes, 128 * 2**20) + 4 * shape.nodes
     tasks = min(resources.threads, -(-shape.nodes // settings.ingest.block_rows))
@@ -85,7 +94,10 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     return Need(
         max(fit, task),
         max(fit + 4 * min(shape.table_bytes, 2**26), tasks * task),  # with room for a table's longer runs
-        2 * width * (shape.nodes + settings.ingest.block_rows) + 4 * width * columns + 8 * min(values, 2**21),
+        2 * width * (shape.nodes + settings.ingest.block_rows)
+        + 4 * width * columns
+        + 8 * min(values, 2**21)
+        + stored_words,
         0 if in_place else shape.table_bytes or (8 if is_sparse else 4) * shape.values,
         0.1 + (1e-8 + 4e-8 * reduced) * values + seconds,
         _BACKEND,
@@ -119,6 +131,7 @@ def _fit(context: Context, sample: Sample) -> bool:
         width=preparation.width,
         text=all(scaling.kind in ("tfidf", "unit") for scaling in compress(preparation.scalings, preparation.gains)),
         reduced=bool(preparation.basis.size),
+        counted=counted_groups(sample.groups) if settings.method == "s3gc" else [],
         notes=[*sample.notes, *_notes(sample, preparation)],
     )
     FeatureSample(*for_report(sample, preparation.scalings)).save(context.out)
@@ -148,13 +161,28 @@ def _notes(sample: Sample, preparation: Preparation) -> list[str]:
     return notes
 
 
-def _prepare_block(reader: "MatrixReader | TableReader", preparation: Preparation, out: Matrix, block: int) -> int:
-    start, stop = out.blocks.span(block)
+def _prepare_block(
+    reader: "MatrixReader | TableReader", preparation: Preparation, out: Matrix, vocabulary: Vocabulary,
+    words: Words | None, block: int,
+) -> int:  # fmt: skip
+    (start, stop), pieces = out.blocks.span(block), []
     prepared = np.zeros((stop - start, out.width), np.float16)  # a node without features is an average one
     for places, groups in reader.groups(block):
         prepared[places] = preparation.apply(groups)
+        if words:
+            own = vocabulary.words(groups)
+            pieces.append((np.arange(stop - start)[places], np.diff(own.indptr), own.indices.astype(np.uint16)))
     out.write(block, prepared)
+    if words:
+        words.write(block, pieces)
     return block
+
+
+def _word_bytes(shape: Shape, settings: Settings) -> tuple[int, int]:
+    """The most that the words take: of one block in memory, and of all on disk."""
+    may_be_counts = settings.method == "s3gc" and (shape.table_bytes or shape.values < shape.nodes * shape.columns)
+    stored = 2 * shape.values + 8 * shape.nodes if may_be_counts else 0
+    return 2 * stored * min(settings.ingest.block_rows, shape.nodes) // max(shape.nodes, 1), stored
 
 
 def _task_bytes(block_rows: int, width: int) -> int:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.features.preparation import Preparation
+from graphshoal.compute.features.words import Vocabulary
 from graphshoal.errors import InputError
 from graphshoal.storage.artifacts.prepared import PREPARATION_ARRAYS, PREPARATION_JSON
 from graphshoal.storage.readers.arrays import table_shape
@@ -29,6 +30,8 @@ class Preparer:
 
     preparation: Preparation
     layout: dict[str, Any]
+    word_scores: NDArray[np.float32] | None = None
+    """Words x clusters. If given, each prepared row is followed by its words' score for each cluster."""
 
     @classmethod
     def open(cls, store: Store) -> "Preparer":
@@ -46,13 +49,20 @@ class Preparer:
             return self._table_rows(name, data, id_column)
         return self._matrix_rows(name, matrix, isinstance(data, str | Path) and is_libsvm(name))
 
+    def _prepared(self, groups: list[Any]) -> NDArray[np.float16]:
+        rows = self.preparation.apply(groups)
+        if self.word_scores is None:
+            return rows
+        scores = Vocabulary(self.preparation.scalings, self.layout["facts"]["counted"]).words(groups) @ self.word_scores
+        return np.hstack([rows, (scores - scores.max(axis=1, keepdims=True)).clip(-6e4).astype(np.float16)])
+
     def _table_rows(self, name: str, data: Any, id_column: str | None) -> Prepared:
         from graphshoal.stages.features.table import new_rows
 
         if (columns := self.layout["columns"]) is not None:
             raise InputError(f"{name} is a table, but the run's features were a matrix of {columns:,} columns.")
         for ids, groups in new_rows(data, self.layout, id_column):
-            yield ids, self.preparation.apply(groups)
+            yield ids, self._prepared(groups)
 
     def _matrix_rows(self, name: str, matrix: RowMatrix, open_ended: bool) -> Prepared:
         columns = self.layout["columns"]
@@ -66,4 +76,4 @@ class Preparer:
             if open_ended:
                 rows = rows.copy()
                 rows.resize((rows.shape[0], columns))
-            yield None, self.preparation.apply([rows])
+            yield None, self._prepared([rows])

@@ -12,15 +12,16 @@ from graphshoal.storage.artifacts.ids import NodeIds
 from graphshoal.storage.artifacts.matrix import Blocks, Matrix
 from graphshoal.storage.run.store import Store
 
-BLOCK_MODEL = "block_model.npz"
-LEADS = "leads.zarr"
+MODEL = "model.npz"
+RELEASED_MODEL = "block_model.npz"
+"""In folders of 0.2.0 and before."""
 _CENTRES = "centres.npz"
 _PROFILES = "profiles.npz"
 
 
 @dataclass(frozen=True)
 class Centres:
-    """One row for each cluster."""
+    """One row for each cluster. Where there are very many, only `sizes` goes beyond the largest."""
 
     points: NDArray[np.float32]
     """What nodes are assigned to, fitted on a sample."""
@@ -59,12 +60,6 @@ class Profiles:
 
     def save(self, store: Store) -> None:
         store.save_arrays(_PROFILES, vars(self))
-
-
-def refined_answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:
-    """Each node's cluster, and the block model's lead of it over the next."""
-    clusters = ASSIGNMENTS.create(store, blocks)
-    return clusters, Matrix.create(store, LEADS, blocks, 1, np.float16)
 
 
 def answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:

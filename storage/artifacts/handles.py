@@ -53,6 +53,8 @@ FEATURE_ROWS = NodeMatrix("ingest", "feature_rows.zarr", np.int32)
 LABELS = NodeMatrix("ingest", "labels.zarr", np.int32)
 FEATURES = NodeMatrix("features", "features.zarr", np.float16)
 """X, the prepared features."""
+WORDS = Artifact("features", "words")
+"""Only where the features hold counts. `storage.artifacts.words` reads it."""
 ONE_HOP = NodeMatrix("propagate", "near.zarr", np.float16)
 """ÂX."""
 DIFFUSED = NodeMatrix("propagate", "far.zarr", np.float16)

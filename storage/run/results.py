@@ -47,6 +47,8 @@ class FeaturesResult(StageResult):
     """Whether all columns are word counts or rows of unit length."""
     reduced: bool = False
     """Whether they were projected onto principal components."""
+    counted: list[bool] = []
+    """Whether each group of columns holds counts. Empty unless the nodes' words are stored."""
 
 
 class PropagateResult(StageResult):
@@ -108,11 +110,20 @@ class ClusterResult(StageResult):
     curve: list[dict[str, Any]] = []
     """The score of each k that was tried."""
     start: str | None = None
-    model: str | None = None
-    traits: list[str] = []
-    """The matrices from which the block model takes its features. Empty if there was no refinement."""
+    """The kind of candidate that was chosen."""
+    scores: dict[str, float] = {}
+    """The best of each kind."""
     sweeps: int = 0
-    savings_nats: dict[str, float] = {}
+    has_structure: bool = True
+    feature_share: float | None = None
+    """Of what the clusters explain; the rest is the edges'."""
+    explanation: str = ""
+    """Both of those, in a sentence."""
+    strays: int = 0
+    has_model: bool = False
+    """Whether there is a block model for new nodes."""
+    traits: list[str] = []
+    """In folders of 0.2.0 and before, the matrices from which the block model takes its features."""
 
 
 class LevelsResult(StageResult):

@@ -3,8 +3,7 @@ import pytest
 
 from embedded import blobs
 from graphshoal.compute.clustering import lloyd, metrics
-from graphshoal.compute.clustering.assignment import Tally, assign, blended
-from graphshoal.compute.clustering.choose_k import Edges, sweep
+from graphshoal.compute.clustering.assignment import Tally, assign
 from graphshoal.compute.clustering.kmeans import KMeans, settle
 from graphshoal.compute.clustering.lloyd import Fit, Lloyd
 from graphshoal.compute.clustering.nearest import nearest
@@ -130,35 +129,3 @@ def test_accuracy_rises_with_confidence():
     clusters, confidence = assign(rows, KMeans(0, restarts=2).fit(rows, 5).centres)
     by_quarter = [accuracy(labels[part], clusters[part]) for part in np.array_split(np.argsort(confidence), 4)]
     assert (np.diff(by_quarter) > 0.02).all()
-
-
-@pytest.mark.parametrize(
-    "sizes", [[300] * 3, [80] * 17, [30] * 100, [2000, 2000, 40], [900 // rank for rank in range(1, 31)], [8] * 3]
-)
-def test_sweep_finds_the_planted_k(sizes):
-    centres, curve = sweep(KMeans(0), blobs(sizes, width=32, noise=0.25)[0], 2, 128)
-    assert len(centres) == len(sizes) == max(curve, key=lambda point: point["score"])["k"]
-
-
-def test_sweep_stays_in_its_range():
-    centres, curve = sweep(KMeans(0), blobs([100] * 12)[0], 4, 9)
-    assert [point["k"] for point in curve] == list(range(4, 10))
-    assert 4 <= len(centres) <= 9
-
-
-def test_blended_confidence_ranks_rows_that_a_model_is_equally_sure_of():
-    rows, centres = np.array([[0.0], [0.3], [0.9]], np.float32), np.array([[0.0], [1.0]], np.float32)
-    confidence = blended(rows, centres, np.zeros(3, np.int32), np.ones(3, np.float16))
-    assert confidence == pytest.approx([1, 1 - (0.3 / 0.7) ** 2 / 2, 0.5])
-
-
-def test_a_graph_without_features_decides_the_scale():
-    """Two families of six groups: the embedding favours the families, and the edges the groups."""
-    random, groups = np.random.default_rng(0), np.arange(1200) % 12
-    centres = np.column_stack([np.eye(12), 4 * (np.arange(12) % 2)])
-    rows = (centres[groups] + random.normal(scale=0.3, size=(1200, 13))).astype(np.float32)
-    sources, reach = random.integers(1200, size=8000), random.choice([12, 2], 8000, p=[0.75, 0.25])
-    ends = np.stack([sources, (sources + reach * random.integers(1200, size=8000)) % 1200])
-    with_features, alone = (Edges(rows, ends, np.ones(8000, np.float32), alone) for alone in (False, True))
-    assert len(sweep(KMeans(0), rows, 2, 16, with_features)[0]) == 2
-    assert len(sweep(KMeans(0), rows, 2, 16, alone)[0]) == 12

@@ -77,23 +77,41 @@ def test_any_lost_file_is_rebuilt_bit_for_bit(tmp_path):
         assert {name: store.path(name).read_bytes() for name in store.names()} == files
 
 
-@pytest.mark.parametrize(("given", "span"), [(7, (7, 7)), ("7", (7, 7)), ("Auto", (2, 128)), ("5..20", (5, 20))])
+@pytest.mark.parametrize(("given", "span"), [(7, (7, 7)), ("7", (7, 7)), ("Auto", (2, 10**7)), ("5..20", (5, 20))])
 def test_ways_to_give_k(given, span):
     assert Cluster(k=given).k_range == span
 
 
-@pytest.mark.parametrize("given", [0, -1, 2.5, True, "seven", "9..3", "1..5", "2..5000", 10**6])
+@pytest.mark.parametrize("given", [0, -1, 2.5, True, "seven", "9..3", "1..5", 10**8])
 def test_a_bad_k_is_refused_with_the_choices(given):
     with pytest.raises(ValidationError, match="auto"):
         Cluster(k=given)
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_the_graph_vetoes_a_k_that_only_cuts_off_one_far_group(tmp_path, weighted):
-    labels = np.arange(2000) % 8
-    corners = np.column_stack([4 * (labels == 0), labels & 1, labels >> 1 & 1, labels >> 2])
-    rows = corners + np.random.default_rng(0).normal(scale=0.36, size=corners.shape)
-    graph = planted_graph(labels, inside=0.95, weighted=weighted)
-    options = {"k": "2..12", "sweeps": 0}
-    assert Embedded(tmp_path / "alone", rows).run("cluster", **options)["k"] == 2
-    assert Embedded(tmp_path / "linked", rows, graph, block_rows=300).run("cluster", **options)["k"] > 2
+@pytest.mark.parametrize(
+    "sizes", [[300] * 3, [80] * 17, [25] * 150, [2000, 2000, 40], [900 // rank for rank in range(1, 31)], [8] * 3]
+)
+def test_auto_finds_the_planted_k_of_a_table(tmp_path, sizes):
+    facts = Embedded(tmp_path, blobs(sizes, width=32, noise=0.25)[0]).run("cluster")
+    assert (facts["k"], facts["explanation"]) == (len(sizes), "The clusters rest on the features alone.")
+
+
+def test_a_range_is_kept(tmp_path):
+    facts = Embedded(tmp_path, blobs([100] * 12)[0]).run("cluster", k="4..9")
+    assert facts["k"] == 9 and {point["k"] for point in facts["curve"]} <= set(range(4, 10))
+
+
+@pytest.mark.parametrize("width", [2, 8, 32])
+def test_one_cloud_is_one_cluster(tmp_path, width):
+    rows = np.random.default_rng(0).normal(size=(1000, width)) * np.linspace(1, 2, width)
+    facts = Embedded(tmp_path, rows).run("cluster")
+    assert facts["k"] == 1 and facts["explanation"].startswith("No structure found")
+
+
+def test_without_sweeps_the_graph_chooses_k_but_moves_no_node(tmp_path):
+    rows, labels = blobs([200] * 6, noise=1.2)
+    run = Embedded(tmp_path, rows, planted_graph(labels))
+    assert run.run("cluster", sweeps=0)["k"] == 6
+    points, stored = Centres.open(run.store("cluster")).points, run.read("embed", "embeddings.zarr")
+    nearest = np.square(stored.astype("f4")[:, None] - points).sum(axis=2).argmin(axis=1)
+    assert (run.read("cluster", "assignments.zarr") == nearest).all()

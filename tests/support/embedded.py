@@ -60,6 +60,7 @@ class Embedded:
         labelled = 0 if labels is None else int((labels >= 0).sum())
         self.shape = Shape(len(rows), 0 if graph is None else graph.nnz, weighted, labelled=labelled)
         self.facts = {"ingest": {"shape": asdict(self.shape), "backend": "given", **_READINGS}}
+        self.facts["features"], self.facts["embed"] = {"backend": "given", "width": 0}, {"backend": "given"}
         self.facts["propagate"] = {"backend": "given", "width": 0, "closure": 0.0}
         self.facts["train"] = {"backend": "given", "uses_encoder": False, "loss": [], "walks_per_second": {}}
 
@@ -77,6 +78,8 @@ class Embedded:
 
     def run(self, *names, **options):
         """Run stages, and return the facts of the last."""
+        if "cluster" in names and self.shape.entries and "communities" not in {*names, *self.facts}:
+            names = "communities", *names
         for name in names:
             module, context = self.context(name, **options)
             self.facts[name] = module.run(context).model_dump(mode="json") | _READINGS

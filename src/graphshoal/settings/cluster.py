@@ -6,22 +6,21 @@ from pydantic import Field, field_validator
 
 from graphshoal.settings.section import Section
 
-MOST_CLUSTERS = 100_000
-MOST_SWEPT = 1024
-_AUTO = (2, 128)
+MOST_CLUSTERS = 10_000_000
+_PLANNED_AUTO = 128
 
 
 class Cluster(Section):
     k: int | str = "auto"
-    """The number of clusters, a range to choose it from such as 5..20, or auto, which is 2..128."""
+    """The number of clusters, a range to choose it from such as 5..20, or auto for any number, even 1."""
     restarts: int = Field(10, ge=1, le=1000)
-    """Runs of k-means, of which the tightest is kept. Above 50 clusters there are fewer in proportion. S3GC's
-    consensus takes twice as many quick ones."""
+    """Runs of k-means, of which the tightest is kept. Above 50 clusters there are fewer in proportion. Each of
+    S3GC's candidates takes a quarter as many."""
     sample_rows: int | None = Field(None, ge=1, le=2**24)
-    """Nodes that the centres are fitted on. By default 65,536, or 256 a cluster while that fits in 128 MiB."""
+    """Nodes that the clusters are fitted to and judged on. By default 65,536, and more for many clusters."""
     sweeps: int | None = Field(None, ge=0, le=1000)
-    """The most sweeps that refine S3GC's clusters on the graph; 0 keeps those of k-means. By default 100, falling
-    to 2 on large graphs. Above 512 clusters there are none."""
+    """The most sweeps that refine S3GC's clusters on the graph. By default 20, falling to 2 on large graphs. 0 gives
+    plain k-means on the embedding."""
 
     @field_validator("k", mode="before")
     @classmethod
@@ -31,11 +30,10 @@ class Cluster(Section):
             return text
         if text.isdecimal() and 1 <= int(text) <= MOST_CLUSTERS:
             return int(text)
-        if (ends := re.fullmatch(r"(\d+)\.\.(\d+)", text)) and 2 <= int(ends[1]) < int(ends[2]) <= MOST_SWEPT:
+        if (ends := re.fullmatch(r"(\d+)\.\.(\d+)", text)) and 2 <= int(ends[1]) < int(ends[2]) <= MOST_CLUSTERS:
             return text
         raise ValueError(
-            f"k must be a whole number from 1 to {MOST_CLUSTERS:,}, auto, "
-            f"or a rising range within 2..{MOST_SWEPT} such as 5..20"
+            f"k must be a whole number from 1 to {MOST_CLUSTERS:,}, auto, or a rising range from 2 up such as 5..20"
         )
 
     @property
@@ -44,6 +42,11 @@ class Cluster(Section):
         if isinstance(self.k, int):
             return self.k, self.k
         if self.k == "auto":
-            return _AUTO
+            return 2, MOST_CLUSTERS
         least, most = self.k.split("..")
         return int(least), int(most)
+
+    @property
+    def planned_k(self) -> int:
+        """The number of clusters that samples and estimates are sized for."""
+        return _PLANNED_AUTO if self.k == "auto" else self.k_range[1]
