@@ -33,6 +33,8 @@ class GeneratedFolder:
         present = [claimed.path(name) for name in _ARRAYS if claimed.path(name).exists()]
         if present and not marker.exists():
             raise InputError(f"{present[0]} exists and was not generated. Choose another --out.")
+        if marker.exists() and not marker.read_bytes().startswith(text.partition(":")[0].encode()):
+            raise InputError(f"{marker} exists and was not generated. Choose another --out.")
         if not marker.exists() or marker.read_text() != text:
             for path in present:
                 path.unlink()

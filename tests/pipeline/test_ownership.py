@@ -138,6 +138,12 @@ def test_a_run_never_writes_into_its_input(source, out, message, tmp_path):
         guards.check_run_folder(Path(out), inputs)
 
 
+def test_synth_does_not_take_a_file_of_the_user_for_its_recipe(tmp_path):
+    mine = write(tmp_path / "synth.json", tmp_path / "edges.npy")
+    graphshoal("synth", "--nodes", 9, "--edges", 9, "-k", 2, "--out", tmp_path).refused(2, "not generated")
+    assert are_intact(mine)
+
+
 def test_a_url_is_never_taken_for_a_local_path(folder):
     url = "s3://lake/run"
     run("featureless", url).refused(2, url, "is a URL")

@@ -47,35 +47,40 @@ class User:
         self.folder = shutil.copytree(unbroken(RECIPE)[0], home / "run")
         self.inputs = write_edges(home / "inputs", 0)
         self.changes = unbroken(RECIPE)[1].changes
+        self.large_bytes = self.chance.choice([None, 0])
         self.jobs, self.versions = {()}, {0}
         self.own, self.edits, self.harmed = {}, [], set()
 
     def mishap(self):
-        stage = self.chance.choice([*self.changes, "report", "report"])
+        stage = self.chance.choice([*self.changes, "report", "report", "start", "start"])
+        at = stage, self.chance.randint(1, self.changes.get(stage, 30))
         send = self.chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM])
-        return self.chance.choice([{}, {"at": (stage, self.chance.randint(1, self.changes[stage])), "send": send}])
+        return self.chance.choice([{}, {"at": at, "send": send}]) | {"large_bytes": self.large_bytes}
 
-    def ends_well(self, outcome):
+    def ends_well(self, outcome, is_whole_run=False):
         assert outcome.code in (0, 1, 2, 130, -signal.SIGKILL) and "Traceback" not in outcome.text, outcome.text
         assert outcome.code != 1 or "is damaged" in outcome.text, outcome.text
-        if " clusters of " in outcome.text and "report" in outcome.stages and len(outcome.stages) > 3:
+        if is_whole_run and outcome.code == 0:
             self.harmed = set()
 
     def runs(self):
         self.jobs.add(job := self.chance.choice(JOBS))
         flag = self.chance.choice([None, None, "--until", "--redo"])
         flags = [flag, self.chance.choice([*self.changes])] if flag else []
-        self.ends_well(run(RECIPE, self.folder, *job, flags=flags, inputs=self.inputs, **self.mishap()))
+        self.ends_well(
+            run(RECIPE, self.folder, *job, flags=flags, inputs=self.inputs, **self.mishap()), flag != "--until"
+        )
 
     def is_refused(self):
         run(RECIPE, self.folder, "cluster.k=601", inputs=self.inputs).refused(2, "601")
 
     def resumes(self):
         words = self.chance.choice([["resume"], ["resume"], ["report"], ["stage", self.chance.choice([*self.changes])]])
-        self.ends_well(graphshoal(*words, self.folder, **self.mishap()))
+        self.ends_well(graphshoal(*words, self.folder, **self.mishap()), words == ["resume"])
 
     def tidies(self):
-        self.ends_well(graphshoal(self.chance.choice(["clean", "verify", "status"]), self.folder))
+        at = self.chance.choice([None, ("start", self.chance.randint(1, 60))])
+        self.ends_well(graphshoal(self.chance.choice(["clean", "verify", "status"]), self.folder, at=at))
 
     def changes_the_input(self):
         self.version = 1 - self.version
@@ -101,6 +106,13 @@ class User:
                 self.edits.append(f"my edit {len(self.edits)}".encode())
                 (self.folder / name).write_bytes(self.edits[-1])
 
+    def damages_the_work(self):
+        stored = [path for path in sorted(self.folder.glob("work/*/.receipts/**/*")) if path.is_file()]
+        path = Path(*(part for part in self.chance.choice(stored).parts if part != ".receipts"))
+        if path.is_file():
+            path.write_bytes(path.read_bytes()[:-1])
+            self.harmed.add("work")
+
     def shown(self):
         return {name: data for name, data in outputs(self.folder).items() if Path(name) not in self.own}
 
@@ -122,7 +134,7 @@ class User:
 def test_the_files_of_the_user_stay_and_the_outputs_are_those_of_one_job(seed, tmp_path):
     user = User(seed, tmp_path)
     habits = {user.runs: 6, user.resumes: 3, user.saves_a_file: 3, user.tidies: 2, user.harms_an_output: 1}
-    habits |= {user.is_refused: 1, user.changes_the_input: 0.5, user.moves_the_folder: 0.5}
+    habits |= {user.is_refused: 1, user.damages_the_work: 1, user.changes_the_input: 0.5, user.moves_the_folder: 0.5}
     for step in user.chance.choices([*habits], [*habits.values()], k=STEPS):
         print(step.__name__)
         step()

@@ -123,7 +123,7 @@ def _server():
 
 
 def graphshoal(*words, at=None, send=signal.SIGKILL, delay=0.0, file_bytes=None, large_bytes=None, **others):
-    """Run a command. `delay` seconds after `at`, a stage and a count of changes, it sends itself a signal.
+    """Run a command. `delay` seconds after `at`, a stage or "start" and a count of changes, it signals itself.
 
     With `copy`, two paths, it copies one file over the other instead. `unprivileged` takes away the rights of root.
     """
@@ -145,7 +145,8 @@ class _Watcher:
     """Stands in for stderr, to learn which stage has begun, and is the audit hook."""
 
     def __init__(self, at, act):
-        self.at, self.act, self.stage, self.changes, self.ports = at, act, None, Counter(), []
+        self.at, self.act, self.changes, self.ports = at, act, Counter(), []
+        self.stage = "start" if at and at[0] == "start" else None
 
     def write(self, text):
         if text.isalpha():
