@@ -54,6 +54,7 @@ def test_single_cells(follow):
     assert finds_groups(anndata.read_h5ad("clustered.h5ad").obs.graphshoal)
 
 
+@pytest.mark.filterwarnings("ignore:edges. not used")
 def test_a_lake(follow, monkeypatch):
     edges = nx.to_pandas_edgelist(GRAPH)
     tables = {f"follows/day={day}/part.parquet": edges[day::2] for day in (0, 1)}

@@ -16,6 +16,7 @@ from graphshoal.storage.artifacts.ids import NODE_IDS
 from graphshoal.storage.artifacts.levels import LEVELS, level_batches, level_columns
 from graphshoal.storage.export import replacing
 from graphshoal.storage.graph_files import writing
+from graphshoal.storage.paths import existing_files
 from graphshoal.storage.readers import names
 from graphshoal.storage.readers.tables import open_table
 from graphshoal.storage.run.folder import RunFolder
@@ -72,7 +73,7 @@ def _results(folder: RunFolder) -> pa.Table:
 def _input(folder: RunFolder, role: str, stage: staging.Staging) -> str | None:
     """The file that the run read, or else one made afresh from its source."""
     read = folder.target.data.inputs.get(role) if folder.target.data else None
-    if read is None or Path(read).exists():
+    if read is None or any(existing_files(read)):
         return read
     return stage.local(folder.job.inputs, roles=[role]).sources().get(role)
 

@@ -1,5 +1,6 @@
 """Prepare the user's features: fit a scaling and a reduction on a sample of nodes, then apply them to all."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.artifacts.prepared import PREPARATION_ARRAYS, PREPARATION_JSON, SPOOL, FeatureSample
 from graphshoal.storage.artifacts.words import Words
 from graphshoal.storage.readers.matrices import open_matrix
+from graphshoal.storage.readers.sources import RowMatrix
 from graphshoal.storage.run.results import FeaturesResult
 
 if TYPE_CHECKING:
@@ -43,7 +45,11 @@ def run(context: Context) -> FeaturesResult:
     source, store = context.inputs.features, context.out
     if source is None:
         return FeaturesResult(backend="none", width=0)
-    features = _open(context, source)
+    matrix = open_matrix(source, store.scratch())
+    if matrix and matrix.are_components:
+        chosen = context.settings.features.for_components()
+        context = replace(context, settings=context.settings.model_copy(update={"features": chosen}))
+    features = _open(context, source, matrix)
     if not (store.has(PREPARATION_ARRAYS) and store.has(PREPARATION_JSON) and FeatureSample.saved(store)):
         features.gather(list(range(len(context.blocks))))
         if not _fit(context, sample := features.sample()):
@@ -104,8 +110,8 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     )
 
 
-def _open(context: Context, source: str) -> "MatrixFeatures | TableFeatures":
-    if matrix := open_matrix(source, context.out.scratch()):
+def _open(context: Context, source: str, matrix: RowMatrix | None) -> "MatrixFeatures | TableFeatures":
+    if matrix:
         return MatrixFeatures(context, source, matrix)
     from graphshoal.stages.features.table import TableFeatures
 

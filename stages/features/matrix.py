@@ -57,8 +57,7 @@ class MatrixFeatures:
         )  # fmt: skip
         values = sparse.vstack([as_csr(piece) for piece in self._blocks.take(rows)], "csr")
         name = names.__getitem__ if names and len(names) == columns else "feature {}".format
-        scaling = self._matrix.scaling if settings.features.scaling == "auto" else settings.features.scaling
-        group = Group(values, scaling, 1.0, name, "Features")
+        group = Group(values, settings.features.scaling, 1.0, name, "Features")
         return Sample(rows, [group], {"columns": columns})
 
     def reader(self) -> MatrixReader:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,8 +42,8 @@ class RowMatrix:
     batches: Callable[[int], Iterator[Any]]
     """Streams all rows in order, at most so many at a time, as arrays or as SciPy CSR arrays."""
     names: tuple[str, ...] | None = None
-    scaling: Literal["auto", "none"] = "auto"
-    """`none` where the format says that the columns are on a common scale."""
+    are_components: bool = False
+    """The format says that the columns are principal components or the like."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -74,7 +75,8 @@ def copy(url: str, listing: Listing, folder: Path) -> str:
     stop = threading.Event()
     with progress.bar("download", total_bytes / 2**20, "MiB") as advance, ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         try:
-            list(pool.map(lambda name: _download(url, missing[name], folder, name, advance, stop), missing))
+            tasks = [partial(_download, url, file, folder, name, advance, stop) for name, file in missing.items()]
+            list(pool.map(Context.run, [copy_context() for _ in tasks], tasks))  # the context shows the progress
         finally:
             stop.set()
     (folder / _PATTERN).write_text(listing.pattern, "utf-8")

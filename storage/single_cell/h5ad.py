@@ -128,8 +128,9 @@ class Cells:
         if key := self.parts.components:
             with opened(self.path) as file:
                 array = self._array("obsm", key) if is_array(file["obsm"]) else self._array(f"obsm/{key}")
-            # Standardising would make the last component, which is noise, count as much as the first.
-            return replace(self._dense(array, lambda width: [f"{key} {at + 1}" for at in range(width)]), scaling="none")
+            return replace(
+                self._dense(array, lambda width: [f"{key} {at + 1}" for at in range(width)]), are_components=True
+            )
         with opened(self.path) as file:
             if "X" not in file:
                 raise InputError(f"{self.path} holds no X, no components and no neighbour graph.")

@@ -34,8 +34,5 @@ class HeldCells:
         return cls(features, value.obsp[parts.graph] if parts.graph else None, ids, bool(parts.components))
 
     def scaled(self, job: Job) -> Job:
-        """Components keep their own scale, as they do in a file."""
-        if not self.are_components or job.settings.features.scaling != "auto":
-            return job
-        features = job.settings.features.model_copy(update={"scaling": "none"})
+        features = job.settings.features.for_components() if self.are_components else job.settings.features
         return job.model_copy(update={"settings": job.settings.model_copy(update={"features": features})})

@@ -99,13 +99,13 @@ def test_which_features_are_read(tmp_path):
     def features(**changes):
         (adata := cells(**changes)).write_h5ad(path := tmp_path / "cells.h5ad")
         matrix = open_matrix(str(path))
-        return adata, sparse.vstack(list(map(sparse.csr_array, matrix.batches(32)))).toarray(), matrix.scaling
+        return adata, sparse.vstack(list(map(sparse.csr_array, matrix.batches(32)))).toarray(), matrix.are_components
 
     noted = {"neighbors": {"params": {"use_rep": "X_scVI", "n_pcs": 4}}}
-    _, values, scaling = features(obsm={"X_pca": PCA, "X_scVI": -PCA}, uns=noted)
-    assert (values == -PCA[:, :4]).all() and scaling == "none"
-    adata, values, scaling = features(obsm=None, obsp=None)
-    assert (values == adata.X.toarray()).all() and scaling == "auto"
+    _, values, are_components = features(obsm={"X_pca": PCA, "X_scVI": -PCA}, uns=noted)
+    assert (values == -PCA[:, :4]).all() and are_components
+    adata, values, are_components = features(obsm=None, obsp=None)
+    assert (values == adata.X.toarray()).all() and not are_components
     assert (features(X=PCA, obsm=None, obsp=None)[1] == PCA).all()
     with pytest.raises(InputError, match="holds no features"):
         features(obsm=None)

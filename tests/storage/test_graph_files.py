@@ -15,6 +15,8 @@ from graphshoal.storage.graph_files import formats
 from graphshoal.storage.staging import Staging
 from ingested import AMPLE, ingested
 
+pytestmark = pytest.mark.filterwarnings("ignore:edges. not used")
+
 EDGES = {("Ann", "Bo & <co>"): 2.5, ("Ann", "Zoë"): 1, ("Bo & <co>", "Zoë"): 1e-05}
 
 
@@ -46,7 +48,6 @@ def people():
 
 
 @pytest.mark.parametrize("name", ["g.graphml", "g.gexf", "g.gml", "G.GraphML.gz", "graph.xml"])
-@pytest.mark.filterwarnings("ignore:edges. not used")
 def test_attributes_weights_and_isolated_nodes(name, read, tmp_path):
     {"g.gexf": nx.write_gexf, "g.gml": nx.write_gml}.get(name, nx.write_graphml)(people(), tmp_path / name)
     made = read(name, label_column="team")

@@ -1,6 +1,6 @@
 """Settings of the features stage."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -27,3 +27,9 @@ class Features(Section):
 
     def most_width(self, method: str) -> int:
         return self.width or (64 if method == "s3gc" else 256)
+
+    def for_components(self) -> Self:
+        """Components keep their distances, unless these settings say otherwise. Standardising them would make the
+        last, which is noise, count as much as the first."""
+        scaling = "none" if self.scaling == "auto" else self.scaling
+        return self.model_copy(update={"scaling": scaling, "unit_rows": bool(self.unit_rows)})
