@@ -5,7 +5,7 @@ import io
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Literal, Unpack
+from typing import Annotated, Any, Literal, Unpack
 
 import typer
 
@@ -162,7 +162,16 @@ def synth(
     features: Annotated[int, flags.option("D", "Gaussian features of each node; 0 for none.")] = 64,
     k: Annotated[int, flags.option("K", "Planted clusters.", "-k")] = 10,
     within: Annotated[float, flags.option("SHARE", "The share of edges inside a cluster.")] = 0.55,
-    exponent: Annotated[float, flags.option("X", "The exponent of the degrees' power law.")] = 2.5,
+    nested: Annotated[bool, typer.Option("--nested", help="Plant nested communities instead of K clusters.")] = False,
+    sizes: Annotated[
+        str, flags.option("LIST", "With --nested: the nodes of a community, then the communities of each parent.")
+    ] = "20..200,30,30",
+    shares: Annotated[
+        str, flags.option("LIST", "With --nested: the share of edges drawn inside each of those levels.")
+    ] = "0.45,0.2,0.2",
+    exponent: Annotated[
+        float | None, flags.option("X", "Of the degrees' power law. [default: 2.5; with --nested, even degrees]")
+    ] = None,
     hub: Annotated[int | None, flags.count("The neighbours of one giant node.")] = None,
     p: Annotated[
         float | None, flags.option("P", "Instead of --edges: the chance of an edge in a cluster.", "--p")
@@ -175,15 +184,20 @@ def synth(
     threads: flags.Threads = None,
 ) -> None:
     """Generate a graph with features and planted clusters."""
-    from graphshoal.pipeline.cli.synth import synthesize
+    from graphshoal.pipeline.cli.synth import synthesize, synthesize_nested
     from graphshoal.storage.paths import local
 
-    inputs = synthesize(
-        local(out), nodes, edges, features, k, seed=seed, threads=threads, within=within, exponent=exponent,
-        hub=hub or 0, p=p, q=q, sigma_c=sigma_c, sigma=sigma, half=half,
-    )  # fmt: skip
+    if nested and (p is not None or q is not None):
+        raise InputError("--p and --q are for the flat block model. With --nested, give --edges.")
+    shared: dict[str, Any] = {"seed": seed, "threads": threads, "hub": hub or 0, "half": half}
+    shared |= {"sigma_c": sigma_c, "sigma": sigma} | ({} if exponent is None else {"exponent": exponent})
+    if nested:
+        inputs = synthesize_nested(local(out), nodes, edges, features, sizes=sizes, shares=shares, **shared)
+    else:
+        inputs = synthesize(local(out), nodes, edges, features, k, within=within, p=p, q=q, **shared)
     files = [part for flag, path in inputs if path for part in (f"--{flag}", path)]
-    print("Cluster it with:\n ", shlex.join(["graphshoal", "run", *files, "-k", str(k), "--out", f"{out}-run"]))
+    given_k = [] if nested else ["-k", str(k)]
+    print("Cluster it with:\n ", shlex.join(["graphshoal", "run", *files, *given_k, "--out", f"{out}-run"]))
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from graphshoal.errors import InputError
 from graphshoal.storage.run.store import sync
 
 _RECIPE = "synth.json"
-_ARRAYS = ("edges", "features", "labels")
+_ARRAYS = ("edges", "features", "labels", "levels")
 
 
 @dataclass(frozen=True)
