@@ -5,21 +5,20 @@ from functools import partial
 import numpy as np
 
 from graphshoal.compute.communities.aggregate import aggregate
-from graphshoal.compute.communities.components import inside_weights
+from graphshoal.compute.communities.components import inside_weights, level_of
+from graphshoal.compute.communities.finest import finish
 from graphshoal.compute.communities.graph import SweptGraph
 from graphshoal.compute.communities.labels import Labels, count, intersect, is_inside, parents_of
 from graphshoal.compute.communities.leiden import optimise
 from graphshoal.compute.communities.search import (
     Checkpoint,
     best_chain,
-    deepen,
     ladder,
-    level_of,
     refit,
     top_resolution,
     unsaved,
 )
-from graphshoal.compute.communities.selection import LEAST_STEP, graph_evidence, with_chain
+from graphshoal.compute.communities.selection import graph_evidence, with_chain
 from graphshoal.compute.kernels.randomness import key
 from graphshoal.hierarchy import Hierarchy
 
@@ -39,22 +38,28 @@ def around(
 ) -> tuple[Hierarchy, int]:
     """The levels, and the place of the clusters among them. `communities` is what the graph supports by itself."""
     found = checkpoint("above", partial(_above, graph, clusters, seed))
-    place, is_deeper = len(found) - 1, False
+    place, is_changed = len(found) - 1, False
     for finer, level in enumerate(communities.levels):
         if level.evidence <= 0 or level.entropy < found.levels[place].entropy:
             continue
-        if is_inside(labels := communities.labels(finer), found.finest):
+        if level.resolution and is_inside(labels := communities.labels(finer), found.finest):
             found = communities.only([finer]).beneath(found, parents_of(labels, found.finest))
         elif level.resolution:
             step = partial(refit, graph, found, communities, finer, key(seed, "inside", finer), only_cut=True)
             found = checkpoint(f"level-{finer}", step)
+            is_changed = True
         else:
-            is_deeper = level.entropy >= found.levels[-1].entropy + LEAST_STEP
+            is_changed = True
             break
-    if is_deeper:
-        found = deepen(graph, found, seed)
-    chain = best_chain(found, graph_evidence(found, graph.degrees, graph.unit, graph.unit), [place])
-    return with_chain(found, chain), list(chain).index(place)
+    places = []
+
+    def select(found: Hierarchy) -> Hierarchy:
+        chain = best_chain(found, graph_evidence(found, graph.degrees, graph.unit, graph.unit), [place])
+        places.append(list(chain).index(place))
+        return with_chain(found, chain)
+
+    found = finish(graph, found, seed, select, len(found) - 1 > place) if is_changed else select(found)
+    return found, places[0]
 
 
 def _above(graph: SweptGraph, clusters: Labels, seed: int) -> Hierarchy:

@@ -9,9 +9,10 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from graphshoal.compute.communities.graph import SweptGraph, Window
-from graphshoal.compute.communities.labels import Labels, compact, singletons
+from graphshoal.compute.communities.labels import Labels, compact, parents_of, singletons, sums
 from graphshoal.compute.kernels.jit import inline, kernel
 from graphshoal.compute.kernels.simd import address, prefetch
+from graphshoal.hierarchy import Hierarchy, Level
 
 _ENTRIES_AHEAD = 48
 
@@ -33,6 +34,19 @@ def connected_parts(graph: SweptGraph, labels: Labels) -> tuple[Labels, NDArray[
     forest = np.column_stack([labels, singletons(graph.nodes)]).ravel()
     inside = _sweep(graph, forest)
     return compact(_roots(forest)), inside
+
+
+def level_of(labels: Labels, graph: SweptGraph, inside: NDArray[np.float32], resolution: float = 0.0) -> Hierarchy:
+    """A hierarchy of one level. `inside` is each node's weight to its own community."""
+    sizes, volumes = sums(labels).astype(np.int64), sums(labels, graph.degrees)
+    return Hierarchy(labels, (Level(np.zeros(len(sizes), np.int32), sizes, volumes, sums(labels, inside), resolution),))
+
+
+def beneath(above: Hierarchy | None, graph: SweptGraph, labels: Labels, resolution: float) -> Hierarchy:
+    """Add the connected parts of `labels`, which lie inside the levels above, as the finest level."""
+    labels, inside = connected_parts(graph, labels)
+    found = level_of(labels, graph, inside, resolution)
+    return found if above is None else found.beneath(above, parents_of(labels, above.finest))
 
 
 def _sweep(graph: SweptGraph, forest: Labels) -> NDArray[np.float32]:

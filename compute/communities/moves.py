@@ -73,14 +73,14 @@ class Mover:
         """That of the planted partition which fits the communities, once every node has been visited."""
         volume = self.graph.volume
         inside = float(self.state.inside.sum(dtype=np.float64))
-        return null_model.resolution(inside, null_model.expected_inside(self.state.volumes, volume), volume, volume)
+        return null_model.resolution(inside, null_model.expected_inside(self.state.volumes, volume), volume)
 
 
 def first_communities(graph: SweptGraph, seed: int) -> tuple[Labels, float]:
     """Grow communities from single nodes, with the resolution fitted again after each sweep. Returns it too."""
     mover, linked = Mover(graph, singletons(graph.nodes), seed), np.count_nonzero(graph.degrees)
     pairs = 2 * graph.volume / linked  # the first fit is to pairs of nodes of the mean degree
-    resolution = null_model.resolution(linked * graph.volume / graph.entries / 2, pairs, graph.volume, graph.volume)
+    resolution = null_model.resolution(linked * graph.volume / graph.entries / 2, pairs, graph.volume)
     for _ in range(_MOST_SWEEPS):
         gain = mover.sweep(max(resolution, 1))
         resolution = mover.fitted_resolution()

@@ -41,20 +41,26 @@ def expected_inside(volumes: NDArray[Any], volume: float) -> float:
     return float(np.einsum("i,i->", volumes, volumes, dtype=np.float64)) / volume
 
 
-def resolution(inside: float, expected: float, inside_parents: float, expected_parents: float) -> float:
-    """The logarithmic mean of the rate inside communities and the rate between those of one parent.
+def resolution(inside: float, expected: float, volume: float) -> float:
+    """The one that fits communities with this weight inside, where the null model expects that one."""
+    low = (volume - inside) / max(volume - expected, 1e-9 * expected)
+    return float(logarithmic_mean(inside / expected, max(low, 1e-3)))
 
-    Without parents, both of their weights are 2m.
-    """
-    high = max(inside / expected, 1e-9)
-    low = (inside_parents - inside) / max(expected_parents - expected, 1e-9 * expected)
-    low = min(max(low, 1e-3 * high / max(high, 1)), 0.999 * high)
-    return (high - low) / math.log(high / low)
+
+def logarithmic_mean(high: Any, low: Any) -> Any:
+    """Of a rate inside communities and a lower one between them."""
+    high = np.maximum(high, 1.001 * low)
+    return (high - low) / np.log(high / low)
+
+
+def modularity(level: Level) -> float:
+    volume = float(level.volumes.sum())
+    return (float(level.inside.sum()) - expected_inside(level.volumes, volume)) / volume
 
 
 def fitted_resolution(level: Level) -> float:
     volume = float(level.volumes.sum())
-    return resolution(level.inside.sum(), expected_inside(level.volumes, volume), volume, volume)
+    return resolution(level.inside.sum(), expected_inside(level.volumes, volume), volume)
 
 
 class Ends(NamedTuple):
@@ -99,15 +105,26 @@ def evidence(ends: Ends, cuts: NDArray[Any], is_simple: bool) -> float:
         pairs, all_pairs = members * (members - 1) / 2, nodes * (nodes - 1) / 2
         log_chance += _repeats(totals.sum() / 2, all_pairs) - _repeats(staying / 2, pairs)
         log_chance -= _repeats(leaving.sum() / 2, all_pairs - pairs.sum())
-    of_counts = np.log1p(totals[members > 1] / 2).sum()
-    return float(-log_chance - of_counts - partition_length(members))
+    return float(
+        -log_chance - _counts_length(staying[members > 1] / 2, totals[members > 1] / 2) - partition_length(members)
+    )
+
+
+def _counts_length(counts: NDArray[np.float64], most: NDArray[np.float64]) -> float:
+    """The nats that it takes to state each count: as any up to its most, or by how it differs from a common share."""
+    shares = counts / most
+    spreads = np.sqrt(2 * math.pi * math.e * shares.var()) * most
+    return float(min(np.log1p(most).sum(), np.log1p(spreads).sum() + 2 * np.log1p(most.sum())))
 
 
 def partition_length(sizes: NDArray[Any]) -> float:
     """The nats that it takes to state a partition: its number of parts, their sizes, and who is in which."""
-    groups, nodes = len(sizes), sizes.sum()
-    of_sizes = math.log(nodes) + gammaln(nodes) - gammaln(groups) - gammaln(nodes - groups + 1)
-    return float(of_sizes + gammaln(nodes + 1) - gammaln(sizes + 1).sum() - gammaln(groups + 1))
+    groups, nodes, histogram = len(sizes), sizes.sum(), np.unique(sizes, return_counts=True)[1]
+    of_sizes = min(
+        gammaln(nodes) - gammaln(groups) - gammaln(nodes - groups + 1),
+        len(histogram) * math.log(nodes * groups) + gammaln(groups + 1) - gammaln(histogram + 1).sum(),
+    )
+    return float(math.log(nodes) + of_sizes + gammaln(nodes + 1) - gammaln(sizes + 1).sum() - gammaln(groups + 1))
 
 
 def _repeats(edges: Any, pairs: Any) -> float:

@@ -8,12 +8,12 @@ from scipy.special import xlogy
 
 from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.aggregate import aggregate
-from graphshoal.compute.communities.components import inside_weights
+from graphshoal.compute.communities.components import beneath, inside_weights
 from graphshoal.compute.communities.graph import SweptGraph
 from graphshoal.compute.communities.labels import Labels, singletons
 from graphshoal.compute.communities.leiden import split
 from graphshoal.compute.communities.moves import Mover
-from graphshoal.compute.communities.search import beneath, ladder
+from graphshoal.compute.communities.search import ladder
 from graphshoal.compute.kernels.randomness import key
 from graphshoal.hierarchy import Hierarchy, Level
 

@@ -5,7 +5,7 @@
    only the graph of communities.
 3. The rungs that together give the shortest description of the graph are kept.
 4. From the coarsest to the finest, nodes move again at each kept level, inside the level above it.
-5. The finest level is split for as long as that shortens the description.
+5. The finest level is improved or split for as long as that shortens the description.
 """
 
 import math
@@ -14,24 +14,23 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from graphshoal.compute.communities import null_model
-from graphshoal.compute.communities.aggregate import aggregate, entry_limit
-from graphshoal.compute.communities.components import connected_parts
-from graphshoal.compute.communities.graph import SweptGraph, swept
-from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
-from graphshoal.compute.communities.leiden import optimise, split
+from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.components import beneath
+from graphshoal.compute.communities.finest import finish
+from graphshoal.compute.communities.graph import SweptGraph
+from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons
+from graphshoal.compute.communities.leiden import optimise
 from graphshoal.compute.communities.moves import Mover, first_communities
 from graphshoal.compute.communities.selection import (
-    LEAST_STEP,
     Evidence,
     graph_evidence,
     shortest_chain,
     total,
     with_chain,
 )
-from graphshoal.compute.kernels.randomness import generator, key
+from graphshoal.compute.kernels.randomness import key
 from graphshoal.hierarchy import Hierarchy, Level
 
 Checkpoint = Callable[[str, Callable[[], Hierarchy]], Hierarchy]
@@ -39,7 +38,6 @@ Checkpoint = Callable[[str, Callable[[], Hierarchy]], Hierarchy]
 
 _LEAST_SHRINKAGE = 0.95
 _LOWEST_RESOLUTION = 2.0**-12
-_TRIAL_ENTRIES = 2**19
 _MODULAR_SHARE = 0.95
 """The rung of plain modularity is kept if the levels then save this share of what the best ones would."""
 
@@ -57,22 +55,12 @@ def find_levels(graph: SweptGraph, seed: int, checkpoint: Checkpoint = unsaved) 
     for rung in range(len(rungs)):
         found = checkpoint(f"level-{rung}", partial(refit, graph, found, rungs, rung, key(seed, "level", rung)))
     assert found is not None
-    found = deepen(graph, found, seed)
+    return finish(graph, found, seed, partial(_supported, graph))
+
+
+def _supported(graph: SweptGraph, found: Hierarchy) -> Hierarchy:
     evidence = graph_evidence(found, graph.degrees, graph.unit, graph.unit)
-    return with_chain(found, shortest_chain(found, evidence) or {0: min(evidence(0, None), 0)})
-
-
-def level_of(labels: Labels, graph: SweptGraph, inside: NDArray[np.float32], resolution: float = 0.0) -> Hierarchy:
-    """A hierarchy of one level. `inside` is each node's weight to its own community."""
-    sizes, volumes = sums(labels).astype(np.int64), sums(labels, graph.degrees)
-    return Hierarchy(labels, (Level(np.zeros(len(sizes), np.int32), sizes, volumes, sums(labels, inside), resolution),))
-
-
-def beneath(above: Hierarchy | None, graph: SweptGraph, labels: Labels, resolution: float) -> Hierarchy:
-    """Add the connected parts of `labels`, which lie inside the levels above, as the finest level."""
-    labels, inside = connected_parts(graph, labels)
-    found = level_of(labels, graph, inside, resolution)
-    return found if above is None else found.beneath(above, parents_of(labels, above.finest))
+    return with_chain(found, best_chain(found, evidence) or {0: min(evidence(0, None), 0)})
 
 
 def ladder(coarse: SweptGraph, bottom: Hierarchy, resolution: float, seed: int, ratio: float = 2.0) -> Hierarchy:
@@ -133,35 +121,3 @@ def refit(
     active = (np.bincount(parents_of(pieces, labels)) > 1)[labels] if only_cut else None
     del labels
     return beneath(above, graph, optimise(graph, pieces, resolution, seed, above.finest, active), resolution)
-
-
-def deepen(graph: SweptGraph, found: Hierarchy, seed: int) -> Hierarchy:
-    """Split the finest level for as long as that shortens the description."""
-    while graph.entries <= entry_limit(0) or _sample_deepens(graph, found, seed):
-        if (deeper := _deeper(graph, found, seed)) is None:
-            break
-        found = deeper
-    return found
-
-
-def _deeper(graph: SweptGraph, found: Hierarchy, seed: int) -> Hierarchy | None:
-    parts = split(graph, found.finest, found.levels[-1].sizes > 3, key(seed, "split", len(found)))
-    deeper = beneath(found, graph, parts, 0.0)
-    pair = deeper.only([len(found) - 1, len(found)])
-    evidence = graph_evidence(pair, graph.degrees, graph.unit, graph.unit)
-    is_clear = pair.levels[1].entropy - pair.levels[0].entropy >= LEAST_STEP
-    return deeper if is_clear and evidence(1, None) + evidence(0, 1) > max(evidence(0, None), 0) else None
-
-
-def _sample_deepens(graph: SweptGraph, found: Hierarchy, seed: int) -> bool:
-    """Try it on the subgraphs of some communities, which takes one sweep of a large graph and not dozens."""
-    level = found.levels[-1]
-    entries = level.inside * (graph.entries / graph.volume)
-    order = np.argsort(generator(seed, "trial", len(found)).exponential(size=len(level)) / (entries + 1e-9))
-    chosen = np.zeros(len(level), np.bool_)
-    chosen[order[: np.searchsorted(np.cumsum(entries[order]), _TRIAL_ENTRIES) + 1]] = True
-    nodes = np.flatnonzero(chosen[found.finest])
-    numbers, communities = np.full(graph.nodes, -1, np.int32), compact(found.finest[nodes])
-    numbers[nodes] = singletons(len(nodes))
-    sample = swept(aggregate(graph, numbers, seed, communities).windows, graph.team)
-    return bool(sample.entries) and _deeper(sample, beneath(None, sample, communities, 0.0), seed) is not None

@@ -1,0 +1,149 @@
+"""Improve the finest level and add finer ones, by splitting each of its communities on its own."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from graphshoal.compute.communities import null_model
+from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.components import beneath
+from graphshoal.compute.communities.graph import SweptGraph, in_memory, swept
+from graphshoal.compute.communities.labels import compact, singletons
+from graphshoal.compute.communities.leiden import split
+from graphshoal.compute.communities.merges import regrouped
+from graphshoal.compute.communities.selection import LEAST_STEP, graph_evidence, with_chain
+from graphshoal.compute.kernels.randomness import generator, key
+from graphshoal.hierarchy import Hierarchy, Level
+
+_SAMPLED_ENTRIES = 2**19
+_LARGE_ENTRIES = 2**22
+_LEAST_GAIN = 0.002
+"""A change must add this share to the nats that the levels save."""
+_MODULARITY_SLACK = 0.005
+_MOST_CHANGES, _MOST_LARGE_CHANGES = 6, 2
+_SURE_NATS = 20
+
+Select = Callable[[Hierarchy], Hierarchy]
+
+
+def finish(graph: SweptGraph, found: Hierarchy, seed: int, select: Select, may_replace: bool = True) -> Hierarchy:
+    """Change the finest level while that shortens the description, `select` the levels, and perhaps add a last one.
+
+    Without `may_replace`, the present finest level stays as it is. In a large graph each change is first tried on a
+    sample, which takes one sweep and not dozens.
+    """
+    is_large = graph.entries > _LARGE_ENTRIES
+    changes = _MOST_LARGE_CHANGES if is_large else _MOST_CHANGES
+    for change in range(changes + 1):
+        if 2 * _entries(graph, found.levels[-1]).sum() <= found.levels[-1].inside.sum() * graph.entries / graph.volume:
+            return select(found)  # most communities are too large for a sample, and the first moves found none in them
+        own_seed = key(seed, "finest", change)
+        trial = _sample(graph, found, own_seed) if is_large else (graph, found)
+        parts = _parts(*trial, own_seed)
+        if change == changes or (better := _better(*trial, parts, own_seed, may_replace)) is None:
+            break
+        if (
+            is_large
+            and (better := _better(graph, found, _parts(graph, found, own_seed), own_seed, may_replace)) is None
+        ):
+            break
+        found, may_replace = better, True
+    kept = select(found)
+    if len(kept.levels[-1]) < len(found.levels[-1]) or not _beats_shuffled(*trial, parts, own_seed):
+        return kept
+    parts = (
+        _parts(graph, kept, own_seed) if is_large else parts.only([len(found)]).beneath(kept, parts.levels[-1].parents)
+    )
+    evidence = graph_evidence(parts, graph.degrees, graph.unit, graph.unit)(len(kept), None)
+    return (
+        with_chain(parts, dict(enumerate([*(level.evidence for level in kept.levels), evidence])))
+        if evidence > 0
+        else kept
+    )
+
+
+def _parts(graph: SweptGraph, found: Hierarchy, seed: int) -> Hierarchy:
+    return beneath(found, graph, split(graph, found.finest, found.levels[-1].sizes > 3, seed), 0.0)
+
+
+def _better(graph: SweptGraph, found: Hierarchy, parts: Hierarchy, seed: int, may_replace: bool) -> Hierarchy | None:
+    """The parts merge into a level in place of the finest, or into one beneath it, if either saves more."""
+    options, level = [], found.levels[-1]
+    if may_replace:
+        other = regrouped(graph, found, parts.finest, parts.levels[-1], seed)
+        loss = null_model.modularity(level) - null_model.modularity(other.levels[-1])
+        options += [other] if level.resolution != 1 or loss < _MODULARITY_SLACK else []
+    if _is_finer(parts, found) and _is_finer(
+        deeper := regrouped(graph, parts, parts.finest, parts.levels[-1], seed), found
+    ):
+        options.append(deeper)
+    savings = [_saving(graph, option) for option in options]
+    is_better = max(savings, default=0) > (1 + _LEAST_GAIN) * max(_saving(graph, found), 0)
+    return options[int(np.argmax(savings))] if is_better else None
+
+
+def _beats_shuffled(graph: SweptGraph, found: Hierarchy, parts: Hierarchy, seed: int) -> bool:
+    """Whether the parts make up half of the nats that such parts lose when each community's edges are shuffled.
+
+    Groups as small as a paper's authors seldom pay for their labels, although chance does not explain them.
+    """
+    if not _is_finer(parts, found):
+        return False
+    shuffled = _shuffled(graph, found, seed)
+    above = found.only(range(len(found) - 1)) if len(found) > 1 else None
+    again = beneath(above, shuffled, found.finest, 0.0)
+    by_chance = _saving(shuffled, _parts(shuffled, again, seed)) - _saving(shuffled, again)
+    return _saving(graph, parts) - _saving(graph, found) > by_chance + max(abs(by_chance) / 2, _SURE_NATS)
+
+
+def _shuffled(graph: SweptGraph, found: Hierarchy, seed: int) -> SweptGraph:
+    """The ends of the edges inside each finest community, paired anew."""
+    windows, labels = list(graph.windows()), found.finest
+    rows = np.repeat(singletons(graph.nodes), np.concatenate([np.diff(window.offsets) for window in windows]))
+    columns, weights = (np.concatenate([window[part] for window in windows]) for part in (2, 3))
+    edges = np.column_stack([rows, columns])[rows < columns]
+    weights = weights[rows < columns] if len(weights) else np.ones(len(edges), np.float32)
+    inside = np.flatnonzero(labels[edges[:, 0]] == labels[edges[:, 1]])
+    inside = inside[np.argsort(labels[edges[inside, 0]], kind="stable")]
+    ends = edges[inside].ravel()
+    order = labels[ends].astype(np.int64) << 31 | generator(seed, "shuffle").integers(2**31, size=len(ends))
+    edges[inside] = np.sort(ends[np.argsort(order, kind="stable")].reshape(-1, 2))
+    kept = np.unique(edges.view(np.int64).ravel(), return_index=True)[1]
+    kept = kept[edges[kept, 0] != edges[kept, 1]]
+    half = sparse.csr_array((weights[kept], tuple(edges[kept].T)), (graph.nodes, graph.nodes))
+    whole = half + half.T
+    return in_memory(whole.indptr, whole.indices, whole.data, graph.team)
+
+
+def _is_finer(hierarchy: Hierarchy, other: Hierarchy) -> bool:
+    return hierarchy.levels[-1].entropy - other.levels[-1].entropy >= LEAST_STEP
+
+
+def _saving(graph: SweptGraph, found: Hierarchy) -> float:
+    evidence = graph_evidence(found, graph.degrees, graph.unit, graph.unit)
+    return evidence(len(found) - 1, None) + sum(evidence(level, level + 1) for level in range(len(found) - 1))
+
+
+def _entries(graph: SweptGraph, level: Level) -> NDArray[np.float64]:
+    """About how many lie inside each community, or 0 if they are too many for a sample."""
+    entries = level.inside * (graph.entries / graph.volume)
+    return np.where(entries <= _LARGE_ENTRIES, entries, 0)
+
+
+def _sample(graph: SweptGraph, found: Hierarchy, seed: int) -> tuple[SweptGraph, Hierarchy]:
+    """The subgraph of some finest communities, with their siblings if the parents are small enough."""
+    entries = [_entries(graph, level) for level in found.levels]
+    has_small_parents = len(found) > 1 and entries[-2].sum() > entries[-1].sum()
+    level = len(found) - 1 - has_small_parents
+    order = np.argsort(generator(seed, "sample").exponential(size=len(entries[level])) / (entries[level] + 1e-9))
+    chosen = np.zeros(len(order), np.bool_)
+    chosen[order[: np.searchsorted(np.cumsum(entries[level][order]), _SAMPLED_ENTRIES) + 1]] = True
+    chosen &= entries[level] > 0
+    nodes = np.flatnonzero(chosen[found.ancestors(level)][found.finest])
+    numbers, finest = np.full(graph.nodes, -1, np.int32), found.finest[nodes]
+    numbers[nodes] = singletons(len(nodes))
+    sample = swept(aggregate(graph, numbers, seed).windows, graph.team)
+    above = beneath(None, sample, compact(found.ancestors(level)[finest]), 0.0) if has_small_parents else None
+    return sample, beneath(above, sample, compact(finest), 0.0)
