@@ -23,6 +23,7 @@ from graphshoal.compute.kernels.threads import Team
 
 _LEAST_LIMIT = 2**23
 _ENTRIES_A_NODE = 4
+_MOST_A_COMMUNITY = 2**16
 _ENTRIES_AHEAD = 48
 _COMMUNITY = np.dtype([("parent", np.int32), ("step", np.float32)])
 
@@ -32,14 +33,18 @@ def entry_limit(nodes: int) -> int:
     return max(_LEAST_LIMIT, _ENTRIES_A_NODE * nodes)
 
 
+def is_sampled(graph: SweptGraph) -> bool:
+    return not graph.is_aggregate and graph.entries > entry_limit(graph.nodes)
+
+
 def aggregate(graph: SweptGraph, labels: Labels, seed: int, parents: Labels | None = None) -> SweptGraph:
     """One node for each label. Edges inside a community, between two parents or to the label -1 are left out."""
     k, team, volumes = count(labels), graph.team, volumes_of(graph.degrees, labels)
     communities = np.zeros(k + 1, _COMMUNITY)
     communities["parent"][:k], communities["parent"][k] = 0 if parents is None else parents, -1
     limit = entry_limit(graph.nodes)
-    if not graph.is_aggregate and graph.entries * volumes.sum() / graph.volume > limit:
-        communities["step"][:k] = volumes * (2 * np.count_nonzero(volumes) / limit)
+    if is_sampled(graph) and graph.entries * volumes.sum() / graph.volume > limit:
+        communities["step"][:k] = volumes / min(limit / 2 / np.count_nonzero(volumes), _MOST_A_COMMUNITY)
     lengths, kept = np.zeros(graph.nodes + 1, np.int32), []
     for window in graph.windows():
         keep = partial(_kept, window, labels, communities, key(seed, "sample"), lengths[1:])

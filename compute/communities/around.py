@@ -4,17 +4,18 @@ from functools import partial
 
 import numpy as np
 
-from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.aggregate import aggregate, is_sampled
 from graphshoal.compute.communities.components import inside_weights, level_of
+from graphshoal.compute.communities.exact import weighed
 from graphshoal.compute.communities.finest import finish
 from graphshoal.compute.communities.graph import SweptGraph
-from graphshoal.compute.communities.labels import Labels, count, intersect, is_inside, parents_of
-from graphshoal.compute.communities.leiden import optimise
+from graphshoal.compute.communities.labels import Labels, count, is_inside, parents_of
 from graphshoal.compute.communities.search import (
     Checkpoint,
     best_chain,
     ladder,
     refit,
+    regroup,
     top_resolution,
     unsaved,
 )
@@ -54,7 +55,7 @@ def around(
     places = []
 
     def select(found: Hierarchy) -> Hierarchy:
-        chain = best_chain(found, graph_evidence(found, graph.degrees, graph.unit, graph.unit), [place])
+        chain = best_chain(found, graph_evidence(graph, found), [place])
         places.append(list(chain).index(place))
         return with_chain(found, chain)
 
@@ -69,12 +70,7 @@ def _above(graph: SweptGraph, clusters: Labels, seed: int) -> Hierarchy:
         return bottom
     coarse = aggregate(graph, clusters, seed)
     rungs = ladder(coarse, bottom, top_resolution(bottom.levels[0]), seed)
-    chain = best_chain(rungs, graph_evidence(rungs, graph.degrees, graph.unit, coarse.unit), [len(rungs) - 1])
-    found, above = None, np.zeros(coarse.nodes, np.int32)
-    for rung in list(chain)[:-1]:
-        resolution = rungs.levels[rung].resolution
-        groups = optimise(coarse, intersect(rungs.ancestors(rung), above), resolution, key(seed, "above", rung), above)
-        labels = groups[clusters]
-        level = level_of(labels, graph, inside_weights(graph, labels), resolution)
-        found, above = level if found is None else level.beneath(found, parents_of(groups, above)), groups
-    return bottom if found is None else bottom.beneath(found, above)
+    rungs = weighed(graph, rungs) if is_sampled(graph) and len(rungs) > 1 else rungs
+    chain = best_chain(rungs, graph_evidence(graph, rungs), [len(rungs) - 1])
+    found = regroup(coarse, rungs, list(chain)[:-1], seed)
+    return weighed(graph, found) if is_sampled(graph) and len(found) > 1 else found

@@ -56,7 +56,7 @@ def finish(graph: SweptGraph, found: Hierarchy, seed: int, select: Select, may_r
     parts = (
         _parts(graph, kept, own_seed) if is_large else parts.only([len(found)]).beneath(kept, parts.levels[-1].parents)
     )
-    evidence = graph_evidence(parts, graph.degrees, graph.unit, graph.unit)(len(kept), None)
+    evidence = graph_evidence(graph, parts)(len(kept), None)
     return (
         with_chain(parts, dict(enumerate([*(level.evidence for level in kept.levels), evidence])))
         if evidence > 0
@@ -72,12 +72,10 @@ def _better(graph: SweptGraph, found: Hierarchy, parts: Hierarchy, seed: int, ma
     """The parts merge into a level in place of the finest, or into one beneath it, if either saves more."""
     options, level = [], found.levels[-1]
     if may_replace:
-        other = regrouped(graph, found, parts.finest, parts.levels[-1], seed)
+        other = regrouped(graph, found, parts, seed)
         loss = null_model.modularity(level) - null_model.modularity(other.levels[-1])
         options += [other] if level.resolution != 1 or loss < _MODULARITY_SLACK else []
-    if _is_finer(parts, found) and _is_finer(
-        deeper := regrouped(graph, parts, parts.finest, parts.levels[-1], seed), found
-    ):
+    if _is_finer(parts, found) and _is_finer(deeper := regrouped(graph, parts, parts, seed), found):
         options.append(deeper)
     savings = [_saving(graph, option) for option in options]
     is_better = max(savings, default=0) > (1 + _LEAST_GAIN) * max(_saving(graph, found), 0)
@@ -122,7 +120,7 @@ def _is_finer(hierarchy: Hierarchy, other: Hierarchy) -> bool:
 
 
 def _saving(graph: SweptGraph, found: Hierarchy) -> float:
-    evidence = graph_evidence(found, graph.degrees, graph.unit, graph.unit)
+    evidence = graph_evidence(graph, found)
     return evidence(len(found) - 1, None) + sum(evidence(level, level + 1) for level in range(len(found) - 1))
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from graphshoal.compute.communities.aggregate import aggregate, entry_limit
 from graphshoal.compute.communities.components import inside_weights
+from graphshoal.compute.communities.exact import strong_pairs
 from graphshoal.compute.communities.graph import SweptGraph
 from graphshoal.compute.communities.labels import Labels, compact, count, parents_of, singletons, sums
 from graphshoal.compute.communities.moves import Mover
@@ -14,6 +14,7 @@ from graphshoal.compute.kernels.randomness import key
 
 _LEAST_SHRINKAGE = 0.9
 _SETTLED_SHARE = 0.01
+_THOROUGH_ENTRIES = 2**22
 
 
 def optimise(
@@ -24,7 +25,7 @@ def optimise(
     labels, parents = labels.copy(), None if within is None else parents_of(labels, within)
     mover = Mover(graph, labels, seed, parents, active)
     mover.settle(resolution)
-    if graph.is_aggregate or graph.entries <= entry_limit(0):
+    if graph.entries <= _THOROUGH_ENTRIES:
         groups = _subcommunities(graph, labels, resolution, seed)
     elif mover.moved > _SETTLED_SHARE * graph.nodes or active is not None:
         groups = compact(labels)  # sweeps of a large graph are dear, so its communities move only as wholes
@@ -36,7 +37,7 @@ def optimise(
         groups = compact(labels)
         if count(groups) == graph.nodes:
             return groups
-    coarse = aggregate(graph, groups, seed, None if within is None else parents_of(groups, within))
+    coarse = strong_pairs(graph, groups, seed, None if within is None else parents_of(groups, within))
     start = compact(parents_of(groups, labels))
     labels = optimise(coarse, start, resolution, key(seed, "up"))[groups] if coarse.entries else start[groups]
     del coarse, groups

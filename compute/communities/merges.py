@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.aggregate import aggregate
 from graphshoal.compute.communities.components import beneath
+from graphshoal.compute.communities.exact import strong_pairs
 from graphshoal.compute.communities.graph import SweptGraph, Window
-from graphshoal.compute.communities.labels import Labels, compact, parents_of, singletons
+from graphshoal.compute.communities.labels import Labels, compact, count, parents_of, singletons
 from graphshoal.compute.communities.moves import Mover
 from graphshoal.compute.kernels.jit import inline, kernel
 from graphshoal.hierarchy import Hierarchy, Level
@@ -25,26 +26,31 @@ _POOLED_SHARE = 0.1
 SIZE, VOLUME, INSIDE = range(3)
 
 
-def regrouped(graph: SweptGraph, found: Hierarchy, parts: Labels, weights: Level, seed: int) -> Hierarchy:
-    """`found` with another finest level, merged from parts that lie inside the present one. `weights` are theirs."""
+def merged_parts(graph: SweptGraph, found: Hierarchy, parts: Hierarchy, seed: int) -> Labels:
+    """A label for each of the finest `parts`, which lie inside the finest level of `found` and stay in its parents."""
+    parents = found.levels[-1].parents[parents_of(parts.finest, found.finest)]
+    return _merge(strong_pairs(graph, parts.finest, seed, parents), parts.levels[-1], _rates(found)[1][parents], seed)
+
+
+def regrouped(graph: SweptGraph, found: Hierarchy, parts: Hierarchy, seed: int) -> Hierarchy:
+    """`found` with another finest level: the parts merge, and then nodes move."""
     level, above = found.levels[-1], found.only(range(len(found) - 1)) if len(found) > 1 else None
-    parents = level.parents[parents_of(parts, found.finest)]
-    outside = _rates(level, above)[1]
-    groups = _merge(aggregate(graph, parts, seed, parents), weights, outside[parents], seed)
-    labels, parents = groups[parts], parents_of(groups, parents)
+    labels = merged_parts(graph, found, parts, seed)[parts.finest]
+    parents = np.zeros(count(labels), np.int32) if above is None else parents_of(labels, above.finest)
     # Degrees that are multiplied by the root of their parent's resolution give each parent a resolution of its own.
-    resolutions = null_model.logarithmic_mean(*_rates(level, above)) * graph.volume
+    resolutions = null_model.logarithmic_mean(*_rates(found)) * graph.volume
     degrees = graph.degrees * np.sqrt(resolutions).astype(np.float32)[parents][labels]
     Mover(replace(graph, degrees=degrees), labels, seed, parents).settle(1.0)
     return beneath(above, graph, labels, level.resolution)
 
 
-def _rates(level: Level, above: Hierarchy | None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _rates(found: Hierarchy) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """For each parent, the weight over the product of degrees inside its communities, and between them."""
+    level = found.levels[-1]
     volumes, inside, squares = (
         np.bincount(level.parents, values) for values in (level.volumes, level.inside, np.square(level.volumes))
     )
-    between = ((volumes if above is None else above.levels[-1].inside) - inside).clip(0)
+    between = ((found.levels[-2].inside if len(found) > 1 else volumes) - inside).clip(0)
     pairs, volumes = np.square(volumes) - squares, volumes + 1e-30
     # A parent with one community has no rate between them, so each leans a little on the others' share.
     share = (between.sum() + 1e-6 * volumes.sum()) / max((pairs / volumes).sum(), 1e-6 * volumes.sum())

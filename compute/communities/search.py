@@ -9,19 +9,21 @@
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from graphshoal.compute.communities import null_model
-from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.aggregate import aggregate, is_sampled
 from graphshoal.compute.communities.components import beneath
+from graphshoal.compute.communities.exact import weighed
 from graphshoal.compute.communities.finest import finish
 from graphshoal.compute.communities.graph import SweptGraph
 from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons
 from graphshoal.compute.communities.leiden import optimise
+from graphshoal.compute.communities.merges import merged_parts
 from graphshoal.compute.communities.moves import Mover, first_communities
 from graphshoal.compute.communities.selection import (
     Evidence,
@@ -59,7 +61,7 @@ def find_levels(graph: SweptGraph, seed: int, checkpoint: Checkpoint = unsaved) 
 
 
 def _supported(graph: SweptGraph, found: Hierarchy) -> Hierarchy:
-    evidence = graph_evidence(found, graph.degrees, graph.unit, graph.unit)
+    evidence = graph_evidence(graph, found)
     return with_chain(found, best_chain(found, evidence) or {0: min(evidence(0, None), 0)})
 
 
@@ -102,9 +104,31 @@ def best_chain(rungs: Hierarchy, evidence: Evidence, required: Collection[int] =
 
 
 def _best_rungs(graph: SweptGraph, first: Hierarchy, seed: int) -> Hierarchy:
+    resolution = top_resolution(first.levels[0])
+    if is_sampled(graph):  # the pieces of a community must be put together by exact weights, before the sample is taken
+        labels, level = merged_parts(graph, first, first, seed), first.levels[0]
+        sizes, volumes, inside = (np.bincount(labels, values) for values in (level.sizes, level.volumes, level.inside))
+        level = Level(np.zeros(len(sizes), np.int32), sizes.astype(np.int64), volumes, inside, level.resolution)  # type: ignore[arg-type]
+        first = Hierarchy(labels[first.finest], (level,))
     coarse = aggregate(graph, first.finest, seed)
-    rungs = ladder(coarse, first, top_resolution(first.levels[0]), seed)
-    return with_chain(rungs, best_chain(rungs, graph_evidence(rungs, graph.degrees, graph.unit, coarse.unit)) or {0: 0})
+    rungs = ladder(coarse, first, resolution, seed)
+    rungs = weighed(graph, rungs) if is_sampled(graph) else rungs
+    chain = best_chain(rungs, graph_evidence(graph, rungs)) or {0: 0}
+    if is_sampled(graph):  # in such a graph, `refit` moves only single nodes and whole communities
+        return regroup(coarse, rungs, [rung for rung in chain if rung < len(rungs) - 1], seed).only(range(len(chain)))
+    return with_chain(rungs, chain)
+
+
+def regroup(coarse: SweptGraph, rungs: Hierarchy, kept: Sequence[int], seed: int) -> Hierarchy:
+    """The kept rungs over the bottom one, whose communities move again at each. `coarse` is their graph."""
+    bottom, levels, above = rungs.levels[-1], [], np.zeros(coarse.nodes, np.int32)
+    for rung in kept:
+        resolution = rungs.levels[rung].resolution
+        groups = optimise(coarse, intersect(rungs.ancestors(rung), above), resolution, key(seed, "group", rung), above)
+        level = merged(bottom, groups, aggregate(coarse, groups, seed), resolution)
+        levels.append(replace(level, parents=parents_of(groups, above)))
+        above = groups
+    return Hierarchy(rungs.finest, (*levels, replace(bottom, parents=above)))
 
 
 def refit(

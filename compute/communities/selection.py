@@ -4,10 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
-from numpy.typing import NDArray
-
 from graphshoal.compute.communities import null_model
+from graphshoal.compute.communities.graph import SweptGraph
 from graphshoal.hierarchy import Hierarchy
 
 LEAST_STEP = 0.65
@@ -21,17 +19,16 @@ Evidence = Callable[[int, int | None], float]
 """For a level, given a finer level as the one below it, or None for the nodes themselves."""
 
 
-def graph_evidence(hierarchy: Hierarchy, degrees: NDArray[np.float32], unit: float, upper_unit: float) -> Evidence:
-    """`upper_unit` is the weight of one edge between communities, which is larger where those were sampled."""
-    of_nodes = null_model.Ends.of(degrees, hierarchy.finest, unit)
+def graph_evidence(graph: SweptGraph, hierarchy: Hierarchy) -> Evidence:
+    of_nodes, unit = null_model.Ends.of(graph.degrees, hierarchy.finest, graph.unit), graph.unit
 
     @cache
     def evidence(level: int, below: int | None) -> float:
         cuts = hierarchy.levels[level].cuts
         if below is None:
             return null_model.evidence(of_nodes.merged(hierarchy.ancestors(level)), cuts / unit, is_simple=True)
-        ends = null_model.Ends.of(hierarchy.levels[below].cuts, hierarchy.ancestors(level, below), upper_unit)
-        return null_model.evidence(ends, cuts / upper_unit, is_simple=False)
+        ends = null_model.Ends.of(hierarchy.levels[below].cuts, hierarchy.ancestors(level, below), unit)
+        return null_model.evidence(ends, cuts / unit, is_simple=False)
 
     return evidence
 
