@@ -71,6 +71,7 @@ def run(context: Context) -> FeaturesResult:
         task = partial(_prepare_block, features.reader(), preparation, out, vocabulary, words)
         task_bytes = (
             _task_bytes(out.blocks.block_rows, out.width)
+            + features.decoding_bytes
             + bool(words) * _word_bytes(context.shape, context.settings)[0]
         )
         for block in context.map(task, missing, "features", task_bytes):

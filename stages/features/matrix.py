@@ -17,6 +17,7 @@ from graphshoal.stages.context import Context
 from graphshoal.storage.readers.sources import RowMatrix
 from graphshoal.storage.scratch.prepared_spool import MatrixBlocks
 
+_SMALL_CHUNKS_BYTES = 2**25  # the stage's own estimate has room for these
 _MOST_CHECKERS = 4  # as many as the one thread that reads and writes can keep busy
 
 
@@ -43,6 +44,12 @@ class MatrixFeatures:
             )
         self._context, self._matrix = context, matrix
         self._blocks = MatrixBlocks.of(source, matrix, context.out, context.blocks)
+        self.decoding_bytes = self._blocks.file.decoding_bytes if self._blocks.file else 0
+        if self.decoding_bytes > max(context.resources.spare_bytes(), _SMALL_CHUNKS_BYTES):
+            raise InputError(
+                f"Decoding a row of the chunks of {source} takes {progress.size(self.decoding_bytes)}, more than the "
+                "budget has left. Raise --memory, or save the array in chunks of fewer rows."
+            )
 
     def gather(self, blocks: list[int]) -> None:
         threads = min(self._context.resources.threads, _MOST_CHECKERS)

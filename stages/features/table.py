@@ -50,6 +50,9 @@ class TableReader:
 
 
 class TableFeatures:
+    decoding_bytes = 10 * PIECE_BYTES
+    """What each task may take for the text of a piece."""
+
     def __init__(self, context: Context, source: str) -> None:
         ingested = context.results.ingest
         table = open_table(source, header=ingested.has_header)

@@ -30,7 +30,8 @@ def open_matrix(path: Path) -> tuple[EdgeList, int] | None:
         return _scipy(path)
     if path.suffix.lower() == ".npy":
         array = FlatFile.of_npy(path)
-        return _dense(array) if is_dense(array.shape, array.read(0, 3 if array.shape == (3, 3) else 0)) else None
+        corner = array.read(0, 3) if array.shape == (3, 3) else np.empty(0, array.dtype)
+        return _dense(array) if is_dense(array.shape, corner) else None
     return _market(file) if (file := MarketFile.open(path)) else None
 
 

@@ -41,6 +41,11 @@ class RowFile(ABC):
         """False where a few rows cost nearly as much as many, since chunks are decoded whole or columns lie apart."""
         return False
 
+    @property
+    def decoding_bytes(self) -> int:
+        """What a read takes beside its rows, however few they are."""
+        return 0
+
     def pieces(self, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
         span = rows if self.reads_single_rows else max(self._rows_in(_SPAN_BYTES) // rows, 1) * rows
         for first in range(start, stop, span):
@@ -119,6 +124,11 @@ class ZarrFile(RowFile):
                 )
             (found,) = arrays.values()
         return cls(found, table_shape(str(path), found.shape, found.dtype), found.dtype, path)
+
+    @property
+    def decoding_bytes(self) -> int:
+        """The chunks that a row runs through, as stored and as decoded."""
+        return 2 * int(self.array.chunks[0]) * self.shape[1] * self.dtype.itemsize
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         try:

@@ -75,6 +75,12 @@ class _Values:
         in_range = (low <= self.numbers.min() < self.numbers.max() <= high for low, high in _CLOCKS)
         return len(self.numbers) > 0 and any(in_range)
 
+    @property
+    def ticks(self) -> bool:
+        """Whether it holds times, or numbers that all lie a fixed step apart, as a sensor's readings do."""
+        has_step = self.kind == "whole" and np.gcd.reduce(np.diff(self.numbers).clip(-1e15, 1e15).astype(np.int64)) > 1
+        return self.is_time or bool(has_step)
+
     def likeness(self, other: "_Values") -> float:
         """From 0 to 1, how far two columns hold the same population: by their shared ids or, since the first rows of
         a large graph share few, by the overlap of their ranges."""
@@ -181,7 +187,8 @@ def _are_doubtful(table: Table, first: _Values, second: _Values, *others: _Value
     if all(are_named[:2]) and not any(are_named[2:]):
         return False
     is_counter = len(table.sample) > _FEW and counts_rows(table.head(first.name))
-    if is_counter and any(values.kind == "whole" and values.likeness(second) > 0.2 for values in others):
+    could_be_ends = any(values.kind == "whole" and len(values.distinct) > _FEW // 2 for values in others[:1])
+    if could_be_ends and (is_counter or (first.rises and first.ticks and not second.ticks)):
         return True
     if first.matches(second):  # in a matrix of counts, so do the next columns
         return len(table.sample) > 4 and len(others) > 1 and all(first.matches(values) for values in others)

@@ -118,7 +118,7 @@ def _column(source: str, rows: NDArray[Any]) -> pa.Array:
 
 def _folded(value: Any) -> Any:
     """`Red` and `red` are one class. Single letters keep their case, as the classes of handwriting need."""
-    return value.casefold() if isinstance(value, str) and len(value) > 1 else value
+    return unicodedata.normalize("NFKC", value).casefold() if isinstance(value, str) and len(value) > 1 else value
 
 
 def _meaning(value: Any) -> float | str | None:

@@ -104,6 +104,9 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
         header = is_header(cells[:width], below, named)
     heading = cells[:width] if header else _commented_header(lines[: top.line], separator, width, named)
     start = top.next_line + (top.next_line in rules) if header else top.line
+    skipped = {f"{first} lines above the table"} if first else set()
+    if header and width > 1 and body and set(rows[first + 1].cells) <= {"", "-"}:  # a row for units
+        start, skipped = rows[first + 1].next_line, skipped | {"a row of dashes below the header"}
     words = " ".join(titles[-1].cells).split() if titles and not heading else []
     return Layout(
         separator,
@@ -115,7 +118,7 @@ def sniff(path: Path, named: Collection[str] = (), header: bool | None = None) -
         lone_id=words[0] if len(words) == 1 and not numbered and words[0].islower() == cells[0].islower() else None,
         quoted=any('"' in line for line in lines[top.line :]),
         line_bytes=max(map(len, raw)),
-        skipped={f"{first} lines above the table"} if first else set(),
+        skipped=skipped,
     )
 
 

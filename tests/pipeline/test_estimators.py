@@ -232,7 +232,7 @@ def test_nothing_is_printed_changed_or_left_behind(fitted, tmp_path, monkeypatch
         (X, nx.Graph((EDGES + 1).tolist()), "numbers its nodes from 1"),
         (X, "edges.csv", "use graphshoal.run"),
         (X, nx.Graph([(0, 1)]).edges(data=True), r"all as \(a, b, weight\)"),
-        (X, np.zeros((5, 2, 2)), "^graph is a float64 array"),
+        (X, np.zeros((5, 2, 2)), r"^graph has shape \(5, 2, 2\)"),
     ],
 )
 def test_bad_input_is_refused_by_name(features, graph, message):

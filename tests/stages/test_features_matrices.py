@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -264,3 +265,10 @@ def test_memory_stays_within_the_estimate(tmp_path):
 def test_the_matrix_path_imports_no_heavy_library():
     code = "import sys, graphshoal.stages.features; print({'torch', 'sklearn', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_zarr_chunks_beyond_the_budget_are_refused_before_one_is_decoded(tmp_path):
+    zarr.create_array(tmp_path / "x.zarr", shape=(2**20, 64), chunks=(2**20, 64), dtype="f4")
+    context = replace(context_for(tmp_path / "x.zarr", block_rows=2**16), resources=Resources(2**29, 1))
+    with pytest.raises(InputError, match=r"takes 512 MiB.* chunks of fewer rows"):
+        features.run(context)

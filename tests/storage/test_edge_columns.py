@@ -58,6 +58,8 @@ def test_the_ends_are_the_columns_that_hold_nodes(run, text, expected):
         CONTACTS,
         table("", 20 * np.arange(200), *PAIRS.T),
         table("", np.arange(200), *PAIRS.T),
+        table("", 5 * (np.arange(200) // 25), *PAIRS.T),
+        table("", TIMES, USERS, ITEMS + 1000),
         table("", np.arange(200) % 3, *PAIRS.T),
         table("", np.arange(200) // 20, *PAIRS.T),
         table("", USERS, RATINGS, ITEMS),
@@ -69,7 +71,7 @@ def test_the_ends_are_the_columns_that_hold_nodes(run, text, expected):
         ),
         np.column_stack([20 * np.arange(200), PAIRS]),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_where_the_cells_leave_doubt_the_run_asks(run, edges):
     with pytest.raises(InputError, match="which columns hold the ends"):

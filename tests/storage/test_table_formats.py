@@ -163,3 +163,11 @@ def test_an_arrow_file_that_is_not_compressed_is_read_in_place(tmp_path):
         assert pa.total_allocated_bytes() - before < values.nbytes / 8 and batch["b"][0].as_py() == -done
         done += len(batch)
     assert done == len(values)
+
+
+def test_a_transposed_array_is_read_by_its_two_rows_and_not_by_its_columns(tmp_path, monkeypatch):
+    np.save(tmp_path / "e.npy", np.arange(2000).reshape(-1, 2).T)
+    shapes, read = [], FlatFile.read
+    monkeypatch.setattr(FlatFile, "read", lambda self, *span: shapes.append(self.shape) or read(self, *span))
+    assert next(open_edges(str(tmp_path / "e.npy"), Ingest()).batches()).targets[1].as_py() == 3
+    assert set(shapes) == {(1000, 2)}

@@ -35,6 +35,7 @@ from small_graphs import EDGES, NAMED, PAIRS, WEIGHTS, rows
         '"left" "right"\n"0" "1"\n"1" "2"\n"2" "3"\n"3" "0"\n',
         "My graph\nleft\tright\n0\t1\n1\t2\n2\t3\n3\t0\n",
         "0 1\n1\t2\n2\t3\n3\t0\n",
+        "source,target\n-,-\n0,1\n1,2\n2,3\n3,0\n",
         "0 1 {}\n1 2 {}\n2 3 {}\n3 0 {}\n",
     ],
 )
