@@ -70,7 +70,7 @@ def render(status: Status) -> str:
             line = f"{line:<20}{stage.seconds:>9.1f} s  peak {peak:>9}  {stage.backend}"
         lines.append(f"{line}, {stage.files_saved:,} files saved" if stage.files_saved else line)
     if status.added_stages:
-        lines.append(f"New in this version: {', '.join(status.added_stages)}. `{resume}` adds that.")
+        lines.append(f"New in this version: {', '.join(status.added_stages)}. `{resume}` adds them.")
     if outdated := status.outdated_stages:
         lines.append(
             f"Kept as an earlier version made them: {', '.join(outdated)}. To compute a stage and those after it "
