@@ -33,7 +33,7 @@ def optimise(
         return compact(labels)
     del mover
     linked = np.count_nonzero(graph.degrees)
-    if count(groups) - (graph.nodes - linked) > _LEAST_SHRINKAGE * linked:
+    if count(groups) - (graph.nodes - linked) >= _LEAST_SHRINKAGE * linked:
         groups = compact(labels)
         if count(groups) == graph.nodes:
             return groups

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from graphshoal.compute.graph import synth
+from graphshoal.compute.graph import nested_synth, synth
 from graphshoal.errors import InputError
-from graphshoal.pipeline.cli.synth import synthesize
+from graphshoal.pipeline.cli.synth import synthesize, synthesize_nested
 
 
 def edges_of(graph):
@@ -98,3 +98,23 @@ def test_a_users_files_are_not_overwritten(tmp_path):
 def test_impossible_graphs_are_refused(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         synthesize(tmp_path, **{"nodes": 10, "edges": 10, "features": 2, "k": 2} | options)
+
+
+@pytest.mark.parametrize(("exponent", "hub"), [(None, 0), (2.0, 1200)])
+def test_a_nested_graph_has_distinct_edges_in_the_shares_asked_for(tmp_path, monkeypatch, exponent, hub):
+    monkeypatch.setattr(nested_synth, "_BLOCK_EDGES", 1000)
+    options = {"sizes": "100..300,3..5", "shares": "0.5,0.3", "exponent": exponent, "hub": hub}
+    edges = np.load(synthesize_nested(tmp_path, 5000, 20_000, 4, **options).edges)
+    levels = np.load(tmp_path / "levels.npy")
+    assert len(edges) == distinct(edges) == 20_000 and np.bincount(edges.ravel()).max() >= hub
+    assert np.array_equal(np.load(tmp_path / "labels.npy"), levels[:, 1]) and np.bincount(levels[:, 1]).max() <= 300
+    together = (levels[edges[:, 0]] == levels[edges[:, 1]]).mean(axis=0)
+    assert together == pytest.approx([0.83, 0.58], abs=0.15 if hub else 0.03)
+
+
+@pytest.mark.parametrize(
+    "options", [{"sizes": "a"}, {"sizes": "9..3,2,2"}, {"shares": "0.5"}, {"shares": "0.5,0.5,0.5"}]
+)
+def test_a_bad_nested_graph_is_refused(tmp_path, options):
+    with pytest.raises(InputError, match=r"--sizes|--shares"):
+        synthesize_nested(tmp_path, 5000, 20_000, 0, **options)

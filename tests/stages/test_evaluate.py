@@ -101,3 +101,12 @@ def test_scores_on_two_nodes_and_clusters_for_four(tmp_path):
     scores = run.run("communities", "cluster", "levels", "evaluate", k=2)["scores"]
     assert (scores["labelled_nodes"], scores["nmi"]) == (2, 1)
     assert len(run.read("cluster", "assignments.zarr")) == 4
+
+
+def test_many_clusters_are_matched_exactly_where_that_is_clear_and_else_greedily(monkeypatch):
+    monkeypatch.setattr(metrics, "_MOST_MATCHED", 8)
+    random = np.random.default_rng(0)
+    classes = random.integers(300, size=9000)
+    for share, least in (0.8, 1), (0.0, 0.85):
+        clusters = np.where(random.random(9000) < share, classes, random.integers(300, size=9000))
+        assert least <= scores_of(classes, clusters)["accuracy"] / expected_scores(classes, clusters)["accuracy"] <= 1
