@@ -12,14 +12,13 @@ from graphshoal.compute.communities.graph import SweptGraph
 from graphshoal.compute.communities.labels import Labels, count, is_inside, parents_of
 from graphshoal.compute.communities.search import (
     Checkpoint,
-    best_chain,
     ladder,
     refit,
     regroup,
     top_resolution,
     unsaved,
 )
-from graphshoal.compute.communities.selection import graph_evidence, with_chain
+from graphshoal.compute.communities.selection import best_chain, graph_evidence, with_chain
 from graphshoal.compute.kernels.randomness import key
 from graphshoal.hierarchy import Hierarchy
 
@@ -69,7 +68,7 @@ def _above(graph: SweptGraph, clusters: Labels, seed: int) -> Hierarchy:
     if np.count_nonzero(bottom.levels[0].cuts) < 3:
         return bottom
     coarse = aggregate(graph, clusters, seed)
-    rungs = ladder(coarse, bottom, top_resolution(bottom.levels[0]), seed)
+    rungs = ladder(coarse, bottom, 2 * top_resolution(bottom.levels[0]), seed)
     rungs = weighed(graph, rungs) if is_sampled(graph) and len(rungs) > 1 else rungs
     chain = best_chain(rungs, graph_evidence(graph, rungs), [len(rungs) - 1])
     found = regroup(coarse, rungs, list(chain)[:-1], seed)

@@ -9,7 +9,7 @@
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -26,10 +26,8 @@ from graphshoal.compute.communities.leiden import optimise
 from graphshoal.compute.communities.merges import merged_parts
 from graphshoal.compute.communities.moves import Mover, first_communities
 from graphshoal.compute.communities.selection import (
-    Evidence,
+    best_chain,
     graph_evidence,
-    shortest_chain,
-    total,
     with_chain,
 )
 from graphshoal.compute.kernels.randomness import key
@@ -40,8 +38,6 @@ Checkpoint = Callable[[str, Callable[[], Hierarchy]], Hierarchy]
 
 _LEAST_SHRINKAGE = 0.95
 _LOWEST_RESOLUTION = 2.0**-12
-_MODULAR_SHARE = 0.95
-"""The rung of plain modularity is kept if the levels then save this share of what the best ones would."""
 
 
 def unsaved(_: str, step: Callable[[], Hierarchy]) -> Hierarchy:
@@ -90,17 +86,6 @@ def merged(level: Level, parents: Labels, coarse: SweptGraph, resolution: float)
 def top_resolution(level: Level) -> float:
     """The power of two at which a ladder on this level starts, so that one of its rungs is plain modularity."""
     return 2.0 ** math.floor(math.log2(max(level.resolution or null_model.fitted_resolution(level), 1)))
-
-
-def best_chain(rungs: Hierarchy, evidence: Evidence, required: Collection[int] = ()) -> dict[int, float]:
-    """The shortest chain, or one that is nearly as short and has the rung of plain modularity."""
-    chain = shortest_chain(rungs, evidence, required)
-    modular = [rung for rung, level in enumerate(rungs.levels) if level.resolution == 1][:1]
-    other = shortest_chain(rungs, evidence, [*required, *modular])
-    if not other.keys() >= {*required}:
-        return chain
-    is_as_good = all(other.get(rung, 0) > 0 for rung in modular) and total(other) >= _MODULAR_SHARE * total(chain)
-    return other if is_as_good or not chain else chain
 
 
 def _best_rungs(graph: SweptGraph, first: Hierarchy, seed: int) -> Hierarchy:

@@ -11,6 +11,8 @@ from graphshoal.hierarchy import Hierarchy
 LEAST_STEP = 0.65
 """Neighbouring levels differ by at least so many nats of entropy. Halving every community adds 0.69."""
 MOST_LEVELS = 7
+_SLACK = 0.05
+"""Descriptions count as equally short if they differ by less than this share of the evidence at stake."""
 _LEAST_ENTROPY = 0.3
 """A level with less is one community and some fringes."""
 
@@ -33,6 +35,18 @@ def graph_evidence(graph: SweptGraph, hierarchy: Hierarchy) -> Evidence:
     return evidence
 
 
+def best_chain(hierarchy: Hierarchy, evidence: Evidence, required: Collection[int] = ()) -> dict[int, float]:
+    """The shortest chain, or one that is nearly as short and has the level of plain modularity."""
+    chain = shortest_chain(hierarchy, evidence, required)
+    modular = next((place for place, level in enumerate(hierarchy.levels) if level.resolution == 1), None)
+    if modular is None:
+        return chain
+    other = shortest_chain(hierarchy, evidence, [*required, modular])
+    if not other.keys() >= {*required, modular}:
+        return chain
+    return other if not chain or total(chain) - total(other) < _SLACK * other[modular] else chain
+
+
 def shortest_chain(hierarchy: Hierarchy, evidence: Evidence, required: Collection[int] = ()) -> dict[int, float]:
     """The levels that together give the shortest description, from coarse to fine, each with its evidence.
 
@@ -42,6 +56,12 @@ def shortest_chain(hierarchy: Hierarchy, evidence: Evidence, required: Collectio
     entropies, step = [level.entropy for level in hierarchy.levels], LEAST_STEP
     while len(chain := _shortest_chain(entropies, evidence, required, step)) > MOST_LEVELS:
         step *= 1.1
+    # The model has one rate between a parent's communities, so a level can gain a little from that misfit alone.
+    for level in list(chain)[-2:0:-1]:
+        above, below = (list(chain)[list(chain).index(level) + side] for side in (-1, 1))
+        if level not in required and evidence(above, below) > (1 - _SLACK / 2) * (chain[above] + chain[level]) > 0:
+            del chain[level]
+            chain[above] = evidence(above, below)
     return chain
 
 
