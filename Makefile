@@ -87,6 +87,7 @@ reproduce: install
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/quality.py $(ARGS)
+	$(BIN)/python benchmarks/levels.py
 	$(BIN)/python benchmarks/segsc.py
 	$(BIN)/python benchmarks/assign.py
 	$(BIN)/python benchmarks/kernels.py

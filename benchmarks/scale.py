@@ -23,10 +23,22 @@ import psutil
 from dask.utils import parse_bytes
 
 import twin
-from graphshoal.pipeline.cli.synth import synthesize
+from graphshoal.pipeline.cli.synth import synthesize, synthesize_nested
 from graphshoal.storage.datasets.catalogue import dataset
+from planted_levels import level_aris
 
 ROOT = Path(__file__).parent.parent
+NESTED = {  # nodes, edges, the budget, and how the graph differs from synth's default
+    "nested-1b": (40_000_000, 1_100_000_000, "8GiB", {}),
+    "nested-100m": (3_636_364, 100_000_000, "1GiB", {}),
+    "nested-uneven": (
+        3_636_364,
+        100_000_000,
+        "1GiB",
+        {"sizes": "10..1000,5..60,5..60", "exponent": 2.5, "hub": 500_000},
+    ),
+    "nested-weak": (3_636_364, 100_000_000, "1GiB", {"shares": "0.25,0.2,0.15"}),
+}
 GRAPHS = {  # nodes, edges, the neighbours of one hub, the budget
     "10m": (363_636, 10_000_000, 0, "8GiB"),
     "100m": (3_636_364, 100_000_000, 0, "8GiB"),
@@ -34,7 +46,7 @@ GRAPHS = {  # nodes, edges, the neighbours of one hub, the budget
     "hub": (10_500_000, 100_000_000, 10_000_000, "2GiB"),
     "1b": (40_000_000, 1_100_000_000, 0, "8GiB"),
 }
-PIECES = (*GRAPHS, "twin")
+PIECES = (*NESTED, *GRAPHS, "twin")
 TWIN_SCALE, TWIN_BUDGET = 1 / 20, "1600MiB"  # a twentieth of papers100M, and of 32 GiB
 CODE_BYTES = 256 * 2**20
 """Left free beside the budget, for the libraries' own code, which the kernel maps from files."""
@@ -112,7 +124,28 @@ def observe(command, run, inputs, budget, options):
         "budget": budget, "ram_held": not options.free_ram, "seconds": round(seconds, 1), "input_bytes": input_bytes,
         "artifact_bytes": sum(facts.get("disk_bytes", 0) for facts in metrics["stages"].values()),
         "nmi": metrics["nmi"], "labelled_only_nmi": metrics.get("labelled_only", {}).get("nmi"), "stages": stages,
+        "clusters": [level["clusters"] for level in metrics["levels"]],
     }  # fmt: skip
+
+
+def command_line(files, run, budget, options):
+    command = [sys.executable, "-m", "graphshoal", "run", *(part for flag in files.items() for part in flag)]
+    command += ["--out", run, "--memory", budget, "--threads", str(options.threads), "--device", "cpu"]
+    return command + [part for setting in options.set for part in ("--set", setting)]
+
+
+def nested(piece, scratch, options):
+    """Three planted levels, no features and no k."""
+    nodes, edges = (round(count * options.shrink) for count in NESTED[piece][:2])
+    budget, run, recipe = options.memory or NESTED[piece][2], scratch / "run", NESTED[piece][3]
+    recipe, started = recipe | {"hub": round(recipe.get("hub", 0) * options.shrink)}, time.perf_counter()
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        made = pool.submit(synthesize_nested, scratch / "input", nodes, edges, 0, **recipe).result()
+    size = {"nodes": nodes, "edges": edges, "synth_seconds": round(time.perf_counter() - started, 1)}
+    files = {"--edges": made.edges, "--labels": made.labels}
+    figures = observe(command_line(files, run, budget, options), run, [*map(Path, files.values())], budget, options)
+    print(json.dumps(figures), file=sys.stderr)
+    return size | figures | {"aris": level_aris(run, scratch / "input/levels.npy")}
 
 
 def generated(piece, scratch, options):
@@ -124,9 +157,7 @@ def generated(piece, scratch, options):
         made = pool.submit(synthesize, scratch / "input", nodes, edges, 64, 100, hub=hub, half=options.half).result()
     made_in = round(time.perf_counter() - started, 1)
     files = {"--edges": made.edges, "--features": made.features, "--labels": made.labels}
-    command = [sys.executable, "-m", "graphshoal", "run", *(part for flag in files.items() for part in flag)]
-    command += ["-k", "100", "--out", run, "--memory", budget, "--threads", str(options.threads), "--device", "cpu"]
-    command += [part for setting in options.set for part in ("--set", setting)]
+    command = [*command_line(files, run, budget, options), "-k", "100"]
     figures = observe(command, run, [*map(Path, files.values())], budget, options)
     return {"nodes": nodes, "edges": edges, "synth_seconds": made_in} | figures
 
@@ -171,6 +202,8 @@ def tables(results):
         "peak disk GB": lambda run: f"{peak(run, 'disk_bytes') / 1e9:.1f}",
         "artifacts / budget": lambda run: f"{run['artifact_bytes'] / parse_bytes(run['budget']):.1f}",
         "NMI": lambda run: f"{run['nmi']:.3f}",
+        "clusters at each level": lambda run: "; ".join(f"{count:,}" for count in run.get("clusters", [])),
+        "ARI of each planted level": lambda run: "; ".join(f"{score:.3f}" for score in run.get("aris", [])),
     }
     overall = [[*columns], *([cell(run) for cell in columns.values()] for run in runs)]
     names = dict.fromkeys(name for run in runs for name in run["stages"])
@@ -201,7 +234,8 @@ def main():
     for piece in options.pieces:
         scratch = Path(tempfile.mkdtemp(prefix=f"{piece}-", dir=options.work)).absolute()
         print(f"{piece}: in {scratch}, which stays if the run fails", file=sys.stderr)
-        figures = papers100m(scratch, options) if piece == "twin" else generated(piece, scratch, options)
+        graph = nested if piece in NESTED else generated
+        figures = papers100m(scratch, options) if piece == "twin" else graph(piece, scratch, options)
         with options.results.open("a") as file:
             print(json.dumps({"piece": piece, "set": options.set, "half": options.half} | figures), file=file)
         if not options.keep:
