@@ -132,7 +132,8 @@ def terms(run, machine):
     shape, spread, answer = Shape(**facts["ingest"]["shape"]), facts["propagate"], facts["cluster"]
     n, entries, k, width, learned = shape.nodes, shape.entries, answer["k"], spread["width"], settings.train.dimensions
     sizes = {role: Path(path).stat().st_size if path else 0 for role, path in run.job.inputs}
-    plan = schedule(settings, shape, Homophily.recorded(spread), False, spread["closure"])
+    homophily = Homophily(spread["agreement"], spread["related"], spread["close"]) if width else None
+    plan = schedule(settings, shape, homophily, False, spread["closure"])
     steps = sum(phase.walks * phase.walk.steps for phase in (plan.encoder, plan.epochs))
     encoder_visits, visits = (phase.walks * (phase.walk.steps + 1) for phase in (plan.encoder, plan.epochs))
     hops, sweeps = max(len(spread.get("hop_weights", ())) - 1, bool(width)), answer.get("sweeps", 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -16,9 +16,6 @@ from graphshoal.stages.blockwise.workers import worker_budget_bytes
 from graphshoal.storage.artifacts.matrix import Blocks, Matrix
 from graphshoal.storage.run.results import Results
 from graphshoal.storage.run.store import Store
-
-if TYPE_CHECKING:
-    from graphshoal.compute.s3gc.homophily import Homophily
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -61,14 +58,6 @@ class Context:
     @property
     def blocks(self) -> Blocks:
         return Blocks(self.shape.nodes, min(self.settings.ingest.block_rows, self.shape.nodes))
-
-    @property
-    def homophily(self) -> "Homophily | None":
-        """As the propagate stage measured it. None without features."""
-        from graphshoal.compute.s3gc.homophily import Homophily
-
-        found = self.results.propagate
-        return None if found.agreement is None else Homophily(found.agreement, found.related, found.close, found.crude)
 
     def local(self) -> "Context":
         """For tasks that share this process's memory."""

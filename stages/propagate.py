@@ -36,17 +36,19 @@ def run(context: Context) -> PropagateResult:
         return PropagateResult(backend="NumPy, Numba", width=0, closure=_closure(context))
     features = FEATURES.open(context)
     found = _measure(context, features)
-    own, *others = hop_weights(context.settings, context.shape, found.related)
+    own, *others = hop_weights(context.settings, context.shape, found.significant)
     one_hop = diffuse(context, features, (0, 1), ONE_HOP.name)
     diffused = diffuse(context, one_hop, others or (0,), DIFFUSED.name, [(own, features)])
-    verdict = "" if found.related else ", no more than by chance"
+    verdict = "" if found.significant else ", no more than by chance"
     return PropagateResult(
         width=features.width,
         gains=(unit_gain(one_hop), unit_gain(diffused)),
-        **found._asdict(),
+        agreement=found.correlation,
+        related=found.significant,
+        close=found.strong,
         closure=_closure(context),
         hop_weights=[own, *others],
-        notes=[f"linked nodes' features agree by {found.agreement:.3f}{verdict}; S_k has {len(others)} hops"],
+        notes=[f"feature homophily {found.correlation:.3f}{verdict}; S_k has {len(others)} hops"],
         backend=_BACKEND,
     )
 

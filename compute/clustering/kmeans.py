@@ -71,10 +71,10 @@ class KMeans:
     threads: int = 1
     gpu: bool = False
 
-    def fit(self, rows: Rows, k: int, start: Rows | None = None) -> Fit:
+    def fit(self, rows: Rows, k: int) -> Fit:
         """At most k centres, the largest cluster first; fewer only where fewer rows differ.
 
-        The rows must be finite. `start` competes with the restarts.
+        The rows must be finite.
         """
         rows = np.ascontiguousarray(rows, np.float32)
         lloyd, passes = Lloyd(self.threads, self.gpu), int(_MOST_PRODUCTS / (rows.size * k))
@@ -82,7 +82,7 @@ class KMeans:
             centres = self._in_two_levels(lloyd, rows, k)
         else:
             few = thinned(rows, max(8192, 64 * k), generator(self.seed, "k-means"))
-            centres = self._best_restart(lloyd, few, k, start)
+            centres = self._best_restart(lloyd, few, k)
         fit = settle(lloyd, rows, centres, min(passes, 50), repairs=8 if passes >= 50 else 2)
         fit = filled(rows, fit, k, self.threads)
         order = np.argsort(-np.bincount(fit.labels), kind="stable")
@@ -94,11 +94,9 @@ class KMeans:
             own = replace(lloyd, threads=self.threads // team.size)
             return team.each(lambda number: job(own, number), range(count))
 
-    def _best_restart(self, lloyd: Lloyd, rows: Rows, k: int, start: Rows | None) -> Rows:
+    def _best_restart(self, lloyd: Lloyd, rows: Rows, k: int) -> Rows:
         def restart(lloyd: Lloyd, number: int) -> tuple[float, Rows]:
-            is_given = number == 0 and start is not None
-            centres = start if is_given else lloyd.seed(rows, k, key(self.seed, "restart", number))
-            fit = settle(lloyd, rows, np.asarray(centres), 15)
+            fit = settle(lloyd, rows, lloyd.seed(rows, k, key(self.seed, "restart", number)), 15)
             return fit.inertia, fit.centres
 
         count = min(self.restarts, -(-self.restarts * 50 // k))

@@ -47,7 +47,7 @@ def splits(rows: Rows, fit: Fit) -> Splits:
         _cut(frozen(rows), fit.labels, normals, offsets, sides, sums, counts)
         halves[:, :, 0] = (sizes * means[:, None] - sums) / np.maximum(sizes - counts, 1)
         halves[:, :, 1] = sums / np.maximum(counts, 1)
-    gains = merge_cost(halves[:, :, 0], (sizes - counts)[:, :, 0], halves[:, :, 1], counts[:, :, 0])
+    gains = _merge_cost(halves[:, :, 0], (sizes - counts)[:, :, 0], halves[:, :, 1], counts[:, :, 0])
     return Splits(gains.max(axis=1), halves[np.arange(len(means)), gains.argmax(axis=1)], means)
 
 
@@ -76,7 +76,7 @@ def _cut(
                     sums[cluster, cut, column] += change * np.float64(rows[row, column])
 
 
-def merge_cost(means: Rows, sizes: NDArray[Any], other_means: Rows, other_sizes: NDArray[Any]) -> NDArray[Any]:
+def _merge_cost(means: Rows, sizes: NDArray[Any], other_means: Rows, other_sizes: NDArray[Any]) -> NDArray[Any]:
     """Ward's rise in inertia when two clusters become one."""
     gaps = np.square(means - other_means).sum(axis=-1)
     costs: NDArray[Any] = gaps * sizes * other_sizes / np.maximum(sizes + other_sizes, 1)
@@ -98,7 +98,7 @@ def repaired(rows: Rows, fit: Fit) -> tuple[Rows, NDArray[np.bool_]]:
     """The centres after each merge that costs less inertia than a split elsewhere gains, and which of them changed."""
     (gains, halves, centres), sizes = splits(rows, fit), np.bincount(fit.labels)
     partners, changed = _partners(centres), np.zeros(len(centres), bool)
-    costs = merge_cost(centres, sizes, centres[partners], sizes[partners]) + 1e-6 * fit.inertia
+    costs = _merge_cost(centres, sizes, centres[partners], sizes[partners]) + 1e-6 * fit.inertia
     # A partner that is split itself takes the rows into its nearer half, which does not move to meet them.
     into_half = sizes * np.square(centres[:, None] - halves[partners]).sum(axis=2).min(axis=1)
     by_gain = np.argsort(gains, kind="stable").tolist()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from graphshoal.compute.s3gc.homophily import Homophily
 from graphshoal.settings import Settings
-from graphshoal.settings.s3gc import FixedWalk, Train
+from graphshoal.settings.s3gc import FixedWalk
 from graphshoal.shape import Shape
 
 _CPU_BATCH_LIMIT = 4096
@@ -51,11 +51,11 @@ class Schedule:
         return [line for line, phase in zip(lines, (encoder, epochs), strict=True) if phase.walks]
 
 
-def hop_weights(settings: Settings, shape: Shape, related: bool = True) -> tuple[float, ...]:
+def hop_weights(settings: Settings, shape: Shape, significant: bool = True) -> tuple[float, ...]:
     """α_0..α_k of S_k. Smoothing over edges that have nothing to do with the features would only blur them."""
     hops = settings.propagate.hops
     if hops == "auto":
-        hops = _affordable_hops(shape, 2, min(max(round(_REACH / _degree(shape)), 6), 10)) if related else 0
+        hops = _affordable_hops(shape, 2, min(max(round(_REACH / _degree(shape)), 6), 10)) if significant else 0
     return settings.propagate.weights or (1 / (hops + 1),) * (hops + 1)
 
 
@@ -89,22 +89,17 @@ def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
     return max(round(epochs), _LEAST_EPOCHS_ALONE)
 
 
-def _uses_encoder(train: Train, homophily: Homophily) -> bool:
-    """Crude features make a worse start for I than none. They still count in S_kX and in the block model."""
-    if train.use_features != "auto":
-        return train.use_features
-    return homophily.related and (not homophily.crude or train.joint or train.epochs == 0)
-
-
 def schedule(settings: Settings, shape: Shape, homophily: Homophily | None, cuda: bool, closure: float = 0) -> Schedule:
     """`homophily` is None without features. `closure` is the graph's clustering coefficient."""
     train = settings.train
-    uses_encoder = homophily is not None and _uses_encoder(train, homophily)
+    uses_encoder = homophily is not None and (
+        homophily.significant if train.use_features == "auto" else train.use_features
+    )
     epochs, batch = train.epochs, train.batch_walks
     steps = _identity_steps(shape, closure) if settings.walk.steps == "auto" else settings.walk.steps
     if epochs == "auto":
-        is_enough = uses_encoder and homophily and homophily.close and not train.joint
-        epochs = 0 if is_enough else _identity_epochs(shape, steps, uses_encoder)
+        needs_no_identity = uses_encoder and homophily and homophily.strong and not train.joint
+        epochs = 0 if needs_no_identity else _identity_epochs(shape, steps, uses_encoder)
     if batch == "auto":
         batch = min(shape.nodes // _BATCHES_AN_EPOCH, train.gpu_batch_limit if cuda else _CPU_BATCH_LIMIT)
 

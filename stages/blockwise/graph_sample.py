@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.kernels.float16 import frozen
-from graphshoal.compute.s3gc.homophily import spaced_entries
 from graphshoal.storage.artifacts.graph import Adjacency, Graph
 
 
@@ -20,3 +19,12 @@ def sampled_rows(graph: Graph, ascending_nodes: NDArray[Any], most: int) -> Adja
         parts.append((counts, rows.neighbours[entries], rows.weights[entries if graph.weighted else slice(0)]))
     counts, neighbours, weights = map(np.concatenate, zip(*parts, strict=True))
     return Adjacency(frozen(np.concatenate([[0], np.cumsum(counts)])), frozen(neighbours), frozen(weights))
+
+
+def spaced_entries(offsets: NDArray[np.int64], rows: NDArray[Any], most: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """At most `most` evenly spaced CSR entries of each row: how many each has, and the entries."""
+    degrees = offsets[rows + 1] - offsets[rows]
+    counts = np.minimum(degrees, most)
+    owners = np.repeat(np.arange(len(rows)), counts)
+    ranks = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+    return counts, offsets[rows][owners] + (2 * ranks + 1) * degrees[owners] // (2 * counts[owners])

@@ -34,8 +34,9 @@ def run(context: Context) -> TrainResult:
 
 
 def _train(context: Context, cuda: bool) -> TrainResult:
-    settings, width = context.settings, context.results.propagate.width
-    plan = schedule(settings, context.shape, context.homophily, cuda, context.results.propagate.closure)
+    settings, found = context.settings, context.results.propagate
+    homophily = None if found.agreement is None else Homophily(found.agreement, found.related, found.close)
+    plan = schedule(settings, context.shape, homophily, cuda, found.closure)
     if not (plan.uses_encoder or plan.epochs.walks):
         raise InputError("Without features there is only I to train. Set train.epochs above 0.")
     inputs = [ONE_HOP.open(context), DIFFUSED.open(context)] if plan.uses_encoder else []
@@ -43,8 +44,8 @@ def _train(context: Context, cuda: bool) -> TrainResult:
     if not (reached and reached.encoder_walks + reached.epoch_walks):  # other epochs may have begun without Θ
         reached, weights = Checkpoint(context.out, 0, 0), {}
         if plan.uses_encoder:
-            gains, random = context.results.propagate.gains, generator(settings.seed, "encoder")
-            weights = first_weights(width, settings.train.dimensions, gains, random)
+            random = generator(settings.seed, "encoder")
+            weights = first_weights(found.width, settings.train.dimensions, found.gains, random)
         output.discard(context)
         reached.commit(weights, [], plan.epoch_count)
     reached.remove_others()

@@ -59,10 +59,9 @@ class PropagateResult(StageResult):
     """The factors that bring the rows of ÂX and of S_kX to a mean squared length of 1."""
     hop_weights: list[float] = []
     agreement: float | None = None
-    """The feature homophily, or None without features. `compute.s3gc.homophily` defines it and the next three."""
+    """This and the next two are the stored names of `Homophily`'s fields. None without features."""
     related: bool = False
     close: bool = False
-    crude: bool = False
 
     @property
     def diffused_scale(self) -> float:

@@ -6,57 +6,42 @@ from sklearn.metrics import normalized_mutual_info_score as nmi
 from embedded import blobs, planted_graph
 from graphshoal import S3GC
 from graphshoal.compute.graph import wedges
-from graphshoal.compute.s3gc.homophily import Homophily, spaced_entries
+from graphshoal.compute.s3gc.homophily import Homophily
 from graphshoal.compute.s3gc.schedule import hop_weights, schedule, smoothing_hops
 from graphshoal.settings import Settings
 from graphshoal.shape import Shape
+from graphshoal.stages.blockwise.graph_sample import spaced_entries
 
 SMALL, HUGE = Shape(3000, 12_000), Shape(40_000_000, 2_200_000_000)
-CLOSE, LOOSE, UNRELATED = Homophily(0.3, True, True), Homophily(0.03, True, False), Homophily(0.0, False, False)
+STRONG, WEAK, UNRELATED = Homophily(0.3, True, True), Homophily(0.03, True, False), Homophily(0.0, False, False)
 
 
 def measured(rows, graph):
     return Homophily.measure(rows, graph @ rows / np.maximum(graph.sum(axis=1), 1)[:, None])
 
 
-def test_agreement_is_the_mean_cosine_over_edges_less_chance():
+def test_homophily_is_the_mean_cosine_over_edges_less_chance():
     rows, labels = blobs([100] * 30, width=32)
     graph = planted_graph(labels, inside=0.6)
     cosines = rows @ rows.T
     found = measured(rows, graph)
-    assert found.agreement == pytest.approx((cosines[graph.nonzero()].mean() - cosines.mean()) / 0.97, abs=0.02)
-    assert found.close
+    assert found.correlation == pytest.approx((cosines[graph.nonzero()].mean() - cosines.mean()) / 0.97, abs=0.02)
+    assert found.strong
 
 
 def test_shuffled_or_constant_features_are_unrelated():
     rows, labels = blobs([300] * 10)
     graph = planted_graph(labels)
-    assert not any(measured(np.roll(rows, shift, axis=0), graph).related for shift in range(1, 11))
+    assert not any(measured(np.roll(rows, shift, axis=0), graph).significant for shift in range(1, 11))
     assert measured(np.ones_like(rows), graph) == UNRELATED
 
 
 def test_a_few_telling_columns_are_not_enough_to_leave_out_i():
     rows, labels = blobs([100] * 30, width=3)
     found = measured(rows, planted_graph(labels))
-    assert found.agreement > 0.5
-    assert found.related
-    assert not found.close
-    assert found.crude
-
-
-def test_wide_features_are_crude_only_if_they_are_categories():
-    labels, random = np.arange(3000) % 4, np.random.default_rng(0)
-    told, noise = np.eye(4, dtype="f4")[labels], random.normal(size=(3000, 20)).astype("f4")
-    graph = planted_graph(labels)
-    assert measured(np.hstack([told, noise > 1]), graph)[1:] == (True, False, True)
-    assert measured(np.hstack([told, noise]), graph)[1:] == (True, False, False)
-
-
-def test_crude_features_do_not_start_i_off_unless_the_settings_need_the_encoder():
-    crude = LOOSE._replace(crude=True)
-    assert schedule(Settings(), HUGE, crude, cuda=False) == schedule(Settings(), HUGE, None, cuda=False)
-    for train in ({"epochs": 0}, {"joint": True}, {"use_features": True}):
-        assert schedule(Settings(train=train), HUGE, crude, cuda=False).uses_encoder
+    assert found.correlation > 0.5
+    assert found.significant
+    assert not found.strong
 
 
 def test_long_rows_are_sampled_evenly_and_short_ones_whole():
@@ -78,16 +63,16 @@ def test_walks_are_long_only_among_triangles():
 
 
 @pytest.mark.parametrize(
-    ("agreement", "trains"),
-    [(CLOSE, (True, False)), (LOOSE, (True, True)), (UNRELATED, (False, True)), (None, (False, True))],
+    ("homophily", "trains"),
+    [(STRONG, (True, False)), (WEAK, (True, True)), (UNRELATED, (False, True)), (None, (False, True))],
 )
-def test_agreement_decides_what_is_trained(agreement, trains):
-    plan = schedule(Settings(), SMALL, agreement, cuda=False)
+def test_homophily_decides_what_is_trained(homophily, trains):
+    plan = schedule(Settings(), SMALL, homophily, cuda=False)
     assert (plan.encoder.walks > 0, plan.epochs.walks > 0) == trains
 
 
 def test_work_for_each_node_falls_on_a_huge_graph():
-    small, huge = (schedule(Settings(), shape, LOOSE, cuda=False) for shape in (SMALL, HUGE))
+    small, huge = (schedule(Settings(), shape, WEAK, cuda=False) for shape in (SMALL, HUGE))
     assert huge.encoder == small.encoder
     assert huge.epochs.walks <= 8 * HUGE.nodes
     assert huge.epochs.walk.steps < small.epochs.walk.steps
@@ -99,7 +84,7 @@ def test_settings_overrule_every_choice():
     plan = schedule(settings, HUGE, UNRELATED, cuda=False)
     assert (plan.uses_encoder, plan.encoder.walk.steps, plan.epochs.walk.steps) == (True, 5, 5)
     assert round(plan.epochs.walks / HUGE.nodes) == 2
-    assert hop_weights(settings, HUGE, related=False) == (0.25,) * 4
+    assert hop_weights(settings, HUGE, significant=False) == (0.25,) * 4
 
 
 def test_noise_for_features_gives_the_clusters_of_the_graph_alone():

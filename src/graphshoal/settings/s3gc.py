@@ -44,7 +44,7 @@ class Train(Section):
     """Width of the encoder's output and of I."""
     use_features: bool | Literal["auto"] = "auto"
     """False trains I alone, as for a graph without features; `auto` does so where they have nothing to do with the
-    edges, or agree with them loosely and are under 16 columns or mostly categories."""
+    edges."""
     encoder_steps: int = Field(100, ge=0)
     """Minibatches that train Θ alone, before I starts. Θ needs no more of them on a larger graph."""
     encoder_batch_walks: int = Field(256, ge=16, le=2**20)
