@@ -23,8 +23,8 @@ class Propagate(Section):
 
 class Walk(Section):
     steps: Annotated[int, Field(ge=1, le=100)] | Literal["auto"] = "auto"
-    """Steps in a walk. The nodes that it visits are the positives of its start. `auto` is 16 for Θ. For I it is 1
-    to 16: more on a sparse graph with many triangles."""
+    """Steps in a walk. The nodes that it visits are the positives of its start. `auto` is 8 for Θ. For I it is 1 to
+    16: more on a sparse graph with many triangles."""
     p: float = Field(1.0, ge=0.01, le=100)
     """Return parameter: a step back weighs 1/p."""
     q: float = Field(1.0, ge=0.01, le=100)
