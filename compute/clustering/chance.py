@@ -10,7 +10,7 @@ from scipy import sparse
 from graphshoal.compute.clustering.assignment import Labels, Rows
 from graphshoal.compute.clustering.evidence import Evidence, Partition, effective
 from graphshoal.compute.clustering.kmeans import KMeans
-from graphshoal.compute.clustering.score import LEAST_ENTROPY
+from graphshoal.compute.clustering.score import edge_ratio
 from graphshoal.compute.communities.graph import in_memory
 from graphshoal.compute.communities.labels import count, singletons
 from graphshoal.compute.communities.leiden import optimise
@@ -84,5 +84,4 @@ def table_chance(evidence: Evidence, k: int, seed: int) -> float:
 
 
 def _ratio(evidence: Evidence, labels: Labels) -> float:
-    gains = Partition(evidence.without_features(), labels, count(labels)).gains()
-    return gains.edges / max(gains.entropy, LEAST_ENTROPY)
+    return edge_ratio(Partition(evidence.without_features(), labels, count(labels)).gains())

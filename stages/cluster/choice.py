@@ -4,9 +4,8 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from graphshoal.compute.clustering import kmeans
-from graphshoal.compute.clustering.blockmodel import MOST_FULL_CLUSTERS
 from graphshoal.compute.clustering.chance import graph_chance, table_chance
-from graphshoal.compute.clustering.score import Weights
+from graphshoal.compute.clustering.score import Weights, edge_ratio
 from graphshoal.stages.cluster.candidates import Candidate, Pool, View
 
 _FIRST_K = 8  # at which the views are compared, to find the one whose k is searched
@@ -24,43 +23,40 @@ class Choice(NamedTuple):
 
 
 def choose(pool: Pool) -> Choice:
-    least, most = pool.context.settings.cluster.k_range
-    weigh = partial(
-        _weigh, pool, cache(partial(graph_chance, pool.sample.judged, pool.sample.weights, pool.context.settings.seed))
-    )
+    context, evidence, found = pool.context, pool.sample.judged, pool.found
+    (least, most), seed = context.settings.cluster.k_range, context.settings.seed
+    chance = cache(partial(graph_chance, evidence, pool.sample.weights, seed))
+
+    def weigh() -> Weights:
+        """A table's edges are made from its features, so those do not count again."""
+        return Weights.fit([candidate.gains for candidate in found], chance) if context.shape.entries else Weights()
+
     pool.add_levels(least, most)
-    if least < most:
-        top = max(min(max(_MOST_SEARCHED, 4 * least), most, len(pool.sample.judged.own) // 2), least)
-        if top <= kmeans.MOST_CENTRES:
-            first = [pool.add_quick(view, min(max(_FIRST_K, least), top)) for view in pool.views]
-            _search(pool, weigh(), pool.views[first.index(_best(weigh(), first))], least, top)
-        k = _best(weigh(), pool.found).k if pool.found else least
-        if k <= MOST_FULL_CLUSTERS or k == least or len(pool.views) == 1:
-            pool.add_all(k)
-    else:
-        pool.add_all(k := least)
-    weights, found = weigh(), pool.found
-    # Where nodes lie at few distinct points, k-means gives fewer clusters than it is asked for.
-    k = max(candidate.k for candidate in found if candidate.k <= k)
-    rivals = found[-1:] if len(pool.views) == 1 else [candidate for candidate in found if candidate.k == k]
-    best = rivals[weights.best([candidate.discounted for candidate in rivals])]
-    if not pool.context.shape.entries:
-        gains = best.gains
-        beats_chance = gains.features > gains.entropy or (
-            gains.edges > gains.entropy * table_chance(pool.sample.judged, best.k, pool.context.settings.seed)
-        )
-        weights = weights._replace(edges_have_structure=beats_chance)
-    ranked = sorted(found, key=lambda candidate: weights.score(candidate.gains))
-    by_k = {candidate.k: round(weights.score(candidate.gains), 4) for candidate in ranked}
-    curve = [{"k": k, "score": by_k[k]} for k in sorted(by_k) if least <= k and least < most]
-    return Choice(best, weights, {each.name: round(weights.score(each.gains), 4) for each in ranked}, curve)
-
-
-def _weigh(pool: Pool, chance: Any) -> Weights:
-    """A table's edges are made from its features, so those do not count again."""
-    if not pool.context.shape.entries:
-        return Weights(1, 0, True)
-    return Weights.fit([candidate.gains for candidate in pool.found], chance)
+    levels, best = list(found), None
+    top = max(min(max(_MOST_SEARCHED, 4 * least), most, len(evidence.own) // 2), least)
+    if least < most and top <= kmeans.MOST_CENTRES:
+        views = pool.views if pool.sample.has_features or not levels else []
+        first = [pool.add_quick(view, min(max(_FIRST_K, least), top)) for view in views]
+        # Where only the edges count, their own levels are the natural scales.
+        if levels and not (weights := weigh()).features:
+            best = _best(weights, levels)
+        else:
+            _search(pool, weigh(), views[first.index(_best(weigh(), first))], least, top)
+            best = _best(weigh(), found)
+    if best is None or best.view:
+        pool.add_all(k := best.k if best else least)
+        # Where nodes lie at few distinct points, k-means gives fewer clusters than it is asked for.
+        k = max(candidate.k for candidate in found if candidate.k <= k)
+        rivals = found[-1:] if len(pool.views) == 1 else [candidate for candidate in found if candidate.k == k]
+        best = rivals[weigh().best([candidate.discounted for candidate in rivals])]
+    weights, gains = weigh(), best.gains
+    if not context.shape.entries:
+        is_real = gains.features > gains.entropy or edge_ratio(gains) > table_chance(evidence, best.k, seed)
+        weights = weights._replace(edges_have_structure=is_real)
+    ranked = sorted((round(weights.score(each.gains), 4), each.k, each.name) for each in found)
+    by_k = {k: score for score, k, _ in ranked if least <= k and least < most}
+    curve = [{"k": k, "score": by_k[k]} for k in sorted(by_k)]
+    return Choice(best, weights, {name: score for score, _, name in ranked}, curve)
 
 
 def _best(weights: Weights, candidates: list[Candidate]) -> Candidate:
@@ -75,13 +71,12 @@ def _search(pool: Pool, weights: Weights, view: View, least: int, most: int) -> 
         return list(tried)[weights.best([candidate.gains for candidate in tried.values()])]
 
     while (k := max(tried)) < min(most, _LOOK_AHEAD * max(best(), _FIRST_K)):
-        tried[k] = pool.add_quick(view, k := min(max(k + 1, int(k * _STEP)), most))
+        k = min(max(k + 1, int(k * _STEP)), most)
+        tried[k] = pool.add_quick(view, k)
     while True:
         k = best()
-        below, above = (
-            max((each for each in tried if each < k), default=k),
-            min((each for each in tried if each > k), default=k),
-        )
+        below = max((each for each in tried if each < k), default=k)
+        above = min((each for each in tried if each > k), default=k)
         if not (wanted := sorted({(below + k) // 2, (k + above) // 2} - set(tried))):
             return
         tried |= {each: pool.add_quick(view, each) for each in wanted}
