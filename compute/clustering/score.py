@@ -56,10 +56,10 @@ class Weights(NamedTuple):
         return (self.explained(gains) - cost) / (self.offset + gains.entropy)
 
     def best(self, candidates: Sequence[Gains]) -> int:
-        """Where none pays for its labels, the highest score would be a fringe's, so the cost is left out."""
+        """Where none pays for its labels, the highest score would be a fringe's, so the gain for each nat decides."""
         scores = list(map(self.score, candidates))
         if max(scores) <= 0:
-            scores = [self.explained(gains) / (_OFFSET_OF_FEATURES + gains.entropy) for gains in candidates]
+            scores = [self.explained(gains) / max(gains.entropy, _LEAST_ENTROPY) for gains in candidates]
         return scores.index(max(scores))
 
     def has_structure(self, gains: Gains) -> bool:

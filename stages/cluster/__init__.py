@@ -173,10 +173,11 @@ def _first_state(context: Context, candidate: Candidate, strays: Mask | None) ->
 
 
 def _write(context: Context, state: State, refinement: Refinement | None) -> None:
-    """Clusters are numbered from the largest down, and nodes without one join the largest."""
+    """Clusters are numbered from the largest down, empty ones go, and nodes without one join the largest."""
     sizes = sums(state.labels).astype(np.int64)
     order = np.argsort(-sizes, kind="stable")
-    numbers, sizes = np.append(np.argsort(order), 0).astype(np.int32), sizes[order]
+    numbers, order = np.append(np.argsort(order), 0).astype(np.int32), order[: np.count_nonzero(sizes)]
+    sizes = sizes[order]
     sizes[0] += context.shape.nodes - sizes.sum()
     arrays = asdict(refinement.model.renumbered(order)) if refinement else {}
     if refinement and refinement.features:

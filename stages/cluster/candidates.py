@@ -28,8 +28,7 @@ from graphshoal.storage.artifacts.handles import EMBEDDINGS, FEATURES, NodeMatri
 COMMUNITIES_NAME = "the graph's communities"
 _PIECE_ROWS = 8192
 _MOST_RESIZED_ENTRIES = 2**23
-_DRAWS = 2
-_DISCOUNT = 0.1
+_EDGE_DISCOUNT, _FEATURE_DISCOUNT = 0.15, 0.1
 
 
 class View(NamedTuple):
@@ -67,10 +66,10 @@ class Candidate:
 
     @property
     def discounted(self) -> Gains:
-        """A partition that was fitted to one source alone has learned some of its noise, so that source counts less."""
+        """A partition that was fitted closely to a source has learned some of its noise, so that gain counts less."""
         if self.view:
             return self.gains._replace(features=self.gains.features * (1 - self.view.feature_discount))
-        return self.gains._replace(edges=self.gains.edges * (1 - _DISCOUNT))
+        return self.gains._replace(edges=self.gains.edges * (1 - _EDGE_DISCOUNT))
 
 
 def find_strays(hierarchy: Hierarchy, k: int) -> Mask | None:
@@ -90,15 +89,24 @@ def find_strays(hierarchy: Hierarchy, k: int) -> Mask | None:
 def views(context: Context) -> list[View]:
     """The first is the embedding as it is."""
     has_features = context.results.features.width > 0
-    found = [View("the embedding", sees_strays=has_features)]
+    whole = View("the embedding", sees_strays=has_features)
     if context.settings.method == "segsc" or is_plain(context.shape, context.settings):
-        return found
+        return [whole]
     split = context.results.embed.learned_width
-    found.append(View("the learned columns", columns=(0, split or None), is_unit=True, sees_strays=False))
-    if has_features and context.settings.embed.keep_features:
-        smoothed = View("the smoothed features", columns=(split, None), feature_discount=_DISCOUNT / 2)
-        found += [smoothed, smoothed._replace(name="the smoothed features' directions", is_unit=True)]
-    return found + [View("the features", FEATURES, feature_discount=_DISCOUNT)] * has_features
+    learned = View("the learned columns", columns=(0, split or None))
+    directions = learned._replace(name="the learned columns' directions", is_unit=True, sees_strays=False)
+    own = [View("the features", FEATURES, feature_discount=_FEATURE_DISCOUNT)] * has_features
+    if not (has_features and context.settings.embed.keep_features):
+        return [whole, directions, *own]
+    smoothed = View("the smoothed features", columns=(split, None), feature_discount=_FEATURE_DISCOUNT / 2)
+    return [
+        whole,
+        learned,
+        directions,
+        smoothed,
+        smoothed._replace(name="the smoothed features' directions", is_unit=True),
+        *own,
+    ]
 
 
 def fitted_rows(k: int) -> int:
@@ -124,10 +132,8 @@ class Pool:
         if len(self.views) == 1:
             self._add_kmeans(self.views[0], k, seed, restarts, len(self.sample.nodes))
         elif k <= kmeans.MOST_CENTRES:
-            is_cheap = k <= MOST_FULL_CLUSTERS
-            for view in self.views if is_cheap else self.views[:1]:
-                for draw in range(_DRAWS if is_cheap else 1):
-                    self._add_kmeans(view, k, key(seed, view.name, draw), -(-restarts // 4), fitted_rows(k))
+            for view in self.views if k <= MOST_FULL_CLUSTERS else self.views[:1]:
+                self._add_kmeans(view, k, key(seed, view.name), -(-restarts // 2), fitted_rows(k))
         if self._hierarchy and resizes_communities(self.context.shape, k):
             self._add_resized(self._hierarchy, k)
 

@@ -88,7 +88,8 @@ class Refinement:
                 if state.scores[-1:].max(initial=score) <= earlier + _SETTLED * abs(score):
                     return
                 before = self.sweep()
-                _keep_alive(before, state)
+                if self.context.settings.cluster.k != "auto":
+                    _keep_alive(before, state)
                 state.scores = np.append(state.scores, score)
                 checkpoint(state)
                 self._fit()
@@ -115,7 +116,7 @@ class Refinement:
     def _fit(self) -> None:
         state, sample, totals = self.state, self.sample, None
         if self.k > MOST_FULL_CLUSTERS:
-            totals = Totals(sums(state.labels), sums(state.labels, self._degrees))
+            totals = Totals(sums(state.labels, length=self.k), sums(state.labels, self._degrees, self.k))
         has_label = state.labels[sample.nodes] >= 0
         if np.count_nonzero(has_label) > len(self._fitted):
             self._fitted, self._labelled = sample.nodes[has_label], self._evidence.only(has_label)

@@ -15,7 +15,7 @@ class Cluster(Section):
     """The number of clusters, a range to choose it from such as 5..20, or auto for any number, even 1."""
     restarts: int = Field(10, ge=1, le=1000)
     """Runs of k-means, of which the tightest is kept. Above 50 clusters there are fewer in proportion. Each of
-    S3GC's candidates takes a quarter as many."""
+    S3GC's candidates takes half as many."""
     sample_rows: int | None = Field(None, ge=1, le=2**24)
     """Nodes that the clusters are fitted to and judged on. By default 65,536, and more for many clusters."""
     sweeps: int | None = Field(None, ge=0, le=1000)
