@@ -67,7 +67,15 @@ def main():
         row(name, f"{k:,}", *(f"{score:.1f}" for score in table[-1]), f"{chosen:,.0f}")
     given, best, auto, communities = scores = np.transpose(table)
     row("**mean**", "", *(f"**{score:.1f}**" for score in scores.mean(axis=1)), "")
-    row(f"graphs lost by over {MARGIN}", "", str(sum(given < best - MARGIN)), "", str(sum(auto < communities - MARGIN)), "", "")
+    row(
+        f"graphs lost by over {MARGIN}",
+        "",
+        str(sum(given < best - MARGIN)),
+        "",
+        str(sum(auto < communities - MARGIN)),
+        "",
+        "",
+    )
 
 
 if __name__ == "__main__":

@@ -39,14 +39,18 @@ class Weights(NamedTuple):
         favourite = candidates[cls(offset=_OFFSET_OF_EDGES).best(candidates)]
         saved = favourite.edges - _EVEN * favourite.entropy
         has_structure = saved > 0 or max(map(edge_ratio, candidates)) > chance()
-        own, *every = (_real(gains).features / (_OFFSET_OF_FEATURES + gains.entropy) for gains in (favourite, *candidates))
+        own, *every = (
+            _real(gains).features / (_OFFSET_OF_FEATURES + gains.entropy) for gains in (favourite, *candidates)
+        )
         if not any(every):
             features = 0.0
         elif saved <= 2 * _NEGLIGIBLE * max(0, *(gains.features - gains.entropy for gains in candidates)):
             features = 1.0
         else:
             features = math.sqrt(own / max(every))
-        return cls(favourite.edge_weight, features, _OFFSET_OF_FEATURES if features else _OFFSET_OF_EDGES, has_structure)
+        return cls(
+            favourite.edge_weight, features, _OFFSET_OF_FEATURES if features else _OFFSET_OF_EDGES, has_structure
+        )
 
     def explained(self, gains: Gains) -> float:
         return self.edges * gains.edges + self.features * gains.features

@@ -160,10 +160,14 @@ class Pool:
 
     def _add_kmeans(self, view: View, k: int, seed: int, restarts: int, rows: int) -> Candidate:
         sample, threads = self.sample, self.context.resources.threads
-        stored, own = sample.rows(view.matrix), sample.own if view.sees_strays else sample.own[sample.is_linked]
+        stored, linked = sample.rows(view.matrix), sample.own[sample.is_linked]
+        own = sample.own if view.sees_strays else linked
         fitted = to_float32(view.of(stored[kmeans.thinned(own, rows, generator(seed, "rows"))]))
         centres = kmeans.KMeans(seed, restarts, threads, self.gpu).fit(fitted, min(k, len(fitted))).centres
-        gains = self._gains(view.nearest(stored, centres, threads)[0], len(centres))
+        labels = view.nearest(stored, centres, threads)[0]
+        if len(own) > len(linked) and not sums(labels[linked], length=len(centres)).all():  # strays took a centre
+            return self._add_kmeans(view._replace(sees_strays=False), k, seed, restarts, rows)
+        gains = self._gains(labels, len(centres))
         self.found.append(Candidate(view.name, len(centres), gains, view, centres))
         return self.found[-1]
 
