@@ -110,7 +110,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     partly = 0 < shape.labelled < shape.nodes
     sample = kmeans.sample_size(shape.labelled, k, width, settings.cluster.sample_rows) if partly else 0
     task = min(settings.ingest.block_rows, shape.nodes) * (64 + 8 * width * partly) + 24 * 2**20
-    least = max(sample * (6 * width + 64) + 96 * k * width + 32 * 2**20, task) + 12 * shape.nodes + 48 * shape.labelled
+    least = max(sample * (6 * width + 64) + 96 * k * width + 32 * 2**20, task) + 12 * shape.nodes + 32 * shape.labelled
     refit = (shape.labelled + 8 * sample) * width * (k + 100) / 3e10 + shape.nodes / 4e6 if partly else 0
     return Need(
         least_memory_bytes=least,

@@ -21,7 +21,7 @@ from graphshoal.compute.kernels.randomness import draw, key, uniform
 from graphshoal.compute.kernels.simd import prefetch
 from graphshoal.compute.kernels.threads import Team
 
-_LEAST_LIMIT = 2**23
+_LEAST_LIMIT = 2**22
 _ENTRIES_A_NODE = 4
 _MOST_A_COMMUNITY = 2**16
 _ENTRIES_AHEAD = 48

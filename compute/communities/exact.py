@@ -41,19 +41,22 @@ def strong_pairs(graph: SweptGraph, labels: Labels, seed: int, parents: Labels |
 
 def weighed(graph: SweptGraph, hierarchy: Hierarchy) -> Hierarchy:
     """With the exact inside weights of every level."""
-    ancestors = [hierarchy.ancestors(level) for level in range(len(hierarchy))]
-    order = np.lexsort(ancestors[::-1])  # so that each community of each level is a range of finest ones
-    ranks, (starts, lengths) = np.empty(len(order), np.int32), np.empty((2, len(order), len(hierarchy)), np.int32)
-    ranks[order] = singletons(len(order))
-    for level, above in enumerate(ancestors):
-        firsts = np.empty(len(hierarchy.levels[level]), np.int32)
-        firsts[above[order][::-1]] = singletons(len(order))[::-1]
-        starts[:, level], lengths[:, level] = firsts[above[order]], np.bincount(above)[above[order]]
-    weights = _weights_in_ranges(graph, ranks[hierarchy.finest], starts, lengths)
-    levels = (
-        replace(level, inside=np.bincount(above[order], column, len(level)).astype(np.float64))
-        for level, above, column in zip(hierarchy.levels, ancestors, weights.T, strict=True)
-    )
+    ranks = singletons(len(hierarchy.levels[0]))
+    for level in hierarchy.levels[1:]:  # so that each community of each level is a range of finest ones
+        order, ranks = np.argsort(ranks[level.parents], kind="stable"), np.empty(len(level), np.int32)
+        ranks[order] = singletons(len(level))
+    order, labels, levels = np.argsort(ranks), ranks[hierarchy.finest], list(hierarchy.levels)
+    step = max(graph.nodes // len(ranks), _PARTNERS)  # levels to a sweep, in memory that follows the nodes
+    for first in range(0, len(levels), step):
+        places = range(len(levels))[first : first + step]
+        starts, lengths = np.empty((2, len(ranks), len(places)), np.int32)
+        for column, place in enumerate(places):
+            above = hierarchy.ancestors(place)[order]
+            starts[:, column] = np.maximum.accumulate(np.where(np.diff(above, prepend=-1), singletons(len(above)), 0))
+            lengths[:, column] = np.bincount(above)[above]
+        for place, weights in zip(places, _weights_in_ranges(graph, labels, starts, lengths).T, strict=True):
+            inside = np.bincount(hierarchy.ancestors(place)[order], weights, len(levels[place]))
+            levels[place] = replace(levels[place], inside=inside.astype(np.float64))
     return Hierarchy(hierarchy.finest, tuple(levels))
 
 

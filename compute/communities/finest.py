@@ -1,6 +1,7 @@
 """Improve the finest level and add finer ones, by splitting each of its communities on its own."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +14,12 @@ from graphshoal.compute.communities.graph import SweptGraph, in_memory, swept
 from graphshoal.compute.communities.labels import compact, singletons
 from graphshoal.compute.communities.leiden import split
 from graphshoal.compute.communities.merges import regrouped
-from graphshoal.compute.communities.selection import LEAST_STEP, graph_evidence, with_chain
+from graphshoal.compute.communities.selection import LEAST_STEP, graph_evidence
 from graphshoal.compute.kernels.randomness import generator, key
 from graphshoal.hierarchy import Hierarchy, Level
 
 _SAMPLED_ENTRIES = 2**19
-_LARGE_ENTRIES = 2**22
+_LARGE_ENTRIES = 2**21
 _LEAST_GAIN = 0.002
 """A change must add this share to the nats that the levels save."""
 _MODULARITY_SLACK = 0.005
@@ -42,41 +43,38 @@ def finish(graph: SweptGraph, found: Hierarchy, seed: int, select: Select, may_r
         own_seed = key(seed, "finest", change)
         trial = _sample(graph, found, own_seed) if is_large else (graph, found)
         parts = _parts(*trial, own_seed)
-        if change == changes or (better := _better(*trial, parts, own_seed, may_replace)) is None:
-            break
-        if (
-            is_large
-            and (better := _better(graph, found, _parts(graph, found, own_seed), own_seed, may_replace)) is None
-        ):
+        better = _better(*trial, parts, own_seed, may_replace, True) if change < changes else None
+        if better and is_large:
+            adds = len(better) > len(trial[1])
+            better = _better(graph, found, _parts(graph, found, own_seed), own_seed, not adds, adds)
+        if better is None:
             break
         found, may_replace = better, True
     kept = select(found)
-    if len(kept.levels[-1]) < len(found.levels[-1]) or not _beats_shuffled(*trial, parts, own_seed):
+    is_kept = len(kept.levels[-1]) == len(found.levels[-1]) and kept.levels[-1].evidence > 0
+    if not (is_kept and _beats_shuffled(*trial, parts, own_seed)):
         return kept
-    parts = (
-        _parts(graph, kept, own_seed) if is_large else parts.only([len(found)]).beneath(kept, parts.levels[-1].parents)
-    )
-    evidence = graph_evidence(graph, parts)(len(kept), None)
-    return (
-        with_chain(parts, dict(enumerate([*(level.evidence for level in kept.levels), evidence])))
-        if evidence > 0
-        else kept
-    )
+    parts = _parts(graph, found, own_seed) if is_large else parts
+    last = replace(parts.levels[-1], evidence=graph_evidence(graph, parts)(len(found), None))
+    return Hierarchy(parts.finest, (*kept.levels, last)) if last.evidence > 0 and _is_finer(parts, kept) else kept
 
 
 def _parts(graph: SweptGraph, found: Hierarchy, seed: int) -> Hierarchy:
     return beneath(found, graph, split(graph, found.finest, found.levels[-1].sizes > 3, seed), 0.0)
 
 
-def _better(graph: SweptGraph, found: Hierarchy, parts: Hierarchy, seed: int, may_replace: bool) -> Hierarchy | None:
+def _better(
+    graph: SweptGraph, found: Hierarchy, parts: Hierarchy, seed: int, may_replace: bool, may_add: bool
+) -> Hierarchy | None:
     """The parts merge into a level in place of the finest, or into one beneath it, if either saves more."""
     options, level = [], found.levels[-1]
     if may_replace:
         other = regrouped(graph, found, parts, seed)
         loss = null_model.modularity(level) - null_model.modularity(other.levels[-1])
         options += [other] if level.resolution != 1 or loss < _MODULARITY_SLACK else []
-    if _is_finer(parts, found) and _is_finer(deeper := regrouped(graph, parts, parts, seed), found):
-        options.append(deeper)
+    if may_add and _is_finer(parts, found):
+        deeper = regrouped(graph, parts, parts, seed)
+        options += [deeper] if _is_finer(deeper, found) else []
     savings = [_saving(graph, option) for option in options]
     is_better = max(savings, default=0) > (1 + _LEAST_GAIN) * max(_saving(graph, found), 0)
     return options[int(np.argmax(savings))] if is_better else None

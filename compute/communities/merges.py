@@ -48,7 +48,8 @@ def _rates(found: Hierarchy) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """For each parent, the weight over the product of degrees inside its communities, and between them."""
     level = found.levels[-1]
     volumes, inside, squares = (
-        np.bincount(level.parents, values) for values in (level.volumes, level.inside, np.square(level.volumes))
+        np.bincount(level.parents, values).astype(np.float64)
+        for values in (level.volumes, level.inside, np.square(level.volumes))
     )
     between = ((found.levels[-2].inside if len(found) > 1 else volumes) - inside).clip(0)
     pairs, volumes = np.square(volumes) - squares, volumes + 1e-30

@@ -90,7 +90,7 @@ def nested(
     if exponent:  # no node may need more than the pairs that it owns
         weights = np.minimum(1 + random.pareto(exponent - 1, nodes), min(nodes**2 / edges / 4, nodes**0.5)).astype("i8")
     bounds = np.append(0, np.cumsum(np.bincount(labels[0], weights))).astype(np.int64)
-    sides = [[bounds[np.searchsorted(level, level, side)] for side in ("left", "right")] for level in ancestors]  # type: ignore[call-overload]
+    sides = [[bounds[np.searchsorted(level, level, side)] for side in ("left", "right")] for level in ancestors]
     ids, order = (random.permutation(nodes).astype(np.int32) for _ in range(2))
     firsts = np.append(0, np.cumsum(weights[order] * (np.arange(nodes) >= bool(hub))))
     firsts = np.rint(firsts / firsts[-1] * (edges - hub)).astype(np.int64)
@@ -111,7 +111,7 @@ def _draw_rows(
         size *= 2
     drawn_by, drawn = np.full(size, -1, np.int32), np.empty(size, np.int32)  # a hash set of each node's targets
     for row in range(len(nodes)):
-        node, own, turn = np.int64(nodes[row]), draw(stream, -1 - nodes[row]), 0
+        node, own, turn = np.int64(nodes[row]), draw(stream, -1 - int(nodes[row])), 0
         for _ in range(counts[row]):
             level, chance, tries = 0, uniform(draw(own, turn)), 0
             while chance >= shares[level]:

@@ -17,14 +17,19 @@ from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import GRAPH, Graph
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 
-WINDOW_ENTRIES = 2**23
-"""Whole blocks are read together up to this size. It does not follow the budget, so that the result does not."""
+_WINDOW_ENTRIES = 2**21, 2**24
+
+
+def _window_entries(nodes: int) -> int:
+    """Whole blocks are read together up to this size. It does not follow the budget, so that the result does not."""
+    least, most = _WINDOW_ENTRIES
+    return min(max(3 * nodes, least), most)
 
 
 def search_bytes(shape: Shape) -> int:
-    """The most that moves, aggregation and the windows in use take together."""
-    window = min(shape.entries, WINDOW_ENTRIES)
-    return 56 * shape.nodes + 20 * min(shape.entries, entry_limit(shape.nodes)) + (16 + 8 * shape.weighted) * window
+    """The most that moves, the graphs of communities and the windows in use take together."""
+    window = min(shape.entries, _window_entries(shape.nodes)) * (1 + shape.weighted)
+    return 48 * shape.nodes + 22 * min(2 * shape.entries, entry_limit(shape.nodes)) + 10 * window
 
 
 @contextmanager
@@ -32,7 +37,7 @@ def swept_graph(context: Context) -> Iterator[SweptGraph]:
     """The graph is read once and held if the budget has room, and otherwise read again for each sweep."""
     graph, threads = GRAPH.open(context), context.resources.threads
     groups, sweeps = _groups(graph), 0
-    fits = context.shape.graph_bytes + search_bytes(context.shape) < context.resources.spare_bytes()
+    fits = context.shape.graph_bytes + 1.25 * search_bytes(context.shape) < context.resources.spare_bytes()
     held: list[Window] = []
 
     def read(blocks: range) -> Window:
@@ -67,7 +72,7 @@ def _groups(graph: Graph) -> list[range]:
     groups, start, entries = [], 0, 0
     for block in range(len(graph.blocks)):
         size = int(graph.offsets(block)[-1]) + graph.blocks.block_rows
-        if block > start and entries + size > WINDOW_ENTRIES:
+        if block > start and entries + size > _window_entries(graph.blocks.rows):
             groups.append(range(start, block))
             start, entries = block, 0
         entries += size

@@ -64,7 +64,7 @@ def test_a_size_limit_adds_a_level_and_runs_nothing_before_it_again(folder):
 
 
 def test_windows_read_from_disk_on_threads_and_a_stopped_search_change_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(swept_graph, "WINDOW_ENTRIES", 30_000)
+    monkeypatch.setattr(swept_graph, "_WINDOW_ENTRIES", (0, 30_000))
     adjacency, truth = planted(6000, 60_000, *THREE_LEVELS)
     held, stopped = (Embedded(tmp_path / name, np.ones((6000, 1)), adjacency, block_rows=700) for name in "ab")
     held.run("communities")
