@@ -94,8 +94,7 @@ def real(scratch, options):
         leiden = np.array(graph.community_leiden("modularity").membership)
         infomap.add_nodes(range(len(classes)))
         infomap.add_links(edges.tolist())
-        infomap.run()
-        modules = np.array([module for _, module in sorted(infomap.get_modules().items())])
+        modules = np.array([module for _, module in sorted(infomap.run().modules().items())])
         amis, f1s = [ami(classes, level) for level in levels], np.array([best_f1(classes, level) for level in levels])
         row(
             name,

@@ -30,14 +30,14 @@ from planted_levels import level_aris
 ROOT = Path(__file__).parent.parent
 NESTED = {  # nodes, edges, the budget, and how the graph differs from synth's default
     "nested-1b": (40_000_000, 1_100_000_000, "8GiB", {}),
-    "nested-100m": (3_636_364, 100_000_000, "1GiB", {}),
+    "nested-100m": (3_636_364, 100_000_000, "2GiB", {}),
     "nested-uneven": (
         3_636_364,
         100_000_000,
-        "1GiB",
+        "2GiB",
         {"sizes": "10..1000,5..60,5..60", "exponent": 2.5, "hub": 500_000},
     ),
-    "nested-weak": (3_636_364, 100_000_000, "1GiB", {"shares": "0.25,0.2,0.15"}),
+    "nested-weak": (3_636_364, 100_000_000, "2GiB", {"shares": "0.25,0.2,0.15"}),
 }
 GRAPHS = {  # nodes, edges, the neighbours of one hub, the budget
     "10m": (363_636, 10_000_000, 0, "8GiB"),

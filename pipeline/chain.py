@@ -138,7 +138,7 @@ _STAGES = (
     ),
     Stage(
         "levels",
-        needs=("ingest", "embed", "communities", "cluster"),
+        needs=("ingest", "features", "embed", "communities", "cluster"),
         reads=("levels", "seed"),
         publishes=(LEVELS_TABLE,),
     ),

@@ -3,18 +3,15 @@
 from graphshoal.compute.clustering.kmeans import KMeans
 from graphshoal.compute.communities import search, tables
 from graphshoal.compute.embedding_width import embedding_width
-from graphshoal.compute.kernels.float16 import to_float32
-from graphshoal.compute.kernels.randomness import key, sample_rows
+from graphshoal.compute.kernels.randomness import key
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.blockwise.swept_graph import embedded_table, search_bytes, swept_graph, table_task_bytes
+from graphshoal.stages.blockwise.swept_graph import search_bytes, swept_graph, table_of, table_task_bytes
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.artifacts.levels import Steps, save_hierarchy
 from graphshoal.storage.run.results import CommunitiesResult
-
-_SAMPLED_ROWS = 2**14
 
 
 def run(context: Context) -> CommunitiesResult:
@@ -23,9 +20,8 @@ def run(context: Context) -> CommunitiesResult:
         with swept_graph(context) as graph:
             found = search.find_levels(graph, seed, steps)
     else:
-        rows = context.take(EMBEDDINGS.open(context), sample_rows(context.shape.nodes, _SAMPLED_ROWS, seed))
         found = tables.find_levels(
-            embedded_table(context), to_float32(rows), KMeans(seed, 1, context.resources.threads)
+            table_of(context, EMBEDDINGS.open(context)), KMeans(seed, 1, context.resources.threads)
         )
     save_hierarchy(context.out, found)
     steps.clear()
@@ -42,6 +38,6 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         return Need(least, least + shape.graph_bytes, 12 * shape.nodes, 40 * shape.nodes, seconds, "numba, scipy")
     width = embedding_width(shape, settings)
     task = table_task_bytes(min(settings.ingest.block_rows, shape.nodes), width)
-    least = 24 * shape.nodes + 16 * width * min(shape.nodes, _SAMPLED_ROWS) + task + 2**24
+    least = 24 * shape.nodes + 16 * width * min(shape.nodes, tables.SAMPLED_ROWS) + task + 2**24
     seconds = 0.1 + shape.nodes * (width + 8) / 5e7 / resources.threads
     return Need(least, least + resources.threads * task, 4 * shape.nodes, 0, seconds, "faiss, numba")

@@ -4,7 +4,9 @@ import numpy as np
 
 from graphshoal.compute.clustering.kmeans import KMeans
 from graphshoal.compute.communities import around, resize, tables
+from graphshoal.compute.communities.by_features import confirmed
 from graphshoal.compute.communities.labels import singletons
+from graphshoal.compute.communities.tables import Table
 from graphshoal.compute.embedding_width import embedding_width
 from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.randomness import key, sample_rows
@@ -12,9 +14,9 @@ from graphshoal.hierarchy import Hierarchy
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.blockwise.swept_graph import embedded_table, search_bytes, swept_graph, table_task_bytes
+from graphshoal.stages.blockwise.swept_graph import search_bytes, swept_graph, table_of, table_task_bytes
 from graphshoal.stages.context import Context
-from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS, LEVELS_TABLE
+from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS, FEATURES, LEVELS_TABLE
 from graphshoal.storage.artifacts.ids import NODE_IDS
 from graphshoal.storage.artifacts.levels import COMMUNITIES, CommunityMeans, Steps, level_batches, save_hierarchy
 from graphshoal.storage.export import write_parquet
@@ -39,17 +41,34 @@ def run(context: Context) -> LevelsResult:
 def _of_graph(context: Context, seed: int) -> tuple[Hierarchy, int]:
     communities, clusters = COMMUNITIES.open(context), ASSIGNMENTS.open(context).read_all().ravel()
     matched, most = around.matching(communities, clusters), context.settings.levels.max_size or len(clusters)
-    if matched and communities.levels[-1].sizes.max() <= most:
+    features = _features(context)
+    if matched and communities.levels[-1].sizes.max() <= most and not (features and _lacks_finer(*matched)):
         return matched
     with swept_graph(context) as graph:
         found, chosen = matched or around.around(graph, communities, clusters, seed, Steps(context.out))
-        del communities, clusters
+        del communities
+        if features and _lacks_finer(found, chosen):
+            kmeans = KMeans(seed, 1, context.resources.threads)
+            for labels in tables.finer_levels(features, clusters, kmeans):
+                found = confirmed(graph, found, labels, seed)
+        del clusters
         return resize.limit_size(graph, found, most, seed), chosen
+
+
+def _features(context: Context) -> Table | None:
+    """None unless the run has features that tell something of its edges, and `clean` has not freed them."""
+    if not (context.results.cluster.feature_share and context.store(FEATURES.stage).names(FEATURES.name)):
+        return None
+    return table_of(context, FEATURES.open(context))
+
+
+def _lacks_finer(found: Hierarchy, chosen: int) -> bool:
+    return chosen == len(found) - 1 and 2 * len(found.levels[chosen]) <= tables.MOST_CELLS
 
 
 def _of_table(context: Context, seed: int) -> tuple[Hierarchy, int]:
     communities, clusters = COMMUNITIES.open(context), ASSIGNMENTS.open(context).read_all().ravel()
-    table, kmeans = embedded_table(context), KMeans(seed, 1, context.resources.threads)
+    table, kmeans = table_of(context, EMBEDDINGS.open(context)), KMeans(seed, 1, context.resources.threads)
     found, chosen = around.matching(communities, clusters) or tables.around(table, communities, clusters, kmeans)
     return tables.limit_size(table, found, context.settings.levels.max_size or len(clusters), seed), chosen
 

@@ -41,6 +41,12 @@ def expected_inside(volumes: NDArray[Any], volume: float) -> float:
     return float(np.einsum("i,i->", volumes, volumes, dtype=np.float64)) / volume
 
 
+def expected_in_parents(degrees: NDArray[np.float32], labels: Labels, parents: Labels) -> float:
+    """The same, if each parent's own edges were paired at random. `degrees` count only those."""
+    volumes = volumes_of(degrees, labels)
+    return float((np.square(volumes) / np.maximum(np.bincount(parents, volumes), 1e-30)[parents]).sum())
+
+
 def resolution(inside: float, expected: float, volume: float) -> float:
     """The one that fits communities with this weight inside, where the null model expects that one."""
     low = (volume - inside) / max(volume - expected, 1e-9 * expected)

@@ -4,7 +4,7 @@ Small k-means cells are merged by Ward's criterion. The cuts of that tree which 
 under a model of Gaussians that share one covariance.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import Any
@@ -18,12 +18,13 @@ from graphshoal.compute.clustering.kmeans import KMeans
 from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
 from graphshoal.compute.communities.null_model import partition_length
 from graphshoal.compute.communities.selection import Evidence, shortest_chain, with_chain
-from graphshoal.compute.kernels.randomness import generator
+from graphshoal.compute.kernels.randomness import generator, sample_rows
 from graphshoal.hierarchy import Hierarchy, Level
 
 Means = NDArray[np.float64]
 
-_MOST_CELLS = 256
+SAMPLED_ROWS = 2**14
+MOST_CELLS = 256
 _ROWS_A_CELL = 8
 _CUTS = 12
 _FLOOR = 0.05
@@ -36,6 +37,8 @@ class Table:
     width: int
     map: Callable[[Callable[[slice, Rows], Any]], Iterable[Any]]
     """Calls a function with each block's nodes and their rows, and yields the results in order."""
+    take: Callable[[NDArray[np.int64]], Rows]
+    """Gives the rows of ascending nodes."""
 
     def sums(self, labels: Labels, change: Callable[[slice, Rows], Rows] = lambda _, rows: rows) -> Means:
         """Of each label's rows, after `change`."""
@@ -53,9 +56,10 @@ class Table:
         return self.sums(labels) / np.maximum(sums(labels), 1)[:, None]
 
 
-def find_levels(table: Table, sample: Rows, kmeans: KMeans) -> Hierarchy:
+def find_levels(table: Table, kmeans: KMeans) -> Hierarchy:
     """If no level is supported, the one returned is a single cluster."""
-    centres = kmeans.fit(sample, int(np.clip(len(sample) // _ROWS_A_CELL, 1, _MOST_CELLS))).centres
+    sample = table.take(sample_rows(table.rows, SAMPLED_ROWS, kmeans.seed))
+    centres = kmeans.fit(sample, int(np.clip(len(sample) // _ROWS_A_CELL, 1, MOST_CELLS))).centres
     cells = compact(np.concatenate(list(table.map(lambda _, rows: assign(rows, centres)[0]))))
     means = table.means(cells)
     tree = _tree(_single(cells), means, np.zeros(len(means), np.int32))
@@ -66,9 +70,9 @@ def find_levels(table: Table, sample: Rows, kmeans: KMeans) -> Hierarchy:
 def around(table: Table, communities: Hierarchy, clusters: Labels, kmeans: KMeans) -> tuple[Hierarchy, int]:
     """The levels, and the place of the clusters among them."""
     k, given = count(clusters), _single(clusters)
-    if k > _MOST_CELLS:
+    if k > MOST_CELLS:
         means = table.means(clusters)
-        groups = kmeans.fit(means.astype(np.float32), _MOST_CELLS).labels
+        groups = kmeans.fit(means.astype(np.float32), MOST_CELLS).labels
         cells = _single(groups[clusters])
         tree = given.beneath(_tree(cells, table.means(cells.finest), np.zeros(count(groups), np.int32)), groups)
         place = len(tree) - 1
@@ -77,7 +81,7 @@ def around(table: Table, communities: Hierarchy, clusters: Labels, kmeans: KMean
         sizes, owners = sums(pieces), parents_of(pieces, clusters)
         by_size = np.argsort(sizes, kind="stable").astype(np.int32)
         # Slivers beyond what Ward's merges can afford join the largest piece of their cluster.
-        joined, slivers = singletons(len(sizes)), by_size[: -2 * _MOST_CELLS]
+        joined, slivers = singletons(len(sizes)), by_size[: -2 * MOST_CELLS]
         joined[slivers] = parents_of(owners[by_size], by_size)[owners[slivers]]
         pieces = compact(joined)[pieces]
         means, owners = table.means(pieces), parents_of(pieces, clusters)
@@ -86,6 +90,20 @@ def around(table: Table, communities: Hierarchy, clusters: Labels, kmeans: KMean
         tree = tree.renumbered(place, parents_of(tree.ancestors(place), owners))
     chain = shortest_chain(tree, _evidence(table, tree, means), [place])
     return with_chain(tree, chain), list(chain).index(place)
+
+
+def finer_levels(table: Table, clusters: Labels, kmeans: KMeans) -> Iterator[Labels]:
+    """Those that the rows support inside the clusters. A large table is read whole only if a sample has some."""
+    if table.rows > 4 * SAMPLED_ROWS:
+        nodes = sample_rows(table.rows, 2 * SAMPLED_ROWS, kmeans.seed)
+        rows = table.take(nodes)
+        sample = Table(
+            len(rows), table.width, lambda function: [function(slice(None), rows)], lambda nodes: rows[nodes]
+        )
+        if next(finer_levels(sample, compact(clusters[nodes]), kmeans), None) is None:
+            return
+    found, place = around(table, find_levels(table, kmeans), clusters, kmeans)
+    yield from map(found.labels, range(place + 1, len(found)))
 
 
 def limit_size(table: Table, hierarchy: Hierarchy, most_nodes: int, seed: int) -> Hierarchy:

@@ -1,4 +1,4 @@
-"""The stored graph and embedding, as the search for levels reads them."""
+"""The stored graph and rows, as the search for levels reads them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from graphshoal.compute.kernels.threads import Team
 from graphshoal.shape import Shape
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import GRAPH, Graph
-from graphshoal.storage.artifacts.handles import EMBEDDINGS
+from graphshoal.storage.artifacts.matrix import Matrix
 
 _WINDOW_ENTRIES = 2**21, 2**24
 
@@ -23,7 +23,7 @@ _WINDOW_ENTRIES = 2**21, 2**24
 def _window_entries(nodes: int) -> int:
     """Whole blocks are read together up to this size. It does not follow the budget, so that the result does not."""
     least, most = _WINDOW_ENTRIES
-    return min(max(3 * nodes, least), most)
+    return min(max(2 * nodes, least), most)
 
 
 def search_bytes(shape: Shape) -> int:
@@ -79,9 +79,7 @@ def _groups(graph: Graph) -> list[range]:
     return [*groups, range(start, len(graph.blocks))]
 
 
-def embedded_table(context: Context) -> Table:
-    matrix = EMBEDDINGS.open(context)
-
+def table_of(context: Context, matrix: Matrix) -> Table:
     def on_block(function: Callable[[slice, Rows], Any], block: int) -> Any:
         return function(slice(*matrix.blocks.span(block)), to_float32(matrix.view(block)))
 
@@ -89,7 +87,7 @@ def embedded_table(context: Context) -> Table:
         task_bytes = table_task_bytes(matrix.blocks.block_rows, matrix.width)
         return context.local().map(partial(on_block, function), range(len(matrix.blocks)), "rows", task_bytes)
 
-    return Table(matrix.blocks.rows, matrix.width, each_block)
+    return Table(matrix.blocks.rows, matrix.width, each_block, lambda nodes: to_float32(context.take(matrix, nodes)))
 
 
 def table_task_bytes(block_rows: int, width: int) -> int:

@@ -129,3 +129,15 @@ def test_a_table_keeps_a_size_limit_even_among_equal_rows():
     sizes = np.bincount(model.levels_[:, -1])
     assert are_nested(model.levels_) and 20 <= sizes.min() <= sizes.max() <= 40
     assert np.array_equal(model.predict(rows, levels=True)[:, model.chosen_level_ - 1], model.predict(rows))
+
+
+@pytest.mark.parametrize(("share", "levels"), [(0.1, 2), (0, 1)])
+def test_features_reveal_communities_that_the_edges_only_confirm(share, levels):
+    adjacency, truth = planted(2400, 36_000, [(200, 200), (4, 4)], [share, 0.75 - share])
+    random = np.random.default_rng(0)
+    rows = (random.normal(size=(12, 16)) + random.normal(size=(3, 16)).repeat(4, axis=0))[truth[:, 1]]
+    rows += 0.7 * random.normal(size=rows.shape)
+    assert S3GC(3, settings=QUICK, threads=1).fit(graph=adjacency).levels_.shape[1] == 1
+    found = S3GC(3, settings=QUICK, threads=1).fit(rows, graph=adjacency).levels_
+    assert found.shape[1] == levels and are_connected(adjacency, found[:, -1])
+    assert adjusted_rand_score(truth[:, levels - 1], found[:, -1]) > 0.9
