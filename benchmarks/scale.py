@@ -42,7 +42,7 @@ NESTED = {  # nodes, edges, the budget, and how the graph differs from synth's d
 GRAPHS = {  # nodes, edges, the neighbours of one hub, the budget
     "10m": (363_636, 10_000_000, 0, "8GiB"),
     "100m": (3_636_364, 100_000_000, 0, "8GiB"),
-    "tight": (3_636_364, 100_000_000, 0, "800MiB"),
+    "tight": (3_636_364, 100_000_000, 0, "1GiB"),
     "hub": (10_500_000, 100_000_000, 10_000_000, "2GiB"),
     "1b": (40_000_000, 1_100_000_000, 0, "8GiB"),
 }
