@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -66,10 +67,27 @@ def best_f1(classes, labels):
     return best[sizes > 0]
 
 
-def real(scratch, options):
+def apart(function, *arguments):
+    """In a fresh process: a peer's peak memory is then its own, and Infomap's SWIG types do not meet FAISS's."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _peers(nodes, edges):
+    """Leiden's labels and modularity, and Infomap's labels."""
     import igraph
     from infomap import Infomap
 
+    random.seed(0)
+    graph, infomap = igraph.Graph(nodes, edges), Infomap(two_level=True, silent=True, seed=1)
+    leiden = graph.community_leiden("modularity").membership
+    infomap.add_nodes(range(nodes))
+    infomap.add_links(edges.tolist())
+    modules = [module for _, module in sorted(infomap.run().modules().items())]
+    return np.array(leiden), graph.modularity(leiden), np.array(modules)
+
+
+def real(scratch, options):
     header(
         "graph",
         "levels",
@@ -89,12 +107,7 @@ def real(scratch, options):
         features = path if "attr_data" in arrays else None
         run = graphshoal.run(scratch / name, edges=path, features=features, threads=options.threads)
         levels = [column.to_numpy() for column in run.levels().sort_by("node_id").columns[1:]]
-        random.seed(0)
-        graph, infomap = igraph.Graph(len(classes), edges), Infomap(two_level=True, silent=True, seed=1)
-        leiden = np.array(graph.community_leiden("modularity").membership)
-        infomap.add_nodes(range(len(classes)))
-        infomap.add_links(edges.tolist())
-        modules = np.array([module for _, module in sorted(infomap.run().modules().items())])
+        leiden, modularity, modules = apart(_peers, len(classes), edges)
         amis, f1s = [ami(classes, level) for level in levels], np.array([best_f1(classes, level) for level in levels])
         row(
             name,
@@ -104,15 +117,13 @@ def real(scratch, options):
             ami(classes, leiden),
             ami(classes, modules),
             f"{max(level['modularity'] for level in run.scores['levels']):.3f}",
-            f"{graph.modularity(leiden.tolist()):.3f}",
+            f"{modularity:.3f}",
             f"{f1s.mean(axis=1).max():.3f}; {f1s.max(axis=0).mean():.3f}",
         )
 
 
 def _plm(folder, threads):
     """Seconds to read and build the graph, seconds for PLM, peak GiB, and the best ARI with a planted level."""
-    import resource
-
     import networkit
 
     networkit.setNumberOfThreads(threads)
@@ -121,7 +132,10 @@ def _plm(folder, threads):
     graph.addEdges(tuple(np.ascontiguousarray(np.load(folder / "edges.npy").T, np.uint64)))
     built = time.perf_counter()
     found = networkit.community.PLM(graph).run().getPartition()
-    seconds, peak = time.perf_counter() - built, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    seconds, peak = (
+        time.perf_counter() - built,
+        int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20,
+    )
     return built - started, seconds, peak, max(ari(column, np.array(found.getVector())) for column in truth.T)
 
 
@@ -147,8 +161,7 @@ def nested(scratch, options):
         seconds, metrics = _run(folder, options)
         stages, peer = metrics["stages"], ["", "", "", ""]
         if number == 0 or options.all_peers:
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                building, plm, *rest = pool.submit(_plm, folder, options.threads).result()
+            building, plm, *rest = apart(_plm, folder, options.threads)
             peer = [plm, building + plm, *rest]
         row(
             name,
