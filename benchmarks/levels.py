@@ -32,10 +32,10 @@ REAL = (
 )
 NESTED = {
     "even": {},
-    "power-law degrees, a hub": {"exponent": 2.5, "hub": 0.1},
-    "uneven sizes": {"sizes": "10..1000,5..60,5..60"},
-    "few to a parent": {"sizes": "20..200,4,4", "shares": "0.5,0.2,0.15"},
-    "weak communities": {"shares": "0.3,0.25,0.2"},
+    "hubs": {"exponent": 2.5, "hub": 0.1},
+    "uneven": {"sizes": "10..1000,5..60,5..60"},
+    "fours": {"sizes": "20..200,4,4", "shares": "0.5,0.2,0.15"},
+    "weak": {"shares": "0.3,0.25,0.2"},
 }
 FLAT = {"random": "0", "flat block model": "0.6"}
 _MOST_AMI_CELLS = 10**5
@@ -155,12 +155,12 @@ def nested(scratch, options):
     )  # fmt: skip
     synthesize_nested(scratch / "warm-up", 500_000, 5_000_000, 0)  # large enough to compile every kernel
     _run(scratch / "warm-up", options)
-    for number, (name, recipe) in enumerate(NESTED.items()):
-        folder = scratch / str(number)
+    for name in options.variants:
+        folder, recipe = scratch / "graph", NESTED[name]
         synthesize_nested(folder, nodes, 10 * nodes, 0, **recipe | {"hub": round(recipe.get("hub", 0) * nodes)})
         seconds, metrics = _run(folder, options)
         stages, peer = metrics["stages"], ["", "", "", ""]
-        if number == 0 or options.all_peers:
+        if name == "even" or options.all_peers:
             building, plm, *rest = apart(_plm, folder, options.threads)
             peer = [plm, building + plm, *rest]
         row(
@@ -189,9 +189,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
     parser.add_argument("--graphs", nargs="*", default=REAL.split())
+    parser.add_argument("--variants", nargs="*", choices=NESTED, default=list(NESTED))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--shrink", type=float, default=1.0, help="a share of the nested graphs' size, for a trial")
-    parser.add_argument("--all-peers", action="store_true", help="run PLM on every nested graph, not only the first")
+    parser.add_argument("--all-peers", action="store_true", help="run PLM on every nested graph, not only the even one")
     options = parser.parse_args()
     for part in options.parts:
         with tempfile.TemporaryDirectory() as scratch:

@@ -38,7 +38,9 @@ def execute(program, *arguments):
     return done.stderr + done.stdout
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/walkthrough.md", "docs/cli.md", "docs/python.md", "docs/levels.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/walkthrough.md", "docs/cli.md", "docs/python.md", "docs/levels.md"]
+)
 def test_examples_run_and_print_what_the_page_says(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
