@@ -39,6 +39,7 @@ class View(NamedTuple):
     columns: tuple[int, int | None] = (0, None)
     is_unit: bool = False
     sees_strays: bool = True
+    edge_discount: float = 0
     feature_discount: float = 0
 
     def of(self, stored: NDArray[Any]) -> NDArray[Any]:
@@ -67,9 +68,8 @@ class Candidate:
     @property
     def discounted(self) -> Gains:
         """A partition that was fitted closely to a source has learned some of its noise, so that gain counts less."""
-        if self.view:
-            return self.gains._replace(features=self.gains.features * (1 - self.view.feature_discount))
-        return self.gains._replace(edges=self.gains.edges * (1 - _EDGE_DISCOUNT))
+        edges, features = (self.view.edge_discount, self.view.feature_discount) if self.view else (_EDGE_DISCOUNT, 0)
+        return self.gains._replace(edges=self.gains.edges * (1 - edges), features=self.gains.features * (1 - features))
 
 
 def find_strays(hierarchy: Hierarchy, k: int) -> Mask | None:
@@ -93,7 +93,7 @@ def views(context: Context) -> list[View]:
     if context.settings.method == "segsc" or is_plain(context.shape, context.settings):
         return [whole]
     split = context.results.embed.learned_width
-    learned = View("the learned columns", columns=(0, split or None))
+    learned = View("the learned columns", columns=(0, split or None), edge_discount=_EDGE_DISCOUNT / 4 * has_features)
     directions = learned._replace(name="the learned columns' directions", is_unit=True, sees_strays=False)
     own = [View("the features", FEATURES, feature_discount=_FEATURE_DISCOUNT)] * has_features
     if not (has_features and context.settings.embed.keep_features):

@@ -43,6 +43,9 @@ def choose(pool: Pool) -> Choice:
         else:
             _search(pool, weigh(), views[first.index(_best(weigh(), first))], least, top)
             best = _best(weigh(), found)
+            if not best.view and best.k <= top:  # a level meets k-means on its own ground, so the discount applies
+                rivals = [best, _best(weigh(), found[len(levels) :])]
+                best = rivals[weigh().best([best.discounted, rivals[1].gains])]
     if best is None or best.view:
         pool.add_all(k := best.k if best else least)
         # Where nodes lie at few distinct points, k-means gives fewer clusters than it is asked for.

@@ -16,12 +16,13 @@ _OPERATIONS_A_SECOND = 4e10
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     n, width, threads = shape.nodes, embedding_width(shape, settings), resources.threads
     k, is_plain = min(settings.cluster.planned_k, n), sample.is_plain(shape, settings)
+    is_searched = not isinstance(settings.cluster.k, int)
     is_refined = settings.method == "s3gc" and not is_plain
     points = k if is_plain else min(k, kmeans.MOST_CENTRES)
     nodes = sample.node_count(shape, settings, width)
     fitted = min(nodes, candidates.fitted_rows(points)) if is_refined else nodes
     rows, evidence = _sample_bytes(shape, settings, nodes, is_refined)
-    choosing = rows + evidence + fitted * (7 * width + 64) + 32 * points * width
+    choosing = rows + evidence + fitted * (7 * width + 64) + 32 * points * width + is_searched * 2**24
 
     kept = min(centres.most_centres(settings), n // 4) if settings.cluster.k == "auto" and not is_plain else points
     task = centres.task_bytes(min(settings.ingest.block_rows, n), kept, width)
@@ -31,7 +32,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
 
     fits = 1 if not is_refined or k > MOST_FULL_CLUSTERS else 5 if shape.columns else 2
     work: float = (
-        fits * fitted * width * min(points, (512 * points) ** 0.5) * (300 if settings.cluster.k == "auto" else 100)
+        fits * fitted * width * min(points, (512 * points) ** 0.5) * (150 if is_searched else 70)
     )
     work += n * width * (points + 150) + n * 4000
     if not is_plain:

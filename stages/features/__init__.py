@@ -179,7 +179,8 @@ def _prepare_block(
         if words:
             own = vocabulary.words(groups)
             pieces.append((np.arange(stop - start)[places], np.diff(own.indptr), own.indices.astype(np.uint16)))
-    out.write(block, prepared)
+    if not out.has(block):
+        out.write(block, prepared)
     if words:
         words.write(block, pieces)
     return block

@@ -77,8 +77,11 @@ class Matrix:
     def nbytes(self) -> int:
         return self.blocks.rows * self.width * self.dtype.itemsize
 
+    def has(self, block: int) -> bool:
+        return self.store.has(self._chunk(block))
+
     def missing(self) -> list[int]:
-        return [block for block in range(len(self.blocks)) if not self.store.has(self._chunk(block))]
+        return [block for block in range(len(self.blocks)) if not self.has(block)]
 
     def write(self, block: int, rows: NDArray[Any]) -> None:
         start, stop = self.blocks.span(block)

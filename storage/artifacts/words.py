@@ -22,7 +22,8 @@ class Words:
 
     @classmethod
     def create(cls, store: Store, blocks: Blocks, vocabulary: int) -> "Words":
-        store.save_json(_HEADER, {"nodes": blocks.rows, "block_rows": blocks.block_rows, "vocabulary": vocabulary})
+        if not store.has(_HEADER):
+            store.save_json(_HEADER, {"nodes": blocks.rows, "block_rows": blocks.block_rows, "vocabulary": vocabulary})
         return cls(store, blocks, vocabulary)
 
     @classmethod
@@ -48,7 +49,8 @@ class Words:
         for places, lengths, own in pieces:
             words[_spans(offsets[places], lengths)] = own
         for name, values in zip(_names(block), (offsets, words), strict=True):
-            self.store.put(name, values)
+            if not self.store.has(name):
+                self.store.put(name, values)
 
     def block(self, block: int) -> "BlockWords":
         offsets, words = _names(block)

@@ -10,7 +10,7 @@ import graphshoal
 from graphshoal import InputError
 from graphshoal.compute.graph.new_nodes import Links, Neighbourhood
 from graphshoal.pipeline.api import assign
-from graphshoal.pipeline.api.inductive import Placer
+from graphshoal.pipeline.api.inductive import Assigner
 from graphshoal.pipeline.api.pieces import Pieces
 from graphshoal.storage.datasets.catalogue import locate
 
@@ -176,8 +176,8 @@ def test_pieces_hold_each_nodes_edges_and_a_path_to_a_known_node():
 def test_a_small_budget_gives_the_same_clusters_or_a_refusal(named, tmp_path, monkeypatch):
     files = {"edges": csv(tmp_path / "e.csv", NAMES[EDGES]), "features": csv(tmp_path / "f.csv", TABLE)}
     whole = named.assign(**files, threads=1)
-    sizes, place = [], Placer.place
-    monkeypatch.setattr(Placer, "place", lambda self, count, *rest: sizes.append(count) or place(self, count, *rest))
+    sizes, place = [], Assigner.assign
+    monkeypatch.setattr(Assigner, "assign", lambda self, count, *rest: sizes.append(count) or place(self, count, *rest))
     monkeypatch.setattr(assign, "_AMPLE_PIECE_BYTES", 40 * (200 + 8 * named.centres.shape[1]))
     assert clusters(named.assign(**files)) == clusters(whole) and len(sizes) > 1
     with pytest.raises(InputError, match=r"need at least .* Raise --memory"):
