@@ -124,7 +124,8 @@ def _cluster_graph(context: Context) -> dict[str, Any]:
 def _choose(pool: Pool) -> tuple[Choice, dict[str, Any]]:
     context, sample = pool.context, pool.sample
     (least, most), nodes = context.settings.cluster.k_range, context.shape.nodes
-    sample.refuse_collapse(least)
+    # The graph's own communities need no embedding, so there it may well be one point, as that of a clique is.
+    sample.refuse_collapse(least if len(pool.views) == 1 else 1)
     choice, notes = choose(pool), []
     if (k := choice.candidate.k) < least:
         notes.append(f"{least} clusters were asked for, but nodes lie at only {k} distinct points")

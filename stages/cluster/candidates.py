@@ -126,6 +126,11 @@ class Pool:
         self._hierarchy, self._strays = hierarchy if context.settings.method == "s3gc" else None, strays
         self.gpu = kmeans.uses_gpu(context.resources.device)
 
+    def is_in_pieces(self) -> bool:
+        """Whether the graph is several components, strays apart. Those are clusters, however sparse they are."""
+        top = self._hierarchy.levels[0] if self._hierarchy else None
+        return top is not None and not top.cuts.any() and np.count_nonzero(top.sizes**2 >= max(top.sizes.max(), 2)) > 1
+
     def add_all(self, k: int) -> None:
         """Every kind of candidate, with k clusters."""
         restarts, seed = self.context.settings.cluster.restarts, self.context.settings.seed

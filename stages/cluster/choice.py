@@ -1,6 +1,6 @@
 """Let the score choose a candidate, and k where a range is given."""
 
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 from graphshoal.compute.clustering import kmeans
@@ -25,7 +25,10 @@ class Choice(NamedTuple):
 def choose(pool: Pool) -> Choice:
     context, evidence, found = pool.context, pool.sample.judged, pool.found
     (least, most), seed = context.settings.cluster.k_range, context.settings.seed
-    chance = cache(partial(graph_chance, evidence, pool.sample.weights, seed))
+
+    @cache
+    def chance() -> float:
+        return 0 if pool.is_in_pieces() else graph_chance(evidence, pool.sample.weights, seed)
 
     def weigh() -> Weights:
         """A table's edges are made from its features, so those do not count again."""

@@ -24,6 +24,7 @@ from graphshoal.storage.artifacts.words import Words
 
 MOST_WORDS = 2**22
 _NODES, _MOST_ENTRIES = 2**16, 2**18
+_LEAST_LINKED = 256
 _LEAST_TABLE_ROWS, _MOST_TABLE_ROWS = 4096, 16384
 _LEAST_SPREAD = 1e-4  # variance, as a share of the mean squared length
 
@@ -54,26 +55,13 @@ def table_rows(settings: Settings) -> int:
 
 class Sample:
     def __init__(self, context: Context, strays: Mask | None) -> None:
-        """Without features nothing can be learned from strays, so they are not drawn."""
-        self._context, self._taken = context, dict[str, NDArray[Any]]()
+        settings, self._context, self._taken = context.settings, context, dict[str, NDArray[Any]]()
         self.has_features = context.results.features.width > 0
         self.words = Words.open(context.store(WORDS.stage)) if context.results.features.counted else None
-        count, stream = (
-            node_count(context.shape, context.settings, EMBEDDINGS.open(context).width),
-            key(context.settings.seed, "cluster"),
-        )
-        if self.words and not (context.settings.cluster.sample_rows or is_plain(context.shape, context.settings)):
-            count = min(
-                count, max(int(MOST_WORDS / max(self.words.mean_length, 1)), 4 * context.settings.cluster.planned_k)
-            )
-        if strays is None or self.has_features:
-            self.nodes = sample_rows(context.shape.nodes, count, stream)
-        else:
-            others = np.flatnonzero(~strays)
-            self.nodes = others[sample_rows(len(others), count, stream)]
-        self.is_linked = np.ones(len(self.nodes), bool) if strays is None else ~strays[self.nodes]
-        if 2 * np.count_nonzero(self.is_linked) < len(self.nodes):  # then the features are the data
-            self.is_linked[:] = True
+        count = node_count(context.shape, settings, EMBEDDINGS.open(context).width)
+        if self.words and not (settings.cluster.sample_rows or is_plain(context.shape, settings)):
+            count = min(count, max(int(MOST_WORDS / max(self.words.mean_length, 1)), 4 * settings.cluster.planned_k))
+        self.nodes, self.is_linked = _drawn(context, count, strays, self.has_features)
         self.reached = self.nodes
         self.own: NDArray[Any] = np.arange(len(self.nodes))
         """The nodes and their sampled neighbours, ascending, and the places of the nodes among them."""
@@ -128,6 +116,19 @@ class Sample:
                 "The embedding puts all nodes at one point, so there are no clusters to find. Either nothing in "
                 "the input tells nodes apart, or training collapsed: lower the learning rate and run again."
             )
+
+
+def _drawn(context: Context, count: int, strays: Mask | None, has_features: bool) -> tuple[NDArray[Any], Mask]:
+    """The nodes, and which of them are no strays. Only their features make strays worth drawing, and never as the
+    greater part, unless the graph is so small beside them that the features are the data."""
+    nodes, stream = context.shape.nodes, key(context.settings.seed, "cluster")
+    linked = nodes - (0 if strays is None else int(np.count_nonzero(strays)))
+    if strays is None or (has_features and linked < min(_LEAST_LINKED, nodes // 2)):
+        return (drawn := sample_rows(nodes, count, stream)), np.ones(len(drawn), bool)
+    others = has_features * min(count * (nodes - linked) // nodes, count // 2, linked)
+    parts = [(np.flatnonzero(strays), others), (np.flatnonzero(~strays), count - others)]
+    drawn = np.sort(np.concatenate([own[sample_rows(len(own), wanted, stream)] for own, wanted in parts]))
+    return drawn, ~strays[drawn]
 
 
 def _thinned_rows(

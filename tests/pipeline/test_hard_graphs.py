@@ -47,11 +47,12 @@ def test_a_node_without_edges_takes_no_cluster(tmp_path, k):
     assert confidence[:15].min() > 0.5 and confidence[15] == 0
 
 
-@pytest.mark.parametrize("k", [3, "auto"])
-def test_many_separate_pairs_take_no_cluster(tmp_path, k):
+@pytest.mark.parametrize(("k", "columns"), [(3, 0), ("auto", 0), (3, 8)])
+def test_many_separate_pairs_take_no_cluster(tmp_path, k, columns):
     labels = np.arange(300) % 3
     edges = np.vstack([np.transpose(planted_graph(labels, 16, 0.9).nonzero()), np.arange(300, 6300).reshape(-1, 2)])
-    clusters, confidence, _ = cluster(tmp_path, edges, k)
+    noise = np.random.default_rng(0).normal(size=(6300, columns)) if columns else None
+    clusters, confidence, _ = cluster(tmp_path, edges, k, noise)
     assert nmi(labels, clusters[:300]) > 0.97 and clusters.max() == 2
     assert confidence[:300].mean() > 0.9 and not confidence[300:].any()
 
@@ -60,6 +61,11 @@ def test_many_separate_pairs_take_no_cluster(tmp_path, k):
 def test_separate_triangles_are_clusters(tmp_path, count):
     clusters, confidence, _ = cluster(tmp_path, cliques(count, 3))
     assert nmi(np.arange(3 * count) // 3, clusters) == 1 and confidence.min() > 0.9
+
+
+def test_separate_stars_are_clusters(tmp_path):
+    clusters = cluster(tmp_path, [(node // 4 * 4, node) for node in range(20) if node % 4])[0]
+    assert nmi(np.arange(20) // 4, clusters) == 1
 
 
 @pytest.mark.parametrize("kind", ["random", "random with noise", "complete"])
