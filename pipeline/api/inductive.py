@@ -89,9 +89,8 @@ class Assigner:
         factor = 1 if found.has_structure else UNSUPPORTED_CONFIDENCE
         assigner = cls(settings.method, nodes, CENTRES.open(folder).points, preparer, confidence_factor=factor)
         if settings.method == "segsc" and folder.results.landmarks.source == "features":
-            return replace(
-                assigner, encoder=segsc.Model.from_arrays(folder.store("autoencode").load_arrays(segsc.MODEL))
-            )
+            arrays = folder.store("autoencode").load_arrays(segsc.MODEL)
+            return replace(assigner, encoder=segsc.Model.from_arrays(arrays))
         graph, smoothing = GRAPH.open(folder), None
         if settings.method == "s3gc" and has_features and settings.embed.keep_features:
             spread = folder.results.propagate

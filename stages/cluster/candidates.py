@@ -128,8 +128,9 @@ class Pool:
 
     def is_in_pieces(self) -> bool:
         """Whether the graph is several components, strays apart. Those are clusters, however sparse they are."""
-        top = self._hierarchy.levels[0] if self._hierarchy else None
-        return top is not None and not top.cuts.any() and np.count_nonzero(top.sizes**2 >= max(top.sizes.max(), 2)) > 1
+        if not self._hierarchy or (top := self._hierarchy.levels[0]).cuts.any():
+            return False
+        return bool(np.count_nonzero(np.square(top.sizes) >= max(top.sizes.max(), 2)) > 1)
 
     def add_all(self, k: int) -> None:
         """Every kind of candidate, with k clusters."""

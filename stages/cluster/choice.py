@@ -1,12 +1,14 @@
 """Let the score choose a candidate, and k where a range is given."""
 
 from functools import cache
-from typing import Any, NamedTuple
 
 from graphshoal.compute.clustering import kmeans
 from graphshoal.compute.clustering.chance import graph_chance, table_chance
-from graphshoal.compute.clustering.score import Weights, edge_ratio
+from graphshoal.compute.clustering.evidence import Gains
+from graphshoal.compute.clustering.score import Weights, edge_ratio, explanation
 from graphshoal.stages.cluster.candidates import Candidate, Pool, View
+from graphshoal.stages.context import Context
+from graphshoal.storage.run.results import ClusterResult
 
 _FIRST_K = 8  # at which the views are compared, to find the one whose k is searched
 _STEP = 1.35
@@ -14,15 +16,7 @@ _LOOK_AHEAD = 3  # the search climbs to this many times its best k
 _MOST_SEARCHED = 256  # finer clusters come from the graph's levels
 
 
-class Choice(NamedTuple):
-    candidate: Candidate
-    weights: Weights
-    scores: dict[str, float]
-    """The best of each kind of candidate."""
-    curve: list[dict[str, Any]]
-
-
-def choose(pool: Pool) -> Choice:
+def choose(pool: Pool) -> tuple[Candidate, Weights, ClusterResult]:
     context, evidence, found = pool.context, pool.sample.judged, pool.found
     (least, most), seed = context.settings.cluster.k_range, context.settings.seed
 
@@ -34,6 +28,8 @@ def choose(pool: Pool) -> Choice:
         """A table's edges are made from its features, so those do not count again."""
         return Weights.fit([candidate.gains for candidate in found], chance) if context.shape.entries else Weights()
 
+    # The graph's own communities need no embedding, so there it may well be one point, as that of a clique is.
+    pool.sample.refuse_collapse(least if len(pool.views) == 1 else 1)
     pool.add_levels(least, most)
     levels, best = list(found), None
     top = max(min(max(_MOST_SEARCHED, 4 * least), most, len(evidence.own) // 2), least)
@@ -59,10 +55,39 @@ def choose(pool: Pool) -> Choice:
     if not context.shape.entries:
         is_real = gains.features > gains.entropy or edge_ratio(gains) > table_chance(evidence, best.k, seed)
         weights = weights._replace(edges_have_structure=is_real)
-    ranked = sorted((round(weights.score(each.gains), 4), each.k, each.name) for each in found)
+    return best, weights, _described(pool, weights, best)
+
+
+def _described(pool: Pool, weights: Weights, best: Candidate) -> ClusterResult:
+    (least, most), rows, nodes = pool.context.settings.cluster.k_range, len(pool.sample.nodes), pool.context.shape.nodes
+    notes = [f"fitted on {rows:,} of {nodes:,} nodes; every node is assigned"] * (rows < nodes)
+    if best.k < least and pool.context.settings.cluster.k != "auto":
+        notes.append(f"{least} clusters were asked for, but nodes lie at only {best.k} distinct points")
+    elif least < best.k == most:
+        notes.append(f"k={most} is the end of the range, so try a wider one")
+    ranked = sorted((round(weights.score(each.gains), 4), each.k, each.name) for each in pool.found)
     by_k = {k: score for score, k, _ in ranked if least <= k and least < most}
-    curve = [{"k": k, "score": by_k[k]} for k in sorted(by_k)]
-    return Choice(best, weights, {name: score for score, _, name in ranked}, curve)
+    return ClusterResult(
+        backend=f"{kmeans.backend(pool.gpu)}, numba",
+        notes=notes,
+        k=best.k,
+        sample_rows=rows,
+        start=best.name,
+        scores={name: score for score, _, name in ranked},
+        curve=[{"k": k, "score": by_k[k]} for k in sorted(by_k)],
+    )
+
+
+def judged(context: Context, result: ClusterResult, weights: Weights, gains: Gains) -> ClusterResult:
+    """Add what the clusters rest on. A single one that was asked for rests on nothing."""
+    if context.settings.cluster.k == 1:
+        return result
+    has_structure, share = weights.edges_have_structure, 1.0
+    if context.shape.entries:
+        has_structure, share = weights.has_structure(gains), round(weights.feature_share(gains), 3)
+    said = explanation(share, has_structure)
+    found = {"has_structure": has_structure, "feature_share": share, "explanation": said}
+    return result.model_copy(update=found | {"notes": [said, *result.notes]})
 
 
 def _best(weights: Weights, candidates: list[Candidate]) -> Candidate:

@@ -31,9 +31,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     least, ample = max(choosing, task + tallies), max(choosing + threads * 2**23, threads * task + tallies)
 
     fits = 1 if not is_refined or k > MOST_FULL_CLUSTERS else 5 if shape.columns else 2
-    work: float = (
-        fits * fitted * width * min(points, (512 * points) ** 0.5) * (150 if is_searched else 70)
-    )
+    work: float = fits * fitted * width * min(points, (512 * points) ** 0.5) * (150 if is_searched else 70)
     work += n * width * (points + 150) + n * 4000
     if not is_plain:
         resizes = is_refined and candidates.resizes_communities(shape, k)

@@ -4,6 +4,7 @@ The model is fitted on the sample before each sweep. All nodes decide against th
 nor blocks change the result.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -78,7 +79,7 @@ class Refinement:
             self._degrees = np.concatenate([self._graph.degrees(block) for block in range(len(context.blocks))])
         self._fit()
 
-    def run(self, weights: Weights, sweeps: int, checkpoint: Any) -> None:
+    def run(self, weights: Weights, sweeps: int, checkpoint: Callable[[State], None]) -> None:
         """Until the score has not risen for two sweeps. In one, neighbours may merely swap their clusters."""
         state = self.state
         with progress.bar("refine", sweeps, "sweeps", len(state.scores)) as advance:

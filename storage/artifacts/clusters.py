@@ -13,6 +13,7 @@ from graphshoal.storage.artifacts.matrix import Blocks, Matrix
 from graphshoal.storage.run.store import Store
 
 MODEL = "model.npz"
+SIZES = "sizes.npz"
 RELEASED_MODEL = "block_model.npz"
 """In folders of 0.2.0 and before."""
 _CENTRES = "centres.npz"

@@ -102,10 +102,10 @@ class CommunitiesResult(StageResult):
 
 class ClusterResult(StageResult):
     k: int
-    inertia: float
-    largest: int
-    smallest: int
     sample_rows: int
+    inertia: float = 0
+    largest: int = 0
+    smallest: int = 0
     curve: list[dict[str, Any]] = []
     """The score of each k that was tried."""
     start: str | None = None

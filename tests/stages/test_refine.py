@@ -133,13 +133,13 @@ def test_threads_and_an_interruption_change_nothing(tmp_path, planted, monkeypat
     assert facts["sweeps"] > 2
 
     # As on a large graph, every sweep is saved. The run stops in its second, and must not choose again.
-    monkeypatch.setattr(cluster, "_CHECKPOINT_ENTRIES", 0)
+    monkeypatch.setattr(cluster.graph, "_CHECKPOINT_ENTRIES", 0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         sweep = refine.Refinement.sweep
         patch.setattr(refine.Refinement, "sweep", lambda self: interrupt() if len(self.state.scores) else sweep(self))
         second.run("cluster", k=4, sample_rows=1000, threads=3)
     with monkeypatch.context() as patch:
-        patch.setattr(cluster, "choose", None)
+        patch.setattr(cluster.graph, "choose", None)
         assert second.run("cluster", k=4, sample_rows=1000, threads=2) == facts
     second.store("cluster").remove(f"{ASSIGNMENTS.name}/c.3.0")
     assert second.run("cluster", k=4, sample_rows=1000) == facts
