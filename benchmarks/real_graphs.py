@@ -42,7 +42,7 @@ def measure(path, k, seed):
     with np.load(path) as arrays, tempfile.TemporaryDirectory() as folder:
         features = path if "attr_data" in arrays or "attr_matrix" in arrays else None
         found = [
-            graphshoal.run(folder, edges=path, features=features, k=asked, seed=seed, until="cluster")
+            graphshoal.run(folder, edges=path, features=features, k=asked, seed=seed, threads=1, until="cluster")
             .clusters()["cluster"]
             .to_numpy()
             for asked in (k, "auto")

@@ -28,7 +28,7 @@ from graphshoal.storage.artifacts.handles import EMBEDDINGS, FEATURES, NodeMatri
 COMMUNITIES_NAME = "the graph's communities"
 _PIECE_ROWS = 8192
 _MOST_RESIZED_ENTRIES = 2**23
-_EDGE_DISCOUNT, _FEATURE_DISCOUNT = 0.15, 0.1
+_EDGE_DISCOUNT, _FEATURE_DISCOUNT = 0.2, 0.1
 
 
 class View(NamedTuple):
@@ -93,7 +93,7 @@ def views(context: Context) -> list[View]:
     if context.settings.method == "segsc" or is_plain(context.shape, context.settings):
         return [whole]
     split = context.results.embed.learned_width
-    learned = View("the learned columns", columns=(0, split or None), edge_discount=_EDGE_DISCOUNT / 4 * has_features)
+    learned = View("the learned columns", columns=(0, split or None), edge_discount=_EDGE_DISCOUNT / 5 * has_features)
     directions = learned._replace(name="the learned columns' directions", is_unit=True, sees_strays=False)
     own = [View("the features", FEATURES, feature_discount=_FEATURE_DISCOUNT)] * has_features
     if not (has_features and context.settings.embed.keep_features):

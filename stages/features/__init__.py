@@ -189,7 +189,7 @@ def _prepare_block(
 def _word_bytes(shape: Shape, settings: Settings) -> tuple[int, int]:
     """The most that the words take: of one block in memory, and of all on disk."""
     may_be_counts = settings.method == "s3gc" and (shape.table_bytes or shape.values < shape.nodes * shape.columns)
-    stored = 2 * shape.values + 8 * shape.nodes if may_be_counts else 0
+    stored = min(2 * shape.values, shape.table_bytes or 2**62) + 8 * shape.nodes if may_be_counts else 0
     return 2 * stored * min(settings.ingest.block_rows, shape.nodes) // max(shape.nodes, 1), stored
 
 

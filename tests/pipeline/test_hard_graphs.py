@@ -109,7 +109,7 @@ def test_k_stays_about_the_same_as_a_graph_grows(tmp_path):
 def test_common_words_do_not_become_the_clusters_of_short_texts(tmp_path):
     files = {"edges": real("jobs/debian/depends.csv.gz"), "features": real("jobs/debian/packages.csv.gz")}
     run = graphshoal.run(tmp_path, **files, k=58, source_column="package", label_column="section", threads=1)
-    assert run.scores["nmi"] > 0.51
+    assert run.scores["nmi"] > 0.52
 
 
 # Each needs another kind of candidate to win. The floors are a few points below the usual score.
