@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from graphshoal.compute.clustering import metrics
+from graphshoal.hierarchy import entropy
 
 _MOST_NODES = 4_000_000
 
@@ -19,12 +20,7 @@ def level_aris(run, planted):
     """For each planted level, from the coarsest, the ARI of the run's level with the nearest entropy."""
     file, truth = pq.ParquetFile(run / "levels.parquet"), np.load(planted, mmap_mode="r")
     ids, *levels = (file.read([name])[name].to_numpy() for name in file.schema.names)
-    spreads, scores = np.array([_entropy(level) for level in levels]), []
+    spreads, scores = np.array([entropy(np.bincount(level)) for level in levels]), []
     for column in truth.T:
-        scores.append(round(ari(column[ids], levels[np.abs(spreads - _entropy(column)).argmin()]), 4))
+        scores.append(round(ari(column[ids], levels[np.abs(spreads - entropy(np.bincount(column))).argmin()]), 4))
     return scores
-
-
-def _entropy(labels):
-    shares = np.bincount(labels) / len(labels)
-    return -(shares * np.log(shares + 1e-300)).sum()

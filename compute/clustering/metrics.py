@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from graphshoal.hierarchy import entropy
+
 _MOST_MATCHED = 2**12
 """Above so many contested clusters and as many classes, the rest of the matching is greedy."""
 
@@ -30,8 +32,8 @@ def label_scores(table: sparse.csr_array) -> dict[str, float]:
     cluster, kind = (np.unique(axis, return_inverse=True)[1] for axis in cells.coords)
     cluster_sizes, class_sizes, n = np.bincount(cluster, counts), np.bincount(kind, counts), counts.sum()
 
-    of_clusters, of_classes = _entropy(cluster_sizes), _entropy(class_sizes)
-    shared = min(max(of_clusters + of_classes - _entropy(counts), 0.0), of_clusters, of_classes)
+    of_clusters, of_classes = entropy(cluster_sizes), entropy(class_sizes)
+    shared = min(max(of_clusters + of_classes - entropy(counts), 0.0), of_clusters, of_classes)
     both_whole = len(counts) == 1
 
     together, by_cluster, by_class = (_pairs(sizes) for sizes in (counts, cluster_sizes, class_sizes))
@@ -57,11 +59,6 @@ def commonest(table: sparse.csr_array) -> tuple[NDArray[np.intp], NDArray[np.flo
     order = np.argsort(-cells.data, kind="stable")[::-1]  # the last one written stands
     classes[cells.row[order]], counts[cells.row[order]] = cells.col[order], cells.data[order]
     return classes, counts / np.maximum(np.bincount(cells.row, cells.data, len(counts)), 1)
-
-
-def _entropy(sizes: NDArray[Any]) -> float:
-    shares = sizes / sizes.sum()
-    return float(-(shares * np.log(shares)).sum())
 
 
 def _pairs(sizes: Any) -> float:

@@ -9,7 +9,7 @@ from graphshoal.compute.communities.components import inside_weights, level_of
 from graphshoal.compute.communities.exact import weighed
 from graphshoal.compute.communities.finest import finish
 from graphshoal.compute.communities.graph import SweptGraph
-from graphshoal.compute.communities.labels import Labels, count, is_inside, parents_of
+from graphshoal.compute.communities.labels import Labels, count, intersect, is_inside, parents_of, sums
 from graphshoal.compute.communities.search import (
     Checkpoint,
     ladder,
@@ -18,9 +18,9 @@ from graphshoal.compute.communities.search import (
     top_resolution,
     unsaved,
 )
-from graphshoal.compute.communities.selection import best_chain, graph_evidence, with_chain
+from graphshoal.compute.communities.selection import LEAST_STEP, best_chain, graph_evidence, with_chain
 from graphshoal.compute.kernels.randomness import key
-from graphshoal.hierarchy import Hierarchy
+from graphshoal.hierarchy import Hierarchy, entropy
 
 
 def matching(communities: Hierarchy, clusters: Labels) -> tuple[Hierarchy, int] | None:
@@ -42,15 +42,15 @@ def around(
     for finer, level in enumerate(communities.levels):
         if level.evidence <= 0 or level.entropy < found.levels[place].entropy:
             continue
-        if level.resolution and is_inside(labels := communities.labels(finer), found.finest):
-            found = communities.only([finer]).beneath(found, parents_of(labels, found.finest))
-        elif level.resolution:
-            step = partial(refit, graph, found, communities, finer, key(seed, "inside", finer), only_cut=True)
-            found = checkpoint(f"level-{finer}", step)
-            is_changed = True
-        else:
+        if not level.resolution:  # it came from splitting the level above, which `finish` does again
             is_changed = True
             break
+        labels = communities.labels(finer)
+        if is_inside(labels, found.finest):
+            found = communities.only([finer]).beneath(found, parents_of(labels, found.finest))
+        elif entropy(sums(intersect(labels, found.finest), graph.degrees)) > found.levels[-1].entropy + LEAST_STEP / 2:
+            step = partial(refit, graph, found, communities, finer, key(seed, "inside", finer), only_cut=True)
+            found, is_changed = checkpoint(f"level-{finer}", step), True
     places = []
 
     def select(found: Hierarchy) -> Hierarchy:

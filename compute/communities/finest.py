@@ -14,7 +14,7 @@ from graphshoal.compute.communities.graph import SweptGraph, in_memory, swept
 from graphshoal.compute.communities.labels import compact, singletons
 from graphshoal.compute.communities.leiden import split
 from graphshoal.compute.communities.merges import regrouped
-from graphshoal.compute.communities.selection import LEAST_STEP, graph_evidence
+from graphshoal.compute.communities.selection import LEAST_STEP, MODULARITY_SLACK, graph_evidence
 from graphshoal.compute.kernels.randomness import generator, key
 from graphshoal.hierarchy import Hierarchy, Level
 
@@ -22,7 +22,6 @@ _SAMPLED_ENTRIES = 2**19
 _LARGE_ENTRIES = 2**21
 _LEAST_GAIN = 0.002
 """A change must add this share to the nats that the levels save."""
-_MODULARITY_SLACK = 0.005
 _MOST_CHANGES, _MOST_LARGE_CHANGES = 6, 2
 _SURE_NATS = 20
 
@@ -71,7 +70,7 @@ def _better(
     if may_replace:
         other = regrouped(graph, found, parts, seed)
         loss = null_model.modularity(level) - null_model.modularity(other.levels[-1])
-        options += [other] if level.resolution != 1 or loss < _MODULARITY_SLACK else []
+        options += [other] if level.resolution != 1 or loss < MODULARITY_SLACK / 2 else []
     if may_add and _is_finer(parts, found):
         deeper = regrouped(graph, parts, parts, seed)
         options += [deeper] if _is_finer(deeper, found) else []

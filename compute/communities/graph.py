@@ -71,6 +71,10 @@ class SweptGraph:
     def nodes(self) -> int:
         return len(self.degrees)
 
+    def cuts(self) -> NDArray[np.float32]:
+        """The weight of each row. For a node that stands for a community, that leaves out the edges inside it."""
+        return np.concatenate([window.degrees() for window in self.windows()])
+
 
 def swept(windows: Callable[[], Iterable[Window]], team: Team) -> SweptGraph:
     """Take the degrees from one sweep."""

@@ -74,7 +74,7 @@ def _merge(coarse: SweptGraph, parts: Level, outside: NDArray[np.float64], seed:
         coarse, groups = aggregate(coarse, labels, seed), labels[groups]
         totals[:, INSIDE] += cuts
         totals = np.column_stack([np.bincount(labels, column) for column in totals.T])
-        totals[:, INSIDE] -= next(iter(coarse.windows())).degrees()
+        totals[:, INSIDE] -= coarse.cuts()
         outside = outside[parents_of(labels, own)]
     return groups
 

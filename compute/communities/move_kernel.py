@@ -22,7 +22,7 @@ ROUNDS = 16
 GAIN, MOVED = 0, 1
 _MOST_TASKS = 256
 _LEAST_SLOTS = 1024
-_ROWS_AHEAD = 4
+_ROWS_AHEAD = 6
 
 
 class State(NamedTuple):
@@ -42,6 +42,8 @@ class State(NamedTuple):
     sizes: NDArray[np.int32]
     room: NDArray[np.int32]
     """By how much each community's size may grow. Like `sizes`, empty for no such limit."""
+    most_ties: int
+    """Of the communities to which a node has most weight, it looks at no more than these."""
 
 
 class Choices(NamedTuple):
@@ -108,18 +110,25 @@ def _choose(
 ) -> None:  # fmt: skip
     """`keys` and `weights` are a hash table from a label plus 2 to the node's weight to it, empty between nodes."""
     first, offsets, neighbours, edge_weights = window
-    degrees, labels, volumes, parents, active, inside, _, sizes, room = state
+    degrees, labels, volumes, parents, active, inside, _, sizes, room, most_ties = state
     rows, targets, target_weights = choices
     one = np.uint64(1)  # unsigned places spare Numba's test for a negative one
     for place in range(start, stop):
+        prefetch(offsets, rows[min(place + 2 * _ROWS_AHEAD, stop - 1)])
         ahead = rows[min(place + _ROWS_AHEAD, stop - 1)]
+        prefetch(labels, first + ahead)
+        prefetch(degrees, first + ahead)
+        prefetch(inside, first + ahead)
         for line in range(offsets[ahead], min(offsets[ahead + 1], offsets[ahead] + 112) + 15, 16):
             prefetch(neighbours, line)
             if len(edge_weights):
                 prefetch(edge_weights, line)
-        ahead = rows[min(place + 1, stop - 1)]
+        ahead = rows[min(place + 2, stop - 1)]
         for entry in range(offsets[ahead], offsets[ahead + 1]):
             prefetch(labels, neighbours[np.uint64(entry)])
+
+        ahead = first + rows[min(place + 1, stop - 1)]
+        prefetch(volumes, labels[ahead])
 
         row = rows[place]
         node, size, found = first + row, _LEAST_SLOTS, np.uint64(0)
@@ -145,10 +154,16 @@ def _choose(
         best = -np.inf if own < 0 else own_weight - penalty * product(degrees, node, volumes, own, True)
         # A gain is at most the weight, so most candidates need no look at their volume.
         if second > best:
-            for at in range(np.int64(found)):
-                used = seen[np.uint64(at)]
-                prefetch(volumes, np.int64(keys[used]) - 2 if weights[used] > best else 0)
-            for at in range(np.int64(found)):
+            listed, ties, turn = 0, 0, node % np.int64(found)
+            for _ in range(np.int64(found)):
+                turn = 0 if turn + 1 == np.int64(found) else turn + 1
+                used = seen[np.uint64(turn)]
+                ties += weights[used] == second
+                if weights[used] > best and (weights[used] != second or ties <= most_ties):
+                    prefetch(volumes, np.int64(keys[used]) - 2)
+                    seen[np.uint64(np.int64(found) + listed)] = used
+                    listed += 1
+            for at in range(np.int64(found), np.int64(found) + listed):
                 used = seen[np.uint64(at)]
                 other = int(np.int64(keys[used]) - 2)
                 if weights[used] > best and other != own and other >= 0:
@@ -163,7 +178,7 @@ def _choose(
 
 @inline
 def _apply(first: int, state: State, penalty: float, choices: Choices, totals: NDArray[np.float64]) -> None:
-    degrees, labels, volumes, _, active, inside, least_volume, sizes, room = state
+    degrees, labels, volumes, _, active, inside, least_volume, sizes, room, _ = state
     rows, targets, weights = choices
     for place in range(len(rows)):
         ahead = min(place + 2 * _ROWS_AHEAD, len(rows) - 1)

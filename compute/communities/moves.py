@@ -15,6 +15,8 @@ from graphshoal.compute.kernels.randomness import key
 
 _NONE = np.empty(0, np.int32)
 _MOST_SWEEPS = 40
+_FIRST_TIES = 6
+"""At first all of a node's neighbours tie, and a look at each one's volume would be most of the work."""
 _TOLERANCE = 1e-3
 """Moves stop when a sweep raises modularity by less."""
 
@@ -42,6 +44,7 @@ class Mover:
             float(graph.degrees.min(initial=np.inf, where=linked)) / 2 if keep_all else -math.inf,
             _NONE if graph.sizes is None else graph.sizes,
             _NONE if graph.sizes is None else (graph.most_size - sums(labels, graph.sizes)).astype(np.int32),
+            graph.nodes,
         )
 
     def sweep(self, resolution: float) -> float:
@@ -79,6 +82,7 @@ class Mover:
 def first_communities(graph: SweptGraph, seed: int) -> tuple[Labels, float]:
     """Grow communities from single nodes, with the resolution fitted again after each sweep. Returns it too."""
     mover, linked = Mover(graph, singletons(graph.nodes), seed), np.count_nonzero(graph.degrees)
+    mover.state = mover.state._replace(most_ties=_FIRST_TIES)
     pairs = 2 * graph.volume / linked  # the first fit is to pairs of nodes of the mean degree
     resolution = null_model.resolution(linked * graph.volume / graph.entries / 2, pairs, graph.volume)
     for _ in range(_MOST_SWEEPS):

@@ -12,8 +12,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.aggregate import aggregate, is_sampled
@@ -70,16 +72,15 @@ def ladder(coarse: SweptGraph, bottom: Hierarchy, resolution: float, seed: int, 
         labels = compact(labels)
         if coarse.nodes - count(labels) > (1 - _LEAST_SHRINKAGE) * linked or resolution == 1:
             coarse = aggregate(coarse, labels, seed)
-            levels[:1] = merged(levels[0], labels, coarse, resolution), replace(levels[0], parents=labels)
+            levels[:1] = merged(levels[0], labels, coarse.cuts(), resolution), replace(levels[0], parents=labels)
         resolution /= ratio
     return Hierarchy(bottom.finest, tuple(levels))
 
 
-def merged(level: Level, parents: Labels, coarse: SweptGraph, resolution: float) -> Level:
-    """The level of these parents, given their graph. If that was sampled, the inside weights are estimates."""
+def merged(level: Level, parents: Labels, cuts: NDArray[Any], resolution: float) -> Level:
+    """The level of these parents. If their cuts come from a sample, its inside weights are estimates."""
     sizes = np.bincount(parents, level.sizes).astype(np.int64)
     volumes = np.bincount(parents, level.volumes).astype(np.float64)
-    cuts = np.concatenate([window.degrees() for window in coarse.windows()])
     return Level(np.zeros(len(sizes), np.int32), sizes, volumes, (volumes - cuts).clip(0), resolution)
 
 
@@ -92,8 +93,7 @@ def _best_rungs(graph: SweptGraph, first: Hierarchy, seed: int) -> Hierarchy:
     resolution = top_resolution(first.levels[0])
     if is_sampled(graph):  # the pieces of a community must be put together by exact weights, before the sample is taken
         labels, level = merged_parts(graph, first, first, seed), first.levels[0]
-        sizes, volumes, inside = (np.bincount(labels, values) for values in (level.sizes, level.volumes, level.inside))
-        level = Level(np.zeros(len(sizes), np.int32), sizes.astype(np.int64), volumes, inside, level.resolution)  # type: ignore[arg-type]
+        level = merged(level, labels, np.bincount(labels, level.cuts), level.resolution)
         first = Hierarchy(labels[first.finest], (level,))
     coarse = aggregate(graph, first.finest, seed)
     rungs = ladder(coarse, first, resolution, seed)
@@ -110,7 +110,7 @@ def regroup(coarse: SweptGraph, rungs: Hierarchy, kept: Sequence[int], seed: int
     for rung in kept:
         resolution = rungs.levels[rung].resolution
         groups = optimise(coarse, intersect(rungs.ancestors(rung), above), resolution, key(seed, "group", rung), above)
-        level = merged(bottom, groups, aggregate(coarse, groups, seed), resolution)
+        level = merged(bottom, groups, aggregate(coarse, groups, seed).cuts(), resolution)
         levels.append(replace(level, parents=parents_of(groups, above)))
         above = groups
     return Hierarchy(rungs.finest, (*levels, replace(bottom, parents=above)))

@@ -13,6 +13,8 @@ LEAST_STEP = 0.65
 MOST_LEVELS = 7
 _SLACK = 0.05
 """Descriptions count as equally short if they differ by less than this share of the evidence at stake."""
+MODULARITY_SLACK = 0.008
+"""A modularity that is lower by less counts as equal."""
 _LEAST_ENTROPY = 0.3
 """A level with less is one community and some fringes."""
 
@@ -36,7 +38,10 @@ def graph_evidence(graph: SweptGraph, hierarchy: Hierarchy) -> Evidence:
 
 
 def best_chain(hierarchy: Hierarchy, evidence: Evidence, required: Collection[int] = ()) -> dict[int, float]:
-    """The shortest chain, or one that is nearly as short and has the level of plain modularity."""
+    """The shortest chain, or one that is nearly as short and has the level of plain modularity.
+
+    That level may cost more where no other comes near its modularity.
+    """
     chain = shortest_chain(hierarchy, evidence, required)
     modular = next((place for place, level in enumerate(hierarchy.levels) if level.resolution == 1), None)
     if modular is None:
@@ -44,7 +49,10 @@ def best_chain(hierarchy: Hierarchy, evidence: Evidence, required: Collection[in
     other = shortest_chain(hierarchy, evidence, [*required, modular])
     if not other.keys() >= {*required, modular}:
         return chain
-    return other if not chain or total(chain) - total(other) < _SLACK * other[modular] else chain
+    best = max((null_model.modularity(hierarchy.levels[level]) for level in chain), default=0)
+    is_missed = other[modular] > 0 and null_model.modularity(hierarchy.levels[modular]) > best + MODULARITY_SLACK
+    at_stake = total(chain) if is_missed else other[modular]
+    return other if not chain or total(chain) - total(other) < _SLACK * at_stake else chain
 
 
 def shortest_chain(hierarchy: Hierarchy, evidence: Evidence, required: Collection[int] = ()) -> dict[int, float]:

@@ -122,7 +122,7 @@ def _draw_rows(
                     level += 1
                 low, high = scopes[row, level, 0], scopes[row, level, 1]
                 target = slots[low + int(uniform(draw(own, turn)) * (high - low))]
-                bits = np.int64(draw(stream, min(node, target) << 32 | max(node, target)) >> np.uint64(1))
+                bits = np.int64(draw(stream, int(min(node, target) << 32 | max(node, target))) >> np.uint64(1))
                 if target != node and (bits & 1) == (node < target):
                     place = (bits >> 2) & (size - 1)
                     while drawn_by[place] == node and drawn[place] != target:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,11 @@ from numpy.typing import NDArray
 Labels = NDArray[np.int32]
 
 _ARRAYS = ("parents", "sizes", "volumes", "inside")
+
+
+def entropy(weights: NDArray[Any]) -> float:
+    shares = weights[weights > 0] / weights.sum()
+    return float(-(shares * np.log(shares)).sum())
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,7 @@ class Level:
     @cached_property
     def entropy(self) -> float:
         """Of the community at a random edge's end, or of a random node's where there is no graph."""
-        weights = self.volumes if self.volumes.any() else self.sizes
-        shares = weights[weights > 0] / weights.sum()
-        return float(-(shares * np.log(shares)).sum())
+        return entropy(self.volumes if self.volumes.any() else self.sizes)
 
 
 @dataclass(frozen=True)

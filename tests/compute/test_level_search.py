@@ -5,6 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from graphshoal.compute.communities import aggregate, finest, leiden
 from graphshoal.compute.communities.around import around
+from graphshoal.compute.communities.components import beneath
 from graphshoal.compute.communities.graph import in_memory
 from graphshoal.compute.communities.labels import compact
 from graphshoal.compute.communities.resize import limit_size, to_k
@@ -136,7 +137,8 @@ def test_levels_nest_around_any_clusters(three_levels, kind):
 )
 def test_a_size_limit_holds_where_nothing_suggests_a_split(shape, most):
     adjacency = nx.to_scipy_sparse_array(shape, dtype=np.float32)
-    found = limit_size(swept(adjacency), find_levels(swept(adjacency), 0), most, 0)
+    whole = beneath(None, swept(adjacency), np.zeros(len(shape), np.int32), 0.0)
+    found = limit_size(swept(adjacency), whole, most, 0)
     assert_sound(adjacency, found)
     assert most / 4 <= found.levels[-1].sizes.max() <= most
 
