@@ -12,8 +12,10 @@ from pathlib import Path
 import pytest
 import typer
 
+from graphshoal.pipeline import chain
 from graphshoal.pipeline.api import estimators
 from graphshoal.pipeline.cli.commands import app
+from graphshoal.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -68,15 +70,46 @@ def test_docstring_examples():
     assert attempted and not failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def unknown_commands(text):
+    """The commands in the text's code that do not exist, or that have a flag which does not."""
+    known, unknown = typer.main.get_command(app).commands, []
+    fenced = r"^```(\w*)\n(.*?)^```"
+    lines = re.findall(r"`([^`]+)`", re.sub(fenced, "", text, flags=re.DOTALL | re.MULTILINE))
+    for language, block in re.findall(fenced, text, re.DOTALL | re.MULTILINE):
+        lines += block.replace("\\\n", " ").splitlines() if language in ("", "sh") else []
+    for line in lines:
+        if found := re.match(r"graphshoal ([a-z][\w-]*)([^#|]*)", line):
+            options = {flag for p in getattr(known.get(found[1]), "params", ()) for flag in p.opts + p.secondary_opts}
+            if found[1] not in known or set(re.findall(r" (--?[a-z][a-z-]*)", found[2])) - {"--help", *options}:
+                unknown.append(line)
+    return unknown
+
+
+def test_a_command_or_flag_that_does_not_exist_is_noticed():
+    text = "Run `graphshoal status DIR` or `graphshoal polish`.\n```sh\ngraphshoal run --out a \\\n  --faster\n```\n"
+    assert [line.split()[1] for line in unknown_commands(text)] == ["polish", "run"]
+
+
+def test_the_table_of_commands_lists_them_all():
+    table = (ROOT / "docs/cli.md").read_text().split("\n\n")[2]
+    assert set(re.findall(r"^\| `([a-z]+)", table, re.MULTILINE)) == set(typer.main.get_command(app).commands)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_commands_flags_and_links_exist(page):
-    known = typer.main.get_command(app).commands
-    for name, rest in re.findall(r"(?:^|`)graphshoal ([a-z]+)( [^`#\n]*)", page.read_text(), re.MULTILINE):
-        if name in known:
-            flags = {"--help", *(flag for parameter in known[name].params for flag in parameter.opts)}
-            assert set(re.findall(r" (--?[a-z][a-z-]*)", rest)) <= flags, f"graphshoal {name}{rest}"
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    assert unknown_commands(page.read_text()) == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", name.lower()).replace(" ", "-") for name in headings], target
+
+
+def test_the_picture_shows_every_stage():
+    ((_, picture),) = [block for block in blocks(ROOT / "docs/design.md") if block[0] == "mermaid"]
+    for method in ("s3gc", "segsc"):
+        assert {stage.name for stage in chain.stages(Settings(method=method))} <= set(picture.split())
 
 
 def test_settings_page_is_current():
