@@ -35,7 +35,7 @@ def export_clusters(path: Path, ids: NodeIds, cluster_store: Store, levels: Hier
     batches = cluster_batches(cluster_store, ids)
     if levels:
         batches = (
-            pa.record_batch([*batch.columns, *more.columns[1:]], [*batch.column_names, *more.column_names[1:]])
+            pa.record_batch({name: part[name] for part in (batch, more) for name in part.column_names})
             for batch, more in zip(batches, level_batches(levels, ids), strict=True)
         )
     clusters = Matrix.open(cluster_store, ASSIGNMENTS.name)
@@ -67,7 +67,7 @@ def _export(
         np.lib.format.write_array_header_1_0(file, header)
         for block in blocks:
             file.write(np.ascontiguousarray(rows(block)).data)
-        write_table(beside, (pa.record_batch({"node_id": ids.block(block)}) for block in blocks))
+        write_table(beside, (pa.record_batch(ids.columns(block)) for block in blocks))
     return [path, beside]
 
 
@@ -88,7 +88,7 @@ def write_parquet(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
     plain = [field.name for field in first.schema if not pa.types.is_nested(field.type)]
     packed = {name: "snappy" for name in plain if not pa.types.is_floating(first.schema.field(name).type)}
     with pq.ParquetWriter(
-        path, first.schema, use_dictionary=["cluster"], compression=packed, write_statistics=plain
+        path, first.schema, use_dictionary=["cluster", "node_type"], compression=packed, write_statistics=plain
     ) as writer:
         for batch in chain([first], batches):
             writer.write_batch(batch)
@@ -115,14 +115,14 @@ def _as_text(column: pa.Array) -> pa.Array:
 def embedding_batches(matrix: Matrix, ids: NodeIds, as_list: bool) -> Iterator[pa.RecordBatch]:
     step = max(_VALUES_A_BATCH // matrix.width, 1)
     for block in range(len(matrix.blocks)):
-        names, stored = ids.block(block), matrix.read(block)
+        names, stored = pa.record_batch(ids.columns(block)), matrix.read(block)
         for start in range(0, len(stored), step):
             rows = stored[start : start + step].astype(np.float32)
             if as_list:
                 columns = {"embedding": pa.FixedSizeListArray.from_arrays(rows.ravel(), matrix.width)}
             else:
                 columns = {f"e{number}": column for number, column in enumerate(rows.T)}
-            yield pa.record_batch({"node_id": names[start : start + step], **columns})
+            yield pa.record_batch({name: names[name][start : start + step] for name in names.column_names} | columns)
 
 
 def _suffix(path: Path, *known: str) -> str:

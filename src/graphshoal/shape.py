@@ -23,6 +23,10 @@ class Shape:
     """The features are a matrix that can only be read from its start, as in an archive."""
     id_bytes: int = 8
     """The mean size of a stored node id."""
+    sources: int = 0
+    """With two kinds of node, so many are on the source side, which is numbered first. 0 with one kind."""
+    node_types: tuple[str, ...] = ()
+    """The names of the two sides."""
 
     @property
     def graph_bytes(self) -> int:

@@ -74,7 +74,7 @@ def cluster_batches(store: Store, ids: NodeIds) -> Iterator[pa.RecordBatch]:
     for block in range(len(clusters.blocks)):
         yield pa.record_batch(
             {
-                "node_id": ids.block(block),
+                **ids.columns(block),
                 "cluster": clusters.read(block).ravel(),
                 "confidence": confidence.read(block).ravel(),
             }

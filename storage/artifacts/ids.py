@@ -23,6 +23,9 @@ class NodeIds:
     type: pa.DataType
     """int64, uint64 or string."""
     stored: bool
+    sources: int = 0
+    """With two kinds of node, the first so many are of the first type. Each type has its own ids."""
+    node_types: tuple[str, ...] = ()
 
     @classmethod
     def numbered(cls, store: Store, blocks: Blocks) -> "NodeIds":
@@ -32,7 +35,8 @@ class NodeIds:
     def open(cls, store: Store) -> "NodeIds":
         header = store.load_json(_HEADER)
         blocks = Blocks(header["nodes"], header["block_rows"])
-        return cls(store, blocks, pa.type_for_alias(header["type"]), header["stored"])
+        sides = header.get("sources", 0), tuple(header.get("node_types", ()))
+        return cls(store, blocks, pa.type_for_alias(header["type"]), header["stored"], *sides)
 
     @classmethod
     def complete(cls, store: Store) -> bool:
@@ -43,7 +47,16 @@ class NodeIds:
 
     def save_header(self) -> None:
         sizes = {"nodes": self.blocks.rows, "block_rows": self.blocks.block_rows}
-        self.store.save_json(_HEADER, {**sizes, "type": str(self.type), "stored": self.stored})
+        sides = {"sources": self.sources, "node_types": self.node_types} if self.sources else {}
+        self.store.save_json(_HEADER, {**sizes, "type": str(self.type), "stored": self.stored, **sides})
+
+    def columns(self, block: int) -> dict[str, pa.Array]:
+        """What tells the nodes of a block apart in an output: `node_id`, and with two kinds of node `node_type`."""
+        types = {"node_type": self.types(np.arange(*self.blocks.span(block)))} if self.sources else {}
+        return {"node_id": self.block(block), **types}
+
+    def types(self, rows: NDArray[Any]) -> pa.Array:
+        return pa.array(self.node_types, pa.string()).take((rows >= self.sources).astype(np.int8))
 
     def block(self, block: int) -> pa.Array:
         if not self.stored:
@@ -62,8 +75,11 @@ class NodeIds:
             ]
         )
 
-    def find(self, ids: pa.Array) -> NDArray[np.int64]:
-        """The row of each id, or -1, in one sweep. Ids are compared as text, so 42 is "42" but not "0042"."""
+    def find(self, ids: pa.Array, side: int = 0) -> NDArray[np.int64]:
+        """The row of each id, or -1, in one sweep. Ids are compared as text, so 42 is "42" but not "0042".
+
+        With two kinds of node, `side` is 0 for the sources and 1 for the targets.
+        """
         import pyarrow.compute as pc
 
         text = ids.cast(pa.string())
@@ -73,14 +89,17 @@ class NodeIds:
             return np.where(numbers < self.blocks.rows, numbers, -1)
         wanted = text.unique()
         rows = np.full(len(wanted), -1)
-        for block in range(len(self.blocks)):
-            known = self.block(block).cast(pa.string())
+        first, last = (0, self.sources) if self.sources and not side else (self.sources, self.blocks.rows)
+        for block in range(first // self.blocks.block_rows, -(-last // self.blocks.block_rows)):
+            top = self.blocks.span(block)[0]
+            start = max(first, top)
+            known = self.block(block)[start - top : last - top].cast(pa.string())
             if len(wanted) <= len(known):
                 places = pc.index_in(known, wanted).fill_null(-1).to_numpy()
-                rows[places[places >= 0]] = np.flatnonzero(places >= 0) + self.blocks.span(block)[0]
+                rows[places[places >= 0]] = np.flatnonzero(places >= 0) + start
             else:
                 places = pc.index_in(wanted, known).fill_null(-1).to_numpy()
-                rows[places >= 0] = places[places >= 0] + self.blocks.span(block)[0]
+                rows[places >= 0] = places[places >= 0] + start
         return np.asarray(rows[pc.index_in(text, wanted).to_numpy()])
 
 

@@ -74,7 +74,7 @@ def level_batches(hierarchy: Hierarchy, ids: NodeIds) -> Iterator[pa.RecordBatch
     """`node_id` and `level_1` to `level_L`, a block at a time."""
     for block in range(len(ids.blocks)):
         levels = hierarchy.columns(hierarchy.finest[slice(*ids.blocks.span(block))])
-        yield pa.record_batch({"node_id": ids.block(block), **level_columns(levels)})
+        yield pa.record_batch({**ids.columns(block), **level_columns(levels)})
 
 
 COMMUNITIES = Readable("communities", _HIERARCHY, load_hierarchy)
