@@ -127,7 +127,7 @@ _STAGES = (
         needs_intermediates=_LANDMARK_CODES,
         version=2,
     ),
-    Stage("communities", needs=("ingest", "embed"), reads=("seed",)),
+    Stage("communities", needs=("ingest", "features", "embed"), reads=("seed",)),
     Stage(
         "cluster",
         needs=("ingest", "features", "embed", "communities"),

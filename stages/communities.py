@@ -1,15 +1,14 @@
-"""Find the nested communities that the graph supports, or the embedding where there is no graph. k plays no part."""
+"""Find the nested communities that the graph supports, or the table where there is no graph. k plays no part."""
 
 from graphshoal.compute.clustering.kmeans import KMeans
 from graphshoal.compute.communities import search, tables
-from graphshoal.compute.embedding_width import embedding_width
 from graphshoal.compute.kernels.randomness import key
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.blockwise.swept_graph import search_bytes, swept_graph, table_of, table_task_bytes
+from graphshoal.stages.blockwise.swept_graph import search_bytes, swept_graph
+from graphshoal.stages.blockwise.table_rows import table_bytes, table_of, table_source
 from graphshoal.stages.context import Context
-from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.artifacts.levels import Steps, save_hierarchy
 from graphshoal.storage.run.results import CommunitiesResult
 
@@ -20,9 +19,7 @@ def run(context: Context) -> CommunitiesResult:
         with swept_graph(context) as graph:
             found = search.find_levels(graph, seed, steps)
     else:
-        found = tables.find_levels(
-            table_of(context, EMBEDDINGS.open(context)), KMeans(seed, 1, context.resources.threads)
-        )
+        found = tables.find_levels(table_of(context, table_source(context)), KMeans(seed, 1, context.resources.threads))
     save_hierarchy(context.out, found)
     steps.clear()
     return CommunitiesResult(
@@ -36,8 +33,6 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         least = search_bytes(shape) + 2**24
         seconds = 0.02 + (shape.entries / 1e7 + shape.nodes / 1e6) / resources.threads + shape.nodes / 2e6
         return Need(least, least + shape.graph_bytes, 12 * shape.nodes, 40 * shape.nodes, seconds, "numba, scipy")
-    width = embedding_width(shape, settings)
-    task = table_task_bytes(min(settings.ingest.block_rows, shape.nodes), width)
-    least = 24 * shape.nodes + 16 * width * min(shape.nodes, tables.SAMPLED_ROWS) + task + 2**24
-    seconds = 0.1 + shape.nodes * (width + 8) / 5e7 / resources.threads
+    sample, task = table_bytes(shape, settings)
+    least, seconds = 24 * shape.nodes + sample + task + 2**24, 0.1 + shape.nodes / 1e6 / resources.threads
     return Need(least, least + resources.threads * task, 4 * shape.nodes, 0, seconds, "faiss, numba")

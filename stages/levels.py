@@ -6,15 +6,14 @@ from graphshoal.compute.clustering.kmeans import KMeans
 from graphshoal.compute.communities import around, resize, tables
 from graphshoal.compute.communities.by_features import confirmed
 from graphshoal.compute.communities.labels import singletons
-from graphshoal.compute.communities.tables import Table
-from graphshoal.compute.embedding_width import embedding_width
 from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.randomness import key, sample_rows
 from graphshoal.hierarchy import Hierarchy
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
-from graphshoal.stages.blockwise.swept_graph import search_bytes, swept_graph, table_of, table_task_bytes
+from graphshoal.stages.blockwise.swept_graph import search_bytes, swept_graph
+from graphshoal.stages.blockwise.table_rows import has_features, table_bytes, table_of, table_source
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS, FEATURES, LEVELS_TABLE
 from graphshoal.storage.artifacts.ids import NODE_IDS
@@ -22,7 +21,7 @@ from graphshoal.storage.artifacts.levels import COMMUNITIES, CommunityMeans, Ste
 from graphshoal.storage.export import write_parquet
 from graphshoal.storage.run.results import LevelsResult
 
-_SAMPLED_ROWS = 2**14
+_SAMPLED_VALUES = 2**21
 
 
 def run(context: Context) -> LevelsResult:
@@ -30,7 +29,7 @@ def run(context: Context) -> LevelsResult:
     found, chosen = (_of_graph if context.shape.entries else _of_table)(context, seed)
     found = _numbered(found, chosen)
     save_hierarchy(out, found)
-    _means(context, found, _SAMPLED_ROWS if chosen < len(found) - 1 else 0, seed).save(out)
+    _means(context, found, tables.SAMPLED_ROWS if chosen < len(found) - 1 else 0, seed).save(out)
     with out.writing(LEVELS_TABLE.name) as path:
         write_parquet(path, level_batches(found, NODE_IDS.open(context)))
     Steps(out).clear()
@@ -41,7 +40,7 @@ def run(context: Context) -> LevelsResult:
 def _of_graph(context: Context, seed: int) -> tuple[Hierarchy, int]:
     communities, clusters = COMMUNITIES.open(context), ASSIGNMENTS.open(context).read_all().ravel()
     matched, most = around.matching(communities, clusters), context.settings.levels.max_size or len(clusters)
-    features = _features(context)
+    features = bool(context.results.cluster.feature_share) and has_features(context)
     if matched and communities.levels[-1].sizes.max() <= most and not (features and _lacks_finer(*matched)):
         return matched
     with swept_graph(context) as graph:
@@ -49,17 +48,10 @@ def _of_graph(context: Context, seed: int) -> tuple[Hierarchy, int]:
         del communities
         if features and _lacks_finer(found, chosen):
             kmeans = KMeans(seed, 1, context.resources.threads)
-            for labels in tables.finer_levels(features, clusters, kmeans):
+            for labels in tables.finer_levels(table_of(context, FEATURES), clusters, kmeans):
                 found = confirmed(graph, found, labels, seed)
         del clusters
         return resize.limit_size(graph, found, most, seed), chosen
-
-
-def _features(context: Context) -> Table | None:
-    """None unless the run has features that tell something of its edges, and `clean` has not freed them."""
-    if not (context.results.cluster.feature_share and context.store(FEATURES.stage).names(FEATURES.name)):
-        return None
-    return table_of(context, FEATURES.open(context))
 
 
 def _lacks_finer(found: Hierarchy, chosen: int) -> bool:
@@ -68,7 +60,7 @@ def _lacks_finer(found: Hierarchy, chosen: int) -> bool:
 
 def _of_table(context: Context, seed: int) -> tuple[Hierarchy, int]:
     communities, clusters = COMMUNITIES.open(context), ASSIGNMENTS.open(context).read_all().ravel()
-    table, kmeans = table_of(context, EMBEDDINGS.open(context)), KMeans(seed, 1, context.resources.threads)
+    table, kmeans = table_of(context, table_source(context)), KMeans(seed, 1, context.resources.threads)
     found, chosen = around.matching(communities, clusters) or tables.around(table, communities, clusters, kmeans)
     return tables.limit_size(table, found, context.settings.levels.max_size or len(clusters), seed), chosen
 
@@ -84,23 +76,24 @@ def _numbered(hierarchy: Hierarchy, chosen: int) -> Hierarchy:
 
 
 def _means(context: Context, hierarchy: Hierarchy, count: int, seed: int) -> CommunityMeans:
-    nodes = sample_rows(context.shape.nodes, count, seed)
-    rows = to_float32(context.take(EMBEDDINGS.open(context), nodes))
+    source = EMBEDDINGS if context.shape.entries else table_source(context)
+    matrix = source.open(context)
+    nodes = sample_rows(context.shape.nodes, min(count, _SAMPLED_VALUES // matrix.width), seed)
+    rows = to_float32(context.take(matrix, nodes))
     communities, places, sizes = np.unique(hierarchy.finest[nodes], return_inverse=True, return_counts=True)
-    return CommunityMeans(communities, (tables.totals(places, rows) / sizes[:, None]).astype(np.float32))
+    means = (tables.totals(places, rows) / sizes[:, None]).astype(np.float32)
+    return CommunityMeans(communities, means, np.array(source is FEATURES))
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
-    width, n = embedding_width(shape, settings), shape.nodes
-    sample = 16 * width * min(n, _SAMPLED_ROWS)
+    (sample, task), n = table_bytes(shape, settings), shape.nodes
     if shape.entries:
         least, extra = search_bytes(shape) + 12 * n, shape.graph_bytes
         seconds = (shape.entries / 3e7 + n / 2e6) / resources.threads + n / 3e6
     else:
-        task = table_task_bytes(min(settings.ingest.block_rows, n), width)
         pieces = n // (settings.levels.max_size or n)
-        least, extra = (64 if pieces > 1 else 32) * n + 24 * width * pieces + task, resources.threads * task
-        seconds = n * (width + 8) / 5e7 / resources.threads * (1 + 3 * (pieces - 1).bit_length())
-    least = max(least, sample) + 2**24
-    disk = (24 + shape.id_bytes) * n + sample // 4
+        least, extra = (64 if pieces > 1 else 32) * n + 800 * pieces + task, resources.threads * task
+        seconds = n / 1e6 / resources.threads * (1 + 3 * (pieces - 1).bit_length())
+    least = max(least, 2 * sample + task * (shape.columns > 0)) + 2**24
+    disk = (24 + shape.id_bytes) * n + sample // 2
     return Need(least, least + extra, disk, 24 * n * bool(shape.entries), 0.02 + seconds, "numba, scipy")

@@ -1,6 +1,7 @@
 """The levels of new nodes, once they have their clusters."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +23,10 @@ class LevelPlacer:
     communities: Labels
     """Some of the finest level's."""
     means: Rows
-    """Their mean embeddings."""
+    of_features: bool
+    """Whether those are the means of their prepared features, and not of their embeddings."""
 
-    def place(self, clusters: Labels, embeddings: Rows, links: Links) -> Labels:
+    def place(self, clusters: Labels, embeddings: Rows, prepared: NDArray[Any] | None, links: Links) -> Labels:
         """One column for each level. `links` number the new nodes after the known ones.
 
         Inside its cluster, a node follows most of its edges' weight from one level down to the next. A node without
@@ -48,7 +50,7 @@ class LevelPlacer:
             if not counts.any():
                 break
             self._vote(nodes[counts], seen[counts], weights[counts], finest)
-        self._nearest(clusters, embeddings, owners, finest)
+        self._nearest(clusters, prepared if self.of_features and prepared is not None else embeddings, owners, finest)
         return hierarchy.columns(finest)
 
     def _vote(self, nodes: NDArray[np.integer], seen: Labels, weights: NDArray[np.float64], finest: Labels) -> None:
@@ -61,7 +63,7 @@ class LevelPlacer:
             nodes, seen, weights = nodes[won], seen[won], weights[won]
         finest[nodes] = seen
 
-    def _nearest(self, clusters: Labels, embeddings: Rows, owners: Labels, finest: Labels) -> None:
+    def _nearest(self, clusters: Labels, rows: NDArray[Any], owners: Labels, finest: Labels) -> None:
         left = np.flatnonzero(finest < 0)
         by_size = np.argsort(self.hierarchy.levels[-1].sizes, kind="stable").astype(np.int32)
         finest[left] = parents_of(owners[by_size], by_size)[clusters[left]]  # the cluster's largest, if it has no mean
@@ -69,4 +71,4 @@ class LevelPlacer:
         present, starts = np.unique(clusters[left], return_index=True)
         for cluster, members in zip(present, np.split(left, starts[1:]), strict=False):
             if len(own := np.flatnonzero(candidates == cluster)):
-                finest[members] = self.communities[own[assign(embeddings[members], self.means[own])[0]]]
+                finest[members] = self.communities[own[assign(rows[members], self.means[own])[0]]]

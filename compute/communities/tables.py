@@ -1,7 +1,7 @@
-"""Levels where there is no graph, from the embedding.
+"""Levels where there is no graph, from each node's row of numbers.
 
 Small k-means cells are merged by Ward's criterion. The cuts of that tree which give the shortest description are kept,
-under a model of Gaussians that share one covariance.
+under a model of Gaussians whose covariances differ only in scale.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,7 @@ from scipy import sparse
 from graphshoal.compute.clustering.assignment import Rows, assign
 from graphshoal.compute.clustering.kmeans import KMeans
 from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
-from graphshoal.compute.communities.null_model import partition_length
+from graphshoal.compute.communities.gaussians import gaussian_evidence
 from graphshoal.compute.communities.selection import Evidence, shortest_chain, with_chain
 from graphshoal.compute.kernels.randomness import generator, sample_rows
 from graphshoal.hierarchy import Hierarchy, Level
@@ -27,8 +27,6 @@ SAMPLED_ROWS = 2**14
 MOST_CELLS = 256
 _ROWS_A_CELL = 8
 _CUTS = 12
-_FLOOR = 0.05
-"""This share of the mean variance is added to every direction's, so that a split along a thin one gains little."""
 
 
 @dataclass(frozen=True)
@@ -194,6 +192,7 @@ def _evidence(table: Table, tree: Hierarchy, means: Means) -> Evidence:
     sizes = tree.levels[-1].sizes
     centre = sizes @ means / table.rows
     scatter = reduce(np.add, table.map(lambda _, rows: (rows - centre).T @ (rows - centre)))
+    squares = table.sums(tree.finest, lambda _, rows: np.square(rows - centre)).sum(axis=1)
 
     @cache
     def centred(level: int) -> Means:
@@ -203,10 +202,11 @@ def _evidence(table: Table, tree: Hierarchy, means: Means) -> Evidence:
     @cache
     def evidence(level: int, below: int | None) -> float:
         if below is None:
-            return _gaussian_evidence(scatter, tree.levels[level].sizes, centred(level))
+            own = np.bincount(tree.ancestors(level), squares)
+            return gaussian_evidence(scatter, tree.levels[level].sizes, centred(level), own)
         points, parents = centred(below) - centred(below).mean(axis=0), tree.ancestors(level, below)
-        members = np.bincount(parents)
-        return _gaussian_evidence(points.T @ points, members, totals(parents, points) / members.clip(1)[:, None])
+        members, own = np.bincount(parents), np.bincount(parents, np.square(points).sum(axis=1))
+        return gaussian_evidence(points.T @ points, members, totals(parents, points) / members.clip(1)[:, None], own)
 
     return evidence
 
@@ -216,17 +216,3 @@ def totals(labels: NDArray[np.integer], rows: NDArray[Any]) -> Means:
     if not len(labels):
         return np.zeros(rows.shape)
     return np.asarray(sparse.csc_array((np.ones(len(rows)), labels, np.arange(len(rows) + 1))) @ rows)
-
-
-def _gaussian_evidence(scatter: Means, sizes: NDArray[Any], means: Means) -> float:
-    """The nats that a mean for each cluster saves over one for all, less the cost of the means and the labels."""
-    sizes, means = sizes[sizes > 0], means[sizes > 0]
-    n, k = sizes.sum(), len(sizes)
-    if k in (1, n) or np.trace(scatter) <= 0:
-        return 0.0
-    floor = _FLOOR * np.trace(scatter) / (n - 1) / len(scatter) * np.eye(len(scatter))
-    within = scatter - (means.T * sizes) @ means
-    # In each direction, the variance of all rows over that inside a cluster.
-    ratios = np.linalg.eigvals(np.linalg.solve(within / (n - k) + floor, scatter / (n - 1) + floor)).real.clip(1e-9)
-    of_means = np.log1p(np.outer(sizes, (ratios - 1).clip(0))).sum() / 2
-    return float(n / 2 * np.log(ratios).sum() - of_means - partition_length(sizes))

@@ -90,7 +90,7 @@ def assign_files(
             edges_among = combined(among, ingested.repeats)
             placed = assigner.assign(len(held), rows, edges_among, resources.threads)
             if leveller:
-                levels.append(leveller.place(placed.clusters, placed.embeddings, edges_among)[own].copy())
+                levels.append(leveller.place(placed.clusters, placed.embeddings, rows, edges_among)[own].copy())
             clusters.append(placed.clusters[own].copy())
             confidence.append(placed.confidence[own].copy())
             del placed, rows, edges_among

@@ -126,8 +126,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         edges, a matrix with a row for each of them and a column for each fitted node, or the whole grown graph.
         With `levels`, each node gets a row as in `levels_`.
         """
-        placed, links = self._place(X, graph)
-        return self._levels.place(placed.clusters, placed.embeddings, links) if levels else placed.clusters
+        placed, prepared, links = self._place(X, graph)
+        return self._levels.place(placed.clusters, placed.embeddings, prepared, links) if levels else placed.clusters
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -177,7 +177,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         assert nodes
         return Inputs(edges=edges, features=None if X is None else spill.write("X", X)), nodes, frame
 
-    def _place(self, X: Any, graph: Any) -> tuple[Assignments, Links]:
+    def _place(self, X: Any, graph: Any) -> tuple[Assignments, NDArray[Any] | None, Links]:
         check_is_fitted(self)
         X, graph = _split(X, graph)
         assigner, known, rows, prepared, links = self._assigner, self._nodes, None, None, NO_LINKS
@@ -207,7 +207,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             if not rows.count:
                 raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")
             links = combined(links, self._flags.repeats)
-            return assigner.assign(rows.count, prepared, links, Resources.resolve(threads=self.threads).threads), links
+            threads = Resources.resolve(threads=self.threads).threads
+            return assigner.assign(rows.count, prepared, links, threads), prepared, links
 
     def _new_rows(self, X: Any) -> tuple[Any, Nodes]:
         if cells := HeldCells.of(X):

@@ -1,21 +1,15 @@
-"""The stored graph and rows, as the search for levels reads them."""
+"""The stored graph, as the search for levels sweeps it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
 
 from graphshoal import progress
-from graphshoal.compute.clustering.assignment import Rows
 from graphshoal.compute.communities.aggregate import entry_limit
 from graphshoal.compute.communities.graph import SweptGraph, Window, swept
-from graphshoal.compute.communities.tables import Table
-from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.shape import Shape
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import GRAPH, Graph
-from graphshoal.storage.artifacts.matrix import Matrix
 
 _WINDOW_ENTRIES = 2**21, 2**24
 
@@ -77,18 +71,3 @@ def _groups(graph: Graph) -> list[range]:
             start, entries = block, 0
         entries += size
     return [*groups, range(start, len(graph.blocks))]
-
-
-def table_of(context: Context, matrix: Matrix) -> Table:
-    def on_block(function: Callable[[slice, Rows], Any], block: int) -> Any:
-        return function(slice(*matrix.blocks.span(block)), to_float32(matrix.view(block)))
-
-    def each_block(function: Callable[[slice, Rows], Any]) -> Iterator[Any]:
-        task_bytes = table_task_bytes(matrix.blocks.block_rows, matrix.width)
-        return context.local().map(partial(on_block, function), range(len(matrix.blocks)), "rows", task_bytes)
-
-    return Table(matrix.blocks.rows, matrix.width, each_block, lambda nodes: to_float32(context.take(matrix, nodes)))
-
-
-def table_task_bytes(block_rows: int, width: int) -> int:
-    return block_rows * (24 * width + 64)

@@ -52,10 +52,12 @@ class Steps:
 
 @dataclass(frozen=True)
 class CommunityMeans:
-    """The mean embeddings of the finest communities that a sample of nodes reaches, for placing new nodes."""
+    """The mean rows of the finest communities that a sample of nodes reaches, for placing new nodes."""
 
     communities: Labels
     means: NDArray[np.float32]
+    of_features: NDArray[np.bool_]
+    """One value: whether they are means of the prepared features, and not of the embedding."""
 
     @classmethod
     def open(cls, store: Store) -> "CommunityMeans":

@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import graphshoal
@@ -123,6 +124,11 @@ def test_a_table_gets_the_levels_of_its_embedding(tmp_path, spread, k, counts):
         assert adjusted_rand_score(labels // (20 // count), found) > 0.98
 
 
+def test_a_wide_blob_among_narrow_ones_is_not_cut_up():
+    rows, _ = make_blobs(1500, 60, centers=3, cluster_std=[1, 3, 6], random_state=1)
+    assert SEGSC(3, threads=1).fit(rows).levels_.max(axis=0)[-1] == 2
+
+
 def test_a_table_keeps_a_size_limit_even_among_equal_rows():
     rows = np.concatenate([nested_rows(0)[0][:600], np.zeros((150, 12))])
     model = SEGSC(5, max_size=40, threads=1).fit(rows)
@@ -141,3 +147,12 @@ def test_features_reveal_communities_that_the_edges_only_confirm(share, levels):
     found = S3GC(3, settings=QUICK, threads=1).fit(rows, graph=adjacency).levels_
     assert found.shape[1] == levels and are_connected(adjacency, found[:, -1])
     assert adjusted_rand_score(truth[:, levels - 1], found[:, -1]) > 0.9
+
+
+@pytest.mark.parametrize("k", [4, 20])
+def test_a_table_has_levels_that_its_spectral_embedding_hides_and_predicts_them(k):
+    rows, labels = nested_rows(1)
+    model = SEGSC(k, threads=1).fit(rows[:2000])
+    found = np.concatenate([model.levels_, model.predict(rows[2000:], levels=True)])
+    assert found.shape[1] == 2
+    assert min(adjusted_rand_score(labels // 5, found[:, 0]), adjusted_rand_score(labels, found[:, 1])) > 0.97
