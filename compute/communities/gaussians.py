@@ -31,6 +31,20 @@ def gaussian_evidence(scatter: NDArray[Any], sizes: NDArray[Any], means: NDArray
     scales = (spreads / np.trace(within) + _PRIOR_ROWS) / (sizes - 1 + _PRIOR_ROWS)
     directions = np.trace(within) ** 2 / np.square(within).sum()
     of_scales = -directions * (sizes @ np.log(scales / np.average(scales, weights=sizes))) - np.log(sizes).sum()
-    # Among few rows in many directions, some direction always tells a group from the rest.
-    of_directions = min(k - 1, len(scatter)) * min(n - 1, len(scatter)) * np.log(n) / 2
-    return float((of_means + max(of_scales, 0) - of_directions) / 2 - partition_length(sizes))
+    return float((of_means + max(of_scales, 0)) / 2 - partition_length(sizes))
+
+
+def round_evidence(points: NDArray[Any], labels: NDArray[Any], means: NDArray[Any]) -> float:
+    """The same for a few centred points, under one variance for all directions.
+
+    They are too few for a covariance: some direction would always tell a group from the rest.
+    """
+    sizes, left = np.bincount(labels), points - means[labels]
+    sizes, n = sizes[sizes > 0], len(points)
+    if len(sizes) in (1, n) or not points.any():
+        return 0.0
+    scatter, variance = left.T @ left, np.square(points).sum() / (n - 1)
+    directions = max(np.trace(scatter) ** 2 / (np.square(scatter).sum() + 1e-300), 1)
+    ratio = (1 + _FLOOR) * variance / (np.square(left).sum() / (n - len(sizes)) + _FLOOR * variance)
+    gain = n * np.log(ratio) - np.log1p(sizes * max(ratio - 1, 0)).sum()
+    return float(directions * gain / 2 - partition_length(sizes))

@@ -16,7 +16,7 @@ from scipy import sparse
 from graphshoal.compute.clustering.assignment import Rows, assign
 from graphshoal.compute.clustering.kmeans import KMeans
 from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
-from graphshoal.compute.communities.gaussians import gaussian_evidence
+from graphshoal.compute.communities.gaussians import gaussian_evidence, round_evidence
 from graphshoal.compute.communities.selection import Evidence, shortest_chain, with_chain
 from graphshoal.compute.kernels.randomness import generator, sample_rows
 from graphshoal.hierarchy import Hierarchy, Level
@@ -205,8 +205,7 @@ def _evidence(table: Table, tree: Hierarchy, means: Means) -> Evidence:
             own = np.bincount(tree.ancestors(level), squares)
             return gaussian_evidence(scatter, tree.levels[level].sizes, centred(level), own)
         points, parents = centred(below) - centred(below).mean(axis=0), tree.ancestors(level, below)
-        members, own = np.bincount(parents), np.bincount(parents, np.square(points).sum(axis=1))
-        return gaussian_evidence(points.T @ points, members, totals(parents, points) / members.clip(1)[:, None], own)
+        return round_evidence(points, parents, totals(parents, points) / np.bincount(parents).clip(1)[:, None])
 
     return evidence
 
