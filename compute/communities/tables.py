@@ -15,8 +15,8 @@ from scipy import sparse
 
 from graphshoal.compute.clustering.assignment import Rows, assign
 from graphshoal.compute.clustering.kmeans import KMeans
-from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
 from graphshoal.compute.communities.gaussians import gaussian_evidence, round_evidence
+from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
 from graphshoal.compute.communities.selection import Evidence, shortest_chain, with_chain
 from graphshoal.compute.kernels.randomness import generator, sample_rows
 from graphshoal.hierarchy import Hierarchy, Level
