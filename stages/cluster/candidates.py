@@ -29,6 +29,7 @@ COMMUNITIES_NAME = "the graph's communities"
 _PIECE_ROWS = 8192
 _MOST_RESIZED_ENTRIES = 2**23
 _EDGE_DISCOUNT, _FEATURE_DISCOUNT = 0.2, 0.1
+_MOST_DISCOUNTED = 8  # times the labels' cost, which bounds the noise that they can hold
 
 
 class View(NamedTuple):
@@ -68,8 +69,10 @@ class Candidate:
     @property
     def discounted(self) -> Gains:
         """A partition that was fitted closely to a source has learned some of its noise, so that gain counts less."""
-        edges, features = (self.view.edge_discount, self.view.feature_discount) if self.view else (_EDGE_DISCOUNT, 0)
-        return self.gains._replace(edges=self.gains.edges * (1 - edges), features=self.gains.features * (1 - features))
+        shares = (self.view.edge_discount, self.view.feature_discount) if self.view else (_EDGE_DISCOUNT, 0)
+        most = _MOST_DISCOUNTED * self.gains.entropy
+        edges, features = (gain - share * min(gain, most) for gain, share in zip(self.gains[:2], shares, strict=True))
+        return self.gains._replace(edges=edges, features=features)
 
 
 def find_strays(hierarchy: Hierarchy, k: int) -> Mask | None:
