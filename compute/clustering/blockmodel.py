@@ -11,7 +11,7 @@ out. Time and memory are then linear in the edges.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ MOST_FULL_CLUSTERS = 512
 _LEAD_BITS = 8
 _SURE = 2**_LEAD_BITS - 1
 _ENTRIES_AHEAD = 32
+_LEAST_LEAD, _MANY = 0.3, 50
 _NEGLIGIBLE = 16.0  # a cluster this many nats behind the best gets no probability
 
 
@@ -50,12 +51,20 @@ class BlockModel:
     correlation: float
 
     @classmethod
-    def fit(cls, partition: Partition) -> "BlockModel":
-        edges = partition.edges
+    def fit(cls, partition: Partition, leads: Rows) -> "BlockModel":
+        """`leads` are those of the nodes that the evidence reaches. An edge counts by the leads at its ends, as a vote
+        does. Otherwise the surest cluster of a dense graph would draw every node."""
+        evidence, leads = partition.evidence, leads.clip(0.01)
+        sure = evidence.edges.copy()
+        sure.data *= leads[sure.indices] * np.repeat(leads[evidence.own], np.diff(sure.indptr))
+        edges = replace(partition, evidence=replace(evidence, edges=sure)).edges
         if partition.k <= MOST_FULL_CLUSTERS:
             votes = np.log(edges.mixing()).T
         else:
             votes = np.log1p(edges.staying / (1 - edges.staying) / edges.shares)
+        # Unsure labels blur B, and then count for less again as votes. That is undone where a node has so many
+        # neighbours that they do not echo its own label.
+        votes /= max(float(leads[evidence.own].mean()), _LEAST_LEAD) ** (evidence.degree / (evidence.degree + _MANY))
         log_shares = np.log(partition.shares + 1e-9).astype(np.float32)
         return cls(log_shares, np.ascontiguousarray(votes, np.float32), edges.correlation)
 

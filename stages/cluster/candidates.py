@@ -112,8 +112,9 @@ def views(context: Context) -> list[View]:
     ]
 
 
-def fitted_rows(k: int) -> int:
-    return max(16384, 32 * k)
+def fitted_rows(shape: Shape, k: int) -> int:
+    """Without features there are fewer views, so each can take more."""
+    return max(16384 if shape.columns else 49152, 32 * k)
 
 
 def resizes_communities(shape: Shape, k: int) -> bool:
@@ -142,7 +143,7 @@ class Pool:
             self._add_kmeans(self.views[0], k, seed, restarts, len(self.sample.nodes))
         elif k <= kmeans.MOST_CENTRES:
             for view in self.views if k <= MOST_FULL_CLUSTERS else self.views[:1]:
-                self._add_kmeans(view, k, key(seed, view.name), -(-restarts // 2), fitted_rows(k))
+                self._add_kmeans(view, k, key(seed, view.name), -(-restarts // 2), fitted_rows(self.context.shape, k))
         if self._hierarchy and resizes_communities(self.context.shape, k):
             self._add_resized(self._hierarchy, k)
 

@@ -20,7 +20,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     is_refined = settings.method == "s3gc" and not is_plain
     points = k if is_plain else min(k, kmeans.MOST_CENTRES)
     nodes = sample.node_count(shape, settings, width)
-    fitted = min(nodes, candidates.fitted_rows(points)) if is_refined else nodes
+    fitted = min(nodes, candidates.fitted_rows(shape, points)) if is_refined else nodes
     rows, evidence = _sample_bytes(shape, settings, nodes, is_refined)
     choosing = rows + evidence + fitted * (7 * width + 64) + 32 * points * width + is_searched * 2**24
 

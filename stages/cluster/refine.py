@@ -28,7 +28,7 @@ from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import FEATURES
 
-_SWEEPS = 2, 20
+_SWEEPS = 2, 50
 _WORK = 1e10  # operations; a graph that needs more gets fewer sweeps
 _SETTLED = 5e-4
 _LEAST_SHARE = 0.1  # of its first size, that a cluster keeps
@@ -58,12 +58,12 @@ class State:
     """The size below which each cluster may not shrink."""
     tempers: NDArray[Any]
     scores: NDArray[Any]
-    """Before each sweep so far."""
+    """The score and the edges' gain before each sweep so far."""
 
     @classmethod
     def first(cls, labels: Labels) -> "State":
         least = np.ceil(_LEAST_SHARE * sums(labels))
-        return cls(labels, (labels >= 0).astype(np.float32), least, np.empty(0), np.empty(0))
+        return cls(labels, (labels >= 0).astype(np.float32), least, np.empty(0), np.empty((0, 2)))
 
 
 class Refinement:
@@ -80,18 +80,20 @@ class Refinement:
         self._fit()
 
     def run(self, weights: Weights, sweeps: int, checkpoint: Callable[[State], None]) -> None:
-        """Until the score has not risen for two sweeps. In one, neighbours may merely swap their clusters."""
+        """Until neither the score nor the edges' gain has risen for two sweeps. In one, neighbours may merely swap
+        their clusters, and the score dips while clusters leave the features' noise for the edges."""
         state = self.state
         with progress.bar("refine", sweeps, "sweeps", len(state.scores)) as advance:
             while len(state.scores) < sweeps:
-                score = weights.score(self.partition.gains())
-                earlier = state.scores[:-1].max(initial=-np.inf)
-                if state.scores[-1:].max(initial=score) <= earlier + _SETTLED * abs(score):
+                gains = self.partition.gains()
+                scores = np.vstack([state.scores, [weights.score(gains), gains.edges]])
+                earlier = scores[:-2].max(axis=0, initial=-np.inf)
+                if (scores[-2:] <= earlier + _SETTLED * np.abs(scores[-1])).all():
                     return
                 before = self.sweep()
                 if self.context.settings.cluster.k != "auto":
                     _keep_alive(before, state)
-                state.scores = np.append(state.scores, score)
+                state.scores = scores
                 checkpoint(state)
                 self._fit()
                 advance(1)
@@ -122,7 +124,7 @@ class Refinement:
         if np.count_nonzero(has_label) > len(self._fitted):
             self._fitted, self._labelled = sample.nodes[has_label], self._evidence.only(has_label)
         self.partition = Partition(self._labelled, state.labels[sample.reached].clip(0), self.k, totals)
-        self.model, self.features = BlockModel.fit(self.partition), None
+        self.model, self.features = BlockModel.fit(self.partition, state.leads[sample.reached]), None
         if self.has_features:
             if not len(state.tempers):
                 state.tempers = np.array(fit_tempers(self.partition))

@@ -80,7 +80,7 @@ def test_neighbours_are_correlated_only_where_clusters_hide_structure():
 def test_a_decision_is_the_formula(monkeypatch, weighted, is_planted):
     monkeypatch.setattr(blockmodel, "MOST_FULL_CLUSTERS", 0 if is_planted else 512)
     random, graph = np.random.default_rng(0), planted_graph(LABELS, inside=0.4, weighted=weighted)
-    fitted = BlockModel.fit(Partition(evidence_of(graph), LABELS, 4))
+    fitted = BlockModel.fit(Partition(evidence_of(graph), LABELS, 4), np.ones(120, "f4"))
     model, leads = BlockModel(fitted.log_shares, fitted.votes, 0.2), random.integers(1, 256, 120) / 255
     features = None if is_planted else random.normal(size=(120, 4)).astype("f4")
     rows = graph.indptr.astype("i8"), graph.indices.astype("i4"), graph.data[: graph.nnz * weighted]

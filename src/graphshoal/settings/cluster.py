@@ -19,7 +19,7 @@ class Cluster(Section):
     sample_rows: int | None = Field(None, ge=1, le=2**24)
     """Nodes that the clusters are fitted to and judged on. By default 65,536, and more for many clusters."""
     sweeps: int | None = Field(None, ge=0, le=1000)
-    """The most sweeps that refine S3GC's clusters on the graph. By default 20, falling to 2 on large graphs. 0 gives
+    """The most sweeps that refine S3GC's clusters on the graph. By default 50, falling to 2 on large graphs. 0 gives
     plain k-means on the embedding."""
 
     @field_validator("k", mode="before")
