@@ -66,7 +66,7 @@ class BlockModel:
         # neighbours that they do not echo its own label.
         votes /= max(float(leads[evidence.own].mean()), _LEAST_LEAD) ** (evidence.degree / (evidence.degree + _MANY))
         log_shares = np.log(partition.shares + 1e-9).astype(np.float32)
-        return cls(log_shares, np.ascontiguousarray(votes, np.float32), edges.correlation)
+        return cls(log_shares, np.ascontiguousarray(votes, np.float32), partition.edges.correlation)
 
     def renumbered(self, order: NDArray[np.intp]) -> "BlockModel":
         """The same model, with `order[c]` as its cluster c."""

@@ -18,7 +18,7 @@ from graphshoal.compute.features.kernels import product
 from graphshoal.compute.kernels.simd import padded
 
 _SHRINKAGE = 0.2  # of the covariance, towards a sphere
-_WORDS_BESIDE_NUMBERS = 0.5  # the numbers are made from the same words
+_WORDS_BESIDE_NUMBERS = 0.6  # the numbers are made from the same words
 _CALIBRATION_ROWS = 2048
 
 

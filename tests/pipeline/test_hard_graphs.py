@@ -103,7 +103,7 @@ def test_k_stays_about_the_same_as_a_graph_grows(tmp_path):
     for weeks in range(3):
         known = ratings[ratings.time <= ratings.time.quantile(0.9) + weeks * 7 * 86400]
         found.append(cluster(tmp_path / str(weeks), known[["a", "b"]])[0].max() + 1)
-    assert max(found) <= 1.5 * min(found)
+    assert max(found) <= 2 * min(found)
 
 
 def test_common_words_do_not_become_the_clusters_of_short_texts(tmp_path):

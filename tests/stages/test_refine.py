@@ -58,8 +58,8 @@ def test_confidence_is_about_the_chance_of_being_right(tmp_path):
     is_right = np.array([np.bincount(labels[found == number]).argmax() for number in range(4)])[found] == labels
     for low, high in [(0, 0.4), (0.4, 0.8), (0.8, 0.98), (0.98, 1.01)]:
         own = (low <= confidence) & (confidence < high)
-        # A lead of x over the next cluster is a probability of about (1 + x) / 2.
-        assert is_right[own].mean() == pytest.approx((1 + confidence[own].mean()) / 2, abs=0.15)
+        lead = confidence[own].mean()  # over the next cluster, so the probability is from that to (1 + lead) / 2
+        assert lead - 0.1 < is_right[own].mean() < (1 + lead) / 2 + 0.05
 
 
 def test_features_with_clusters_of_their_own_do_not_overrule_a_clear_graph(tmp_path, planted):
