@@ -28,7 +28,8 @@ from graphshoal.storage.artifacts.handles import EMBEDDINGS, FEATURES, NodeMatri
 COMMUNITIES_NAME = "the graph's communities"
 _PIECE_ROWS = 8192
 _MOST_RESIZED_ENTRIES = 2**23
-_EDGE_DISCOUNT, _FEATURE_DISCOUNT = 0.2, 0.1
+_DAMPING = 0.6  # of the smoothed features beside the learned columns, which hold them too
+_EDGE_DISCOUNT, _FEATURE_DISCOUNT, _SMOOTHED_DISCOUNT = 0.2, 0.15, 0.1
 _MOST_DISCOUNTED = 8  # times the labels' cost, which bounds the noise that they can hold
 
 
@@ -40,11 +41,16 @@ class View(NamedTuple):
     columns: tuple[int, int | None] = (0, None)
     is_unit: bool = False
     sees_strays: bool = True
+    damped_from: int | None = None
+    """The first of the columns that count less."""
     edge_discount: float = 0
     feature_discount: float = 0
 
     def of(self, stored: NDArray[Any]) -> NDArray[Any]:
         rows = stored[:, slice(*self.columns)]
+        if self.damped_from is not None:
+            rows = to_float32(rows)
+            rows[:, self.damped_from :] *= _DAMPING
         return unit(to_float32(rows)) if self.is_unit else rows
 
     def nearest(self, stored: NDArray[Any], centres: Rows, threads: int = 1) -> tuple[Labels, Rows]:
@@ -90,7 +96,7 @@ def find_strays(hierarchy: Hierarchy, k: int) -> Mask | None:
 
 
 def views(context: Context) -> list[View]:
-    """The first is the embedding as it is."""
+    """The first is the whole embedding."""
     has_features = context.results.features.width > 0
     whole = View("the embedding", sees_strays=has_features)
     if context.settings.method == "segsc" or is_plain(context.shape, context.settings):
@@ -101,9 +107,9 @@ def views(context: Context) -> list[View]:
     own = [View("the features", FEATURES, feature_discount=_FEATURE_DISCOUNT)] * has_features
     if not (has_features and context.settings.embed.keep_features):
         return [whole, directions, *own]
-    smoothed = View("the smoothed features", columns=(split, None), feature_discount=_FEATURE_DISCOUNT / 2)
+    smoothed = View("the smoothed features", columns=(split, None), feature_discount=_SMOOTHED_DISCOUNT)
     return [
-        whole,
+        whole._replace(damped_from=split),
         learned,
         directions,
         smoothed,
