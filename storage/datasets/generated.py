@@ -1,7 +1,11 @@
-"""A folder of generated npy files. Its recipe marks it as generated, so that nobody's own data is overwritten."""
+"""A folder of generated npy files, in which nobody's own data is overwritten.
+
+Each generated file is given the modification time of the folder's recipe, which it loses when anything writes to it.
+"""
 
 import json
 import math
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,11 +35,12 @@ class GeneratedFolder:
             raise InputError(f"--out {folder} is a file. Name a folder.")
         claimed, marker, text = cls(folder), folder / _RECIPE, json.dumps(recipe, indent=1)
         present = [claimed.path(name) for name in _ARRAYS if claimed.path(name).exists()]
-        if present and not marker.exists():
-            raise InputError(f"{present[0]} exists and was not generated. Choose another --out.")
         if marker.exists() and not marker.read_bytes().startswith(text.partition(":")[0].encode()):
             raise InputError(f"{marker} exists and was not generated. Choose another --out.")
         if not marker.exists() or marker.read_text() != text:
+            for path in present:
+                if not marker.exists() or path.lstat().st_mtime_ns != marker.stat().st_mtime_ns:
+                    raise InputError(f"{path} was not generated, or was changed since. Delete it, or change --out.")
             for path in present:
                 path.unlink()
             folder.mkdir(parents=True, exist_ok=True)
@@ -63,6 +68,7 @@ class GeneratedFolder:
 
         try:
             yield write
+            os.utime(draft, ns=2 * ((self.folder / _RECIPE).stat().st_mtime_ns,))
             sync(draft)
             draft.replace(self.path(name))
         finally:

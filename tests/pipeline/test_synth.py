@@ -85,6 +85,16 @@ def test_a_users_files_are_not_overwritten(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+@pytest.mark.parametrize("name", ["labels.npy", "levels.npy"])
+def test_a_new_recipe_spares_an_array_saved_among_the_generated_ones(tmp_path, name):
+    synthesize(tmp_path, 10, 10, 2, 2)
+    np.save(tmp_path / name, np.zeros(10, np.int32))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(InputError, match=f"{name} was not generated"):
+        synthesize(tmp_path, 10, 10, 2, 2, seed=1)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
