@@ -8,6 +8,7 @@ from graphshoal.errors import InputError
 from graphshoal.pipeline import chain
 from graphshoal.settings import Inputs
 from graphshoal.storage import paths, staging
+from graphshoal.storage.readers.sources import matching_files
 from graphshoal.storage.run.folder import MANIFEST, SPARE_MANIFEST, WORK, RunFolder
 from graphshoal.storage.run.store import digest
 
@@ -18,12 +19,11 @@ def check_run_folder(root: Path, inputs: Inputs) -> None:
     written = [root / name for name in (MANIFEST, *chain.OUTPUTS)]
     written += [root / WORK / "stage" / name for name in _TYPICAL_WORK]
     for source in filterfalse(paths.is_url, inputs.sources().values()):
-        found = paths.reaches(source, [root, *written])
-        if found == root:
+        if paths.reaches(source, [root]):
             raise InputError(f"--out {root} lies inside the input {source}. Put the run somewhere else.")
-        if _first_owned(root, [Path(source), *paths.existing_files(source)]):
+        if _first_owned(root, [Path(source), *matching_files(source)]):
             raise InputError(f"{source} is part of the run in {root}, and would be replaced. Use another --out.")
-        if found:
+        if not paths.ends_in_wildcard(source) and (found := paths.reaches(source, written)):
             raise InputError(f"The run's {found.name} would become part of the input {source}. Use another --out.")
 
 

@@ -30,6 +30,10 @@ def existing_files(source: str) -> Iterator[Path]:
         yield from (path for path in (match.rglob("*") if match.is_dir() else [match]) if path.is_file())
 
 
+def ends_in_wildcard(source: str) -> bool:
+    return glob.has_magic(Path(source).name) and not os.path.lexists(source)
+
+
 def reaches(source: str, paths: Sequence[Path]) -> Path | None:
     """The first of these paths that a file name, a folder or a glob would take in, once there is a file there."""
     pattern = Path(source).absolute().parts

@@ -1,5 +1,7 @@
 """Parquet and Arrow files as batches of a bounded decoded size, however wide or well compressed they are."""
 
+import io
+import mmap
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -80,17 +82,21 @@ def parquet_batches(path: Path, names: list[str], rows: int, scratch: Path | Non
 
 
 def arrow_batches(path: Path, columns: list[int], rows: int, scratch: Path | None, only_first: bool) -> Batches:
-    """An Arrow file or stream. What is not compressed is read in place."""
+    """An Arrow file or stream. It is never mapped: a map of a file that shrinks kills the process."""
     wanted = sorted(columns)
     reader = open_arrow(path, wanted)
     order = np.searchsorted(wanted, columns).tolist()
     if not isinstance(reader, pa.ipc.RecordBatchFileReader):
-        yield from (batch.select(order) for batch in reader)
+        with _SpillingFile(path, scratch) as file:
+            options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
+            yield from (batch.select(order) for batch in pa.ipc.open_stream(file, options=options))
         return
     sets = [wanted[start : start + _OPEN_ARROW_COLUMNS] for start in range(0, len(wanted), _OPEN_ARROW_COLUMNS)]
-    if reader.num_record_batches and not _is_unpacked(open_arrow(path, wanted[:1]).get_batch(0)):
-        reader = open_arrow(path)  # to choose columns, Arrow would copy them
-        yield from (reader.get_batch(number).select(columns) for number in range(reader.num_record_batches))
+    is_large = path.stat().st_size > BATCH_BYTES * reader.num_record_batches > 0
+    if is_large and not _is_unpacked(open_arrow(path, [_narrowest(path)]).get_batch(0)):
+        with _SpillingFile(path, scratch) as file:
+            reader = pa.ipc.open_file(file)  # to choose columns, Arrow would copy them into memory
+            yield from (reader.get_batch(number).select(columns) for number in range(reader.num_record_batches))
         return
     for number in range(reader.num_record_batches):
         parts = ([open_arrow(path, own).get_batch(number)] for own in sets)
@@ -99,9 +105,32 @@ def arrow_batches(path: Path, columns: list[int], rows: int, scratch: Path | Non
 
 
 def open_arrow(path: Path, columns: Sequence[int] = ()) -> Any:
-    source, options = pa.memory_map(str(path)), pa.ipc.IpcReadOptions(included_fields=list(columns), use_threads=False)
-    opener = pa.ipc.open_file if source.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
+    source, options = pa.OSFile(str(path)), pa.ipc.IpcReadOptions(included_fields=list(columns), use_threads=False)
+    opener = pa.ipc.open_file if source.read(6) == b"ARROW1" else pa.ipc.open_stream
+    source.seek(0)
     return opener(source, options=options)
+
+
+class _SpillingFile(io.FileIO):
+    """A large read gives a map of a temporary copy, which takes none of the memory budget."""
+
+    def __init__(self, path: Path, scratch: Path | None) -> None:
+        super().__init__(path)
+        self._scratch = scratch
+
+    def read(self, size: int | None = -1, /) -> Any:
+        if size is None or size <= BATCH_BYTES:
+            return super().read(size)
+        with tempfile.TemporaryFile(dir=self._scratch) as copy:
+            while piece := super().read(min(size - copy.tell(), _BUFFER_BYTES * 16)):
+                copy.write(piece)
+            copy.flush()
+            return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ) if copy.tell() else b""
+
+
+def _narrowest(path: Path) -> int:
+    """A column that is cheap to read whole."""
+    return int(np.argmin([_is_uneven(field.type) for field in open_arrow(path).schema]))
 
 
 def _is_unpacked(batch: pa.RecordBatch) -> bool:

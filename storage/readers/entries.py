@@ -14,7 +14,7 @@ from graphshoal.storage.readers.arrays import FlatFile, table_shape
 from graphshoal.storage.readers.bundles.sparse_parts import csr_rows, inside, owners
 from graphshoal.storage.readers.market import MarketFile
 from graphshoal.storage.readers.npz_stream import Npz
-from graphshoal.storage.readers.sources import RowMatrix
+from graphshoal.storage.readers.sources import BATCH_VALUES, RowMatrix
 
 _RUN_ENTRIES = 2**20
 
@@ -86,7 +86,18 @@ def _sorted_rows(
             for run, length in zip(np.split(whole, 4 * np.cumsum(lengths, dtype=int)), [*lengths, 0], strict=True)
         ]
         for start in range(0, shape[0], count):
-            ends = np.array([start, min(start + count, shape[0])], np.int32)
-            found = [[part[slice(*np.searchsorted(run[0], ends))] for part in run] for run in runs]
-            rows, columns, values = map(np.concatenate, zip(*found, strict=True))
-            yield sparse.csr_array((values, (rows - start, columns)), (int(ends[1]) - start, shape[1]))
+            numbers = np.arange(start, min(start + count, shape[0]) + 1, dtype=np.int32)
+            for ends in _halved([run[0] for run in runs], numbers):
+                found = [[part[slice(*np.searchsorted(run[0], ends))] for part in run] for run in runs]
+                rows, columns, values = map(np.concatenate, zip(*found, strict=True))
+                yield sparse.csr_array((values, (rows - ends[0], columns)), (int(ends[1] - ends[0]), shape[1]))
+
+
+def _halved(runs: list[NDArray[Any]], numbers: NDArray[np.int32]) -> Iterator[NDArray[np.int32]]:
+    """The first and last of consecutive row numbers, or of their halves while too many entries lie between."""
+    ends, middle = numbers[[0, -1]], len(numbers) // 2
+    if len(numbers) <= 2 or sum(np.diff(np.searchsorted(run, ends)).item() for run in runs) <= BATCH_VALUES:
+        yield ends
+    else:
+        yield from _halved(runs, numbers[: middle + 1])
+        yield from _halved(runs, numbers[middle:])

@@ -1,7 +1,6 @@
 """What a reader makes of a user's file, whatever its format."""
 
 import errno
-import glob
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
+from graphshoal.storage.paths import ends_in_wildcard, existing_files
 from graphshoal.storage.readers.lakes import DELTA_LOG, current_files
+from graphshoal.storage.run.folder import RunFolder, own_paths
+
+BATCH_VALUES = 2**20
+"""The most values in a batch of sparse rows, unless it is one row."""
 
 
 class EdgeBatch(NamedTuple):
@@ -59,16 +63,32 @@ class Bundle:
     """False for the published data sets, which are simple graphs even where their files repeat an edge."""
 
 
+def sparse_spans(offsets: NDArray[Any], rows: int) -> Iterator[tuple[int, int]]:
+    """Cut CSR rows, however unevenly they are filled, into batches of at most so many rows and `BATCH_VALUES`."""
+    start = 0
+    while start < len(offsets) - 1:
+        filled = offsets[start + 1 : start + rows + 1] - offsets[start]
+        yield start, (start := start + max(int(np.searchsorted(filled, BATCH_VALUES, "right")), 1))
+
+
 def files(source: str) -> list[Path]:
     """The files that a file name, a folder or a glob stands for, in a fixed order."""
     path = Path(source)
     if path.is_fifo() or path.is_char_device():
         raise InputError(f"{source} is a pipe, but inputs are read more than once. Save it to a file.")
-    roots = [path] if path.exists() else [Path(match) for match in glob.glob(source, recursive=True)]  # noqa: PTH207
-    found = {file for root in roots for file in (root.rglob("*") if root.is_dir() else [root]) if file.is_file()}
-    if not found:
+    if not (found := matching_files(source)):
         raise InputError(f"{source}: {'the folder is empty' if path.is_dir() else 'no such file or folder'}.")
     return sorted(found) if path.is_file() else current_files(source, sorted(found))
+
+
+def matching_files(source: str) -> set[Path]:
+    """A wildcard passes over what a run wrote, so that a run folder can lie among its inputs."""
+    found = set(existing_files(source))
+    if ends_in_wildcard(source):
+        for folder in filter(RunFolder.exists, {parent for path in found for parent in path.parents}):
+            own = own_paths(folder)
+            found = {path for path in found if own.isdisjoint((path, *path.parents))}
+    return found
 
 
 def data_files(source: str) -> list[Path]:

@@ -1,6 +1,7 @@
 """A run folder, for reading: its job, its finished stages and their files."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from graphshoal.storage.run.manifest import FORMAT, Manifest, Output, Record, Ta
 from graphshoal.storage.run.results import Results
 from graphshoal.storage.run.store import Store
 
-MANIFEST, SPARE_MANIFEST, WORK = "run.json", ".run.json", "work"
+MANIFEST, SPARE_MANIFEST, WORK, SET_ASIDE = "run.json", ".run.json", "work", "set-aside"
+_STAGE_FOLDER = re.compile(r"[a-z_]+-[0-9a-f]{16}")
 
 
 class RunFolder:
@@ -121,6 +123,21 @@ class RunFolder:
 
     def _as_of(self, job: Target | None) -> "RunFolder":
         return RunFolder(self.root, replace(self.manifest, target=job, fallback=None), self.durable) if job else self
+
+
+def stage_folders(root: Path) -> list[Path]:
+    """Of any job, finished or not."""
+    return [path for path in (root / WORK).glob("*") if _STAGE_FOLDER.fullmatch(path.name) and path.is_dir()]
+
+
+def own_paths(root: Path) -> set[Path]:
+    """The files and folders that runs in `root` wrote. None if its run.json is another program's."""
+    try:
+        manifest = RunFolder.open(root).manifest
+    except (InputError, OSError):
+        return set()
+    names = MANIFEST, SET_ASIDE, *manifest.outputs, *(manifest.replaced or ())
+    return {*(root / name for name in names), *stage_folders(root)}
 
 
 def read_manifest(path: Path) -> Manifest | None:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from graphshoal import progress
 from graphshoal.errors import GraphshoalError
+from graphshoal.storage.run.folder import SET_ASIDE
 from graphshoal.storage.run.store import digest
-
-SET_ASIDE = "set-aside"
 
 
 def change_over(

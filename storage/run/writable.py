@@ -1,7 +1,6 @@
 """A run folder under its lock: the moments at which a stage's work comes to count, and a job's outputs to show."""
 
 import os
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,13 +9,12 @@ from pathlib import Path
 from graphshoal.errors import CollapseError, GraphshoalError, InputError
 from graphshoal.storage.artifacts.handles import METRICS, Artifact
 from graphshoal.storage.run import outputs
-from graphshoal.storage.run.folder import MANIFEST, SPARE_MANIFEST, WORK, RunFolder, read_manifest
+from graphshoal.storage.run.folder import MANIFEST, SPARE_MANIFEST, WORK, RunFolder, read_manifest, stage_folders
 from graphshoal.storage.run.manifest import Output, Record, Step, Target
 from graphshoal.storage.run.results import StageResult
 from graphshoal.storage.run.store import Store, sync
 
 _DRAFT = ".graphshoal-draft"
-_STAGE_FOLDER = re.compile(r"[a-z_]+-[0-9a-f]{16}")
 
 
 class WritableFolder(RunFolder):
@@ -196,10 +194,10 @@ class WritableFolder(RunFolder):
             for folder in by_folder.keys() - folders:
                 del by_folder[folder]
         self._save()
-        for path in (self.root / WORK).glob("*"):
+        for path in stage_folders(self.root):
             if path.name in folders:
                 Store(path).clear_scratch()
-            elif _STAGE_FOLDER.fullmatch(path.name) and path.is_dir() and not path.is_symlink():
+            elif not path.is_symlink():
                 Store(path).discard()
 
     def _delete_freed(self, stage: str) -> None:

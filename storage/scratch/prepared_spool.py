@@ -16,7 +16,7 @@ from graphshoal.storage.artifacts.matrix import Blocks
 from graphshoal.storage.artifacts.prepared import SPOOL
 from graphshoal.storage.readers.arrays import RowFile
 from graphshoal.storage.readers.matrices import SeekableMatrix, checked, piece_rows
-from graphshoal.storage.readers.sources import RowMatrix
+from graphshoal.storage.readers.sources import RowMatrix, sparse_spans
 from graphshoal.storage.run.store import Store
 
 Spread = Callable[[Callable[[Any], Any], Iterator[Any]], Iterator[Any]]
@@ -71,8 +71,7 @@ class MatrixBlocks:
                 yield checked(self.source, widen(rows) if rows.dtype == np.float16 else rows, numbers)
             return
         held = self._mapped(block)
-        for first, last in pairwise([*range(0, stop - start, self.piece_rows), stop - start]):
-            yield held[first:last]
+        yield from (held[first:last] for first, last in self._spans(held, np.arange(stop - start)))
 
     def take(self, ascending_rows: NDArray[Any]) -> Iterator[Any]:
         """Some rows, a piece at a time."""
@@ -84,8 +83,14 @@ class MatrixBlocks:
         cuts = self.blocks.cuts(ascending_rows)
         for block in np.flatnonzero(np.diff(cuts)).tolist():
             held, rows = self._mapped(block), ascending_rows[cuts[block] : cuts[block + 1]]
-            for start in range(0, len(rows), self.piece_rows):
-                yield held[rows[start : start + self.piece_rows] - self.blocks.span(block)[0]]
+            rows = rows - self.blocks.span(block)[0]
+            yield from (held[rows[first:last]] for first, last in self._spans(held, rows))
+
+    def _spans(self, held: Any, rows: NDArray[Any]) -> Iterator[tuple[int, int]]:
+        """Cut some rows of a block into pieces."""
+        if self.sparse:
+            return sparse_spans(np.append(0, np.diff(held.indptr)[rows].cumsum()), self.piece_rows)
+        return pairwise([*range(0, len(rows), self.piece_rows), len(rows)])
 
     def _names(self, block: int) -> list[str]:
         return [f"{SPOOL}/{block}/{part}" for part in ("values", "columns", "counts")[: 3 if self.sparse else 1]]

@@ -3,13 +3,16 @@
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from forks import contents, graphshoal, outputs, run, unbroken, write_inputs
 from graphshoal import InputError, open_run
 from graphshoal import run as run_in_python
 from graphshoal.pipeline import guards, upkeep
 from graphshoal.settings import Inputs
+from small_graphs import PAIRS
 
 
 @pytest.fixture(autouse=True)
@@ -117,8 +120,10 @@ def test_export_and_assign_spare_the_inputs_however_they_are_named(tmp_path):
         ("data", "data/run", "lies inside"),
         ("data", "alias/new/run", "lies inside"),
         ("data/*", "data/run", "lies inside"),
-        ("data/*.parquet", "data", "would become part"),
-        ("data/**/*.parquet", "alias/new/run", "would become part"),
+        ("data/**/clusters.parquet", "alias/new/run", "would become part"),
+        ("run/*.parquet", "run", "would be replaced"),
+        ("data/*.parquet", "data", None),
+        ("data/**/*.parquet", "alias/new/run", None),
         ("run/clusters.parquet", "run", "would be replaced"),
         ("link.parquet", "run", "would be replaced"),
         ("data/*.parquet", "data/run", None),
@@ -136,6 +141,18 @@ def test_a_run_never_writes_into_its_input(source, out, message, tmp_path):
             guards.check_run_folder(Path(out), inputs)
     else:
         guards.check_run_folder(Path(out), inputs)
+
+
+@pytest.mark.parametrize(("source", "out"), [("*.parquet", "."), ("**/*.parquet", "runs/first")])
+def test_a_wildcard_passes_over_what_the_run_wrote(source, out):
+    for part in range(2):
+        parquet.write_table(pa.table(list(PAIRS[part::2].T), ["source", "target"]), f"part-{part}.parquet")
+    command = "run", "--edges", source, "-k", 2, "--out", out
+    graphshoal(*command).ok()
+    assert not graphshoal(*command).ok().changes.get("ingest")
+    for path in Path().glob("part-*"):
+        path.unlink()
+    assert "not on this machine" in graphshoal("resume", out).ok().text
 
 
 def test_synth_does_not_take_a_file_of_the_user_for_its_recipe(tmp_path):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -13,10 +14,14 @@ from scipy import io, sparse
 
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
-from graphshoal.storage.readers import columnar
+from graphshoal.storage.artifacts.matrix import Blocks
+from graphshoal.storage.readers import columnar, entries, sources
 from graphshoal.storage.readers.arrays import FlatFile
 from graphshoal.storage.readers.edges import open_edges
+from graphshoal.storage.readers.matrices import open_matrix
 from graphshoal.storage.readers.tables import open_table
+from graphshoal.storage.run.store import Store
+from graphshoal.storage.scratch.prepared_spool import MatrixBlocks
 from small_graphs import EDGES, WEIGHTS
 
 
@@ -155,9 +160,23 @@ def test_a_wide_file_is_read_a_few_columns_at_a_time(tmp_path, write):
     np.testing.assert_array_equal(table.head("x799"), values[799, :2000])
 
 
-def test_an_arrow_file_that_is_not_compressed_is_read_in_place(tmp_path):
-    values = np.arange(10**6)
-    feather.write_feather(pa.table({"a": values, "b": -values}), tmp_path / "t", "uncompressed", chunksize=10**6)
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("rows", [10**5, 2 * 10**6])
+def test_an_arrow_file_that_shrinks_while_it_is_read_is_an_error_and_no_crash(tmp_path, writer, rows):
+    table = pa.table({"a": np.arange(4 * 10**6), "b": np.ones(4 * 10**6)})
+    with writer(tmp_path / "t", table.schema) as file:
+        file.write_table(table, rows)
+    batches = open_table(str(tmp_path / "t")).batches()
+    first = next(batches)
+    os.truncate(tmp_path / "t", 100)
+    assert first["a"][-1].as_py() == len(first) - 1
+    with suppress(InputError):  # a stream just ends, and the runner notices the change
+        assert sum(map(len, batches)) < rows
+
+
+def test_a_large_arrow_batch_that_is_not_compressed_takes_no_memory(tmp_path):
+    values = np.arange(2 * 10**6)
+    feather.write_feather(pa.table({"a": values, "b": -values}), tmp_path / "t", "uncompressed", chunksize=10**7)
     before, done = pa.total_allocated_bytes(), 0
     for batch in open_table(str(tmp_path / "t")).batches(["b"]):
         assert pa.total_allocated_bytes() - before < values.nbytes / 8 and batch["b"][0].as_py() == -done
@@ -171,3 +190,18 @@ def test_a_transposed_array_is_read_by_its_two_rows_and_not_by_its_columns(tmp_p
     monkeypatch.setattr(FlatFile, "read", lambda self, *span: shapes.append(self.shape) or read(self, *span))
     assert next(open_edges(str(tmp_path / "e.npy"), Ingest()).batches()).targets[1].as_py() == 3
     assert set(shapes) == {(1000, 2)}
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_sparse_rows_are_batched_by_their_values_however_unevenly_they_are_filled(tmp_path, monkeypatch, form):
+    for module in (sources, entries):
+        monkeypatch.setattr(module, "BATCH_VALUES", 100)
+    values = np.random.default_rng(0).random((500, 150), np.float32)
+    values[:450, 1:] = values[450:-1, 40:] = 0
+    sparse.save_npz(tmp_path / "x", sparse.csr_array(values).asformat(form))
+    matrix = open_matrix(str(tmp_path / "x.npz"))
+    held = MatrixBlocks.of("x", matrix, Store(tmp_path / "store"), Blocks(500, 500))
+    held.spool(matrix, [0], map, lambda _: None)
+    for batches in map(list, (matrix.batches(64), held.pieces(0, None), held.take(np.arange(500)))):
+        assert all(batch.nnz <= 100 for batch in batches[:-1]) and batches[-1].shape[0] == 1
+        np.testing.assert_array_equal(sparse.vstack(batches).toarray(), values)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.storage.readers.npz_stream import PackedArray
-from graphshoal.storage.readers.sources import EdgeBatch, EdgeList, RowMatrix
+from graphshoal.storage.readers.sources import EdgeBatch, EdgeList, RowMatrix, sparse_spans
 
 LABEL_ROWS = 2**20
 
@@ -37,6 +37,8 @@ def held_rows(matrix: Any, names: tuple[str, ...] | None = None) -> RowMatrix:
     rows = sparse.csr_array(matrix) if is_sparse else matrix
 
     def batches(count: int) -> Iterator[Any]:
+        if is_sparse:
+            return (rows[start:stop] for start, stop in sparse_spans(rows.indptr, count))
         return (rows[start : start + count] for start in range(0, rows.shape[0], count))
 
     return RowMatrix(rows.shape, int(rows.size), is_sparse, batches, names)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from graphshoal.errors import InputError
 from graphshoal.storage.readers.archive import damaged
 from graphshoal.storage.readers.npz_stream import PackedArray
-from graphshoal.storage.readers.sources import EdgeBatch, EdgeList
+from graphshoal.storage.readers.sources import EdgeBatch, EdgeList, sparse_spans
 
 _SCAN_VALUES = 2**20
 
@@ -52,8 +52,10 @@ def csr_rows(
             cuts = np.append(0, ends.take(min(count, shape[0] - start)) - done)
             if (np.diff(cuts) < 0).any() or done + cuts[-1] > data.shape[0]:
                 raise damaged(pointers.member.name, "its offsets do not fit its entries")
-            at = inside(indices.member.name, columns.take(cuts[-1]), shape[1])
-            yield sparse.csr_array((values.take(cuts[-1]), at, cuts), (len(cuts) - 1, shape[1]))
+            for first, last in sparse_spans(cuts, count):
+                offsets = cuts[first : last + 1] - cuts[first]
+                at = inside(indices.member.name, columns.take(offsets[-1]), shape[1])
+                yield sparse.csr_array((values.take(offsets[-1]), at, offsets), (last - first, shape[1]))
             done += int(cuts[-1])
 
 
