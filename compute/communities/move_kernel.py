@@ -44,6 +44,8 @@ class State(NamedTuple):
     """By how much each community's size may grow. Like `sizes`, empty for no such limit."""
     most_ties: int
     """Of the communities to which a node has most weight, it looks at no more than these."""
+    margin: float = 0.0
+    """The weight by which another community must beat a node's own."""
 
 
 class Choices(NamedTuple):
@@ -110,7 +112,7 @@ def _choose(
 ) -> None:  # fmt: skip
     """`keys` and `weights` are a hash table from a label plus 2 to the node's weight to it, empty between nodes."""
     first, offsets, neighbours, edge_weights = window
-    degrees, labels, volumes, parents, active, inside, _, sizes, room, most_ties = state
+    degrees, labels, volumes, parents, active, inside, _, sizes, room, most_ties, margin = state
     rows, targets, target_weights = choices
     one = np.uint64(1)  # unsigned places spare Numba's test for a negative one
     for place in range(start, stop):
@@ -151,7 +153,7 @@ def _choose(
             is_own = keys[used] == own + 2
             own_weight += weights[used] if is_own else np.float32(0)
             second = max(second, np.float32(0) if is_own else weights[used])
-        best = -np.inf if own < 0 else own_weight - penalty * product(degrees, node, volumes, own, True)
+        best = -np.inf if own < 0 else own_weight + margin - penalty * product(degrees, node, volumes, own, True)
         # A gain is at most the weight, so most candidates need no look at their volume.
         if second > best:
             listed, ties, turn = 0, 0, node % np.int64(found)
@@ -178,7 +180,7 @@ def _choose(
 
 @inline
 def _apply(first: int, state: State, penalty: float, choices: Choices, totals: NDArray[np.float64]) -> None:
-    degrees, labels, volumes, _, active, inside, least_volume, sizes, room, _ = state
+    degrees, labels, volumes, _, active, inside, least_volume, sizes, room, _, _ = state
     rows, targets, weights = choices
     for place in range(len(rows)):
         ahead = min(place + 2 * _ROWS_AHEAD, len(rows) - 1)

@@ -32,9 +32,14 @@ class Level:
     """At which its nodes moved, or 0 if it was made in another way."""
     evidence: float = 0.0
     """The nats by which it shortens the description of the data, given the level below it."""
+    ids: Labels | None = None
+    """After an update, what users call each community. Retired ids leave gaps, which the rows here do not have."""
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def names(self, communities: NDArray[Any]) -> NDArray[Any]:
+        return communities if self.ids is None else self.ids[communities]
 
     @property
     def cuts(self) -> NDArray[np.float64]:
@@ -93,8 +98,8 @@ class Hierarchy:
         return Hierarchy(self.finest, tuple(levels))
 
     def columns(self, finest: Labels) -> Labels:
-        """For some communities of the finest level, a row with theirs at every level, the coarsest first."""
+        """For some communities of the finest level, a row with their ids at every level, the coarsest first."""
         columns = np.empty((len(self), len(finest)), np.int32)
         for level in reversed(range(len(self))):
-            columns[level], finest = finest, self.levels[level].parents[finest]
+            columns[level], finest = self.levels[level].names(finest), self.levels[level].parents[finest]
         return columns.T

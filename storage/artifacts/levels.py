@@ -21,15 +21,17 @@ _STEPS = "steps"
 def save_hierarchy(store: Store, hierarchy: Hierarchy, name: str = _HIERARCHY) -> None:
     arrays: dict[str, NDArray[Any]] = {"finest": hierarchy.finest}
     for number, level in enumerate(hierarchy.levels):
-        arrays |= {f"{field.name}.{number}": np.asarray(getattr(level, field.name)) for field in fields(Level)}
+        values = {field.name: getattr(level, field.name) for field in fields(Level)}
+        arrays |= {f"{name}.{number}": np.asarray(value) for name, value in values.items() if value is not None}
     store.save_arrays(name, arrays)
 
 
 def load_hierarchy(store: Store, name: str = _HIERARCHY) -> Hierarchy:
     arrays, levels = store.load_arrays(name), list[Level]()
     while f"sizes.{len(levels)}" in arrays:
-        values: list[Any] = [arrays[f"{field.name}.{len(levels)}"] for field in fields(Level)]
-        levels.append(Level(*(value if value.ndim else value.item() for value in values)))
+        own = {key.partition(".")[0]: value for key, value in arrays.items() if key.endswith(f".{len(levels)}")}
+        values: dict[str, Any] = {field: value if value.ndim else value.item() for field, value in own.items()}
+        levels.append(Level(**values))
     return Hierarchy(arrays["finest"], tuple(levels))
 
 

@@ -132,6 +132,39 @@ class LevelsResult(StageResult):
     """The one that `cluster` equals, counted from 1."""
 
 
+class CarryResult(StageResult):
+    inherited: dict[str, dict[str, Any]]
+    """The results of the stages that learned what an update reuses."""
+    chosen_level: int
+    has_levels: bool
+    """False for a run of 0.2.0 or before, whose clusters are its only level."""
+    has_same_features: bool
+    next_ids: list[int]
+    first_modularity: float | None
+    """Of `cluster`, in the last run that was no update."""
+    trained_share: float
+    """Of the nodes, about this share was in that run."""
+
+
+class FollowResult(StageResult):
+    """What an update changed. The counts are for `cluster`."""
+
+    came: int
+    went: int
+    stayed: int
+    moved: int
+    born: int
+    died: int
+    split: int
+    merged: int
+    fits: bool
+    advice: str
+    """Why a fresh run would be better, or empty."""
+    chosen_level: int
+    next_ids: list[int]
+    """For each level, the lowest id that no cluster has ever had."""
+
+
 class EvaluateResult(StageResult):
     scores: dict[str, Any]
     """As they stand in metrics.json."""
@@ -190,8 +223,18 @@ class Results:
         return self._read("levels", LevelsResult)
 
     @property
+    def carry(self) -> CarryResult:
+        return self._read("carry", CarryResult)
+
+    @property
+    def follow(self) -> FollowResult:
+        return self._read("follow", FollowResult)
+
+    @property
     def evaluate(self) -> EvaluateResult:
         return self._read("evaluate", EvaluateResult)
 
     def _read(self, stage: str, kind: type[R]) -> R:
-        return kind.model_validate(self.stored[stage])
+        """An update trains nothing, and answers for those stages with the results that it has inherited."""
+        stored = self.stored if stage in self or "carry" not in self else self.stored["carry"]["inherited"]
+        return kind.model_validate(stored[stage])
