@@ -118,7 +118,7 @@ def open_edge_table(source: str, flags: Ingest) -> EdgeTable:
         _require_single_ids(table, first, second)
     later = [name for name in table.names[table.names.index(second) :] if name in free and name not in (first, second)]
     if flags.weight_column is None and later and not table.has_names:
-        weight = _unnamed_weight(table, later[0])
+        weight = None if later[0] in table.partitions else _unnamed_weight(table, later[0])
     return EdgeTable(table, first, second, weight)
 
 
@@ -216,6 +216,9 @@ def _require_no_matrix(table: Table) -> None:
     is_titled = is_titled and len(sample_ids(titles)) == rows and not any(map(names.is_of_nodes, columns))
     width = len(columns) + (corner != table.index)
     is_shaped = width > 4 and (width - rows in (0, 1) or width > _MOST_UNNAMED_COLUMNS)
+    if 2 < width == rows <= 4 and not table.has_header:  # so small a one must be symmetric about a diagonal of zeros
+        cells = np.array([table.head(name).to_pylist() for name in table.names], str)
+        is_shaped = table.text and (cells == cells.T).all() and not any(cell.strip("0.") for cell in cells.diagonal())
     if (is_titled or is_shaped) and all(table.numbers(table.head(name)) is not None for name in columns[:64]):
         raise InputError(
             f"{table.source} looks like a matrix of {width:,} columns, not a list with one edge a row. "
@@ -246,8 +249,31 @@ def _unnamed_weight(table: Table, name: str) -> str | None:
     if found is None or found.null_count == len(found):
         return None
     if (values := _Values.of(table, name)).is_time or values.rises:
-        raise InputError(
-            f"{table.source}: column {name} looks like a time or a counter ({table.head(name)[-1]}), not a weight. "
-            f"Give {Flag.WEIGHT_COLUMN} {NONE} to ignore it, or {Flag.WEIGHT_COLUMN} {name} to use it."
-        )
+        raise _no_weight(table, name, table.head(name)[-1])
     return name
+
+
+def _no_weight(table: Table, name: str, example: object) -> InputError:
+    return InputError(
+        f"{table.source}: column {name} looks like a time or a counter ({example}), not a weight. "
+        f"Give {Flag.WEIGHT_COLUMN} {NONE} to ignore it, or {Flag.WEIGHT_COLUMN} {name} to use it."
+    )
+
+
+@dataclass
+class ClockCheck:
+    """Follows a column through all rows, since a coarse clock stands still in the first ones."""
+
+    last: float = -np.inf
+    rises: int = 0
+    has_fallen: bool = False
+
+    def see(self, values: NDArray[Any]) -> None:
+        if len(values) and not self.has_fallen:
+            above = np.append(self.last, values[:-1])
+            self.last, self.has_fallen = values[-1], bool((values < above).any())
+            self.rises += int(np.count_nonzero(values > above))
+
+    def require_weight(self, table: Table, name: str, rows: int) -> None:
+        if rows >= _FEW and self.rises >= 3 and not self.has_fallen:
+            raise _no_weight(table, name, f"{self.last:.15g}")

@@ -13,7 +13,7 @@ from graphshoal.settings.inputs import Ingest, Repeats
 from graphshoal.storage.readers import adjacency
 from graphshoal.storage.readers.bundles import open_bundle
 from graphshoal.storage.readers.cells import first_refused, sample_ids
-from graphshoal.storage.readers.edge_columns import open_edge_table, require_no_size_line
+from graphshoal.storage.readers.edge_columns import ClockCheck, open_edge_table, require_no_size_line
 from graphshoal.storage.readers.names import NONE
 from graphshoal.storage.readers.sources import EdgeList, data_files
 from graphshoal.storage.readers.tables import Table
@@ -126,11 +126,15 @@ def _of_table(source: str, flags: Ingest) -> Edges:
         )
 
     def read() -> Iterator[NamedEdges]:
-        row = 0
+        row, clock = 0, ClockCheck()
         for batch in table.batches(used, BATCH_EDGES):
             sources, targets = table.ids(batch, columns.source, row), table.ids(batch, columns.target, row)
-            yield NamedEdges(sources, targets, weights(batch.column(weight), row) if weight else None)
+            if (values := weights(batch.column(weight), row) if weight else None) is not None:
+                clock.see(values)
+            yield NamedEdges(sources, targets, values)
             row += len(batch)
+        if weight and not (flags.weight_column or table.has_names or weight in table.partitions):
+            clock.require_weight(table, weight, row)
         if not flags.source_column:
             require_no_size_line(columns, row)
 

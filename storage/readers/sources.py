@@ -93,9 +93,8 @@ def matching_files(source: str) -> set[Path]:
 
 def data_files(source: str) -> list[Path]:
     """The files of a source, without the markers and logs that Spark and file managers leave in a folder."""
-    paths, root = files(source), Path(source)
-    below = [path.relative_to(root).parts if root.is_dir() else (path.name,) for path in paths]
-    kept = [path for path, parts in zip(paths, below, strict=True) if not any(p[0] in "._" for p in parts)]
+    paths, typed = files(source), set(Path(source).parts)
+    kept = [path for path in paths if not any(part[0] in "._" and part not in typed for part in path.parts)]
     return [path for path in kept if DELTA_LOG not in path.parts] or paths
 
 

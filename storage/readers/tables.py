@@ -52,8 +52,14 @@ class Table:
     @property
     def has_names(self) -> bool:
         """False without a header, and with one that only numbers the columns."""
-        stored = self.parts[0].names[: len(self.parts[0].names) - len(self.parts[0].constants)]
+        stored = self.parts[0].names[: len(self.parts[0].names) - len(self.partitions)]
         return not counts_from_zero([name for name in stored if not names.is_index(name)])
+
+    @property
+    def partitions(self) -> tuple[str, ...]:
+        """The columns that come from the files' paths."""
+        first = self.parts[0]
+        return first.names[len(first.names) - len(first.constants) :]
 
     @property
     def counting_row(self) -> str | None:

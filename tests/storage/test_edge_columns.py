@@ -123,3 +123,26 @@ def test_distrust_among_bitcoin_traders_is_no_link(run):
         run(path)
     ratings = np.loadtxt(path, delimiter=",").astype(int)
     assert set(run(path, min_weight=0).edges) == {(min(a, b), max(a, b)) for a, b, value, _ in ratings if value > 0}
+
+
+def test_a_clock_that_stands_still_in_the_first_rows_is_no_weight(run):
+    ends, steps = np.tile(PAIRS, (30, 1)).T, 1 + np.arange(6000) // 2000
+    with pytest.raises(InputError, match=r"column 3 looks like a time or a counter \(3\)"):
+        run(table("", *ends, steps))
+    assert "weighted by 3" in used(run(table("", *ends, np.append(steps[1:], 1))))
+    assert "weighted by weight" in used(run(table("source,target,weight", *ends, steps)))
+
+
+def test_a_partition_is_no_weight_and_an_unfinished_part_no_data(run, tmp_path):
+    for folder, text in {"day=1": "1 2\n2 3\n", "day=2": "3 4\n4 1\n", "_temporary/day=2": "3 4\n"}.items():
+        (tmp_path / "log" / folder).mkdir(parents=True)
+        (tmp_path / "log" / folder / "part.txt").write_text(text)
+    for source in ("log", "log/**/*.txt"):
+        with pytest.warns(InputWarning, match="not used: column day"):
+            assert run(tmp_path / source).edges == {(1, 2): 1, (2, 3): 1, (3, 4): 1, (1, 4): 1}
+
+
+@pytest.mark.parametrize("text", ["0,1,1\n1,0,1\n1,1,0\n", "0 1 1 0\n1 0 1 0\n1 1 0 1\n0 0 1 0\n"])
+def test_a_small_adjacency_matrix_in_text_is_refused_by_name(run, text):
+    with pytest.raises(InputError, match="looks like a matrix"):
+        run(text)
