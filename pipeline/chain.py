@@ -23,6 +23,7 @@ from graphshoal.storage.artifacts.handles import (
     NEAREST_LANDMARKS,
     ONE_HOP,
     REPORT,
+    SUMMARY_TABLE,
     WORDS,
     Artifact,
 )
@@ -41,6 +42,8 @@ class Stage:
     """Those settings that can change without its files being thrown away."""
     opens: tuple[str, ...] = ()
     """The user's inputs that it reads."""
+    consults: tuple[str, ...] = ()
+    """Inputs that it reads if they are still as they were. Otherwise its context lacks them, and it does without."""
     publishes: tuple[Artifact, ...] = ()
     """Outputs, which move up into the run folder itself. The stage need not write all of them in every run."""
     intermediates: tuple[Artifact, ...] = ()
@@ -143,6 +146,14 @@ _STAGES = (
         publishes=(LEVELS_TABLE,),
     ),
     Stage("evaluate", needs=("ingest", "embed", "cluster", "levels"), publishes=(METRICS,), describes=True),
+    Stage(
+        "summary",
+        needs=("ingest", "features", "embed", "cluster", "levels", "evaluate"),
+        reads=("summary", "seed"),
+        consults=("features",),
+        publishes=(SUMMARY_TABLE,),
+        describes=True,
+    ),
     Stage("report", needs=("ingest", "features", "embed", "cluster", "evaluate"), publishes=(REPORT,), describes=True),
 )
 

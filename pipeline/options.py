@@ -39,6 +39,10 @@ class InputOptions(TypedDict, total=False):
     label_column: Annotated[
         str | None, Option("NAME", "The label's column. It never becomes a feature.", "ingest.label_column")
     ]
+    name_column: Annotated[
+        str | None,
+        Option("NAME", "The nodes' names to show. [default: a column like name or title]", "summary.name_column"),
+    ]
     repeats: Annotated[
         Literal["auto", "sum", "max", "once"] | None,
         Option(

@@ -125,6 +125,8 @@ def _advance(state: WritableFolder, wanted: list[str], whole: bool, copies: Stag
         inputs, stamp = Inputs.stored(data.inputs) if job.inputs.dataset else job.inputs, None
         if stage.opens:
             inputs, stamp = fetch.again(copies.local(job.inputs, roles=stage.opens), data, stage.opens)
+        if stage.consults:
+            inputs = fetch.unchanged(inputs, data, stage.consults)
         if not checked:
             to_publish = (output.name for name in pending for output in stages[name].publishes)
             require_free(state.root, (name for name in to_publish if name not in state.manifest.outputs), InputError)

@@ -18,7 +18,7 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
-from graphshoal.storage.artifacts.clusters import Profiles
+from graphshoal.storage.artifacts.clusters import Profiles, save_commonest_labels
 from graphshoal.storage.artifacts.handles import EMBEDDINGS, LABELS
 from graphshoal.storage.artifacts.levels import LEVELS
 from graphshoal.storage.artifacts.matrix import Matrix
@@ -30,7 +30,7 @@ _MOST_REFITTED = 100_000
 def run(context: Context) -> EvaluateResult:
     shape, hierarchy, chosen = context.shape, LEVELS.open(context), context.results.levels.chosen_level
     table = _finest_table(context, hierarchy) if shape.labelled else sparse.csr_array((len(hierarchy.levels[-1]), 1))
-    levels: list[dict[str, Any]] = []
+    levels, commonest = list[dict[str, Any]](), list[Any]()
     for number, level in reversed(list(enumerate(hierarchy.levels, 1))):
         sizes = level.sizes[level.sizes > 0]
         scores: dict[str, Any] = metrics.label_scores(table) if shape.labelled else {}
@@ -38,12 +38,14 @@ def run(context: Context) -> EvaluateResult:
         scores["clusters"] = len(sizes)
         scores["sizes"] = {"largest": int(sizes.max()), "median": float(np.median(sizes)), "smallest": int(sizes.min())}
         levels.insert(0, {"level": number, **scores})
+        commonest.insert(0, metrics.commonest(table))
         if number == chosen:
             Profiles(level.inside, level.volumes, *metrics.commonest(table)).save(context.out)
         if number > 1:
             table = metrics.merged(table, level.parents, len(hierarchy.levels[number - 2]))
     scores = {name: value for name, value in levels[chosen - 1].items() if name != "level"}
     if shape.labelled:
+        save_commonest_labels(context.out, commonest)
         scores["labelled_nodes"] = shape.labelled
     if 0 < shape.labelled < shape.nodes and scores["clusters"] <= _MOST_REFITTED:
         scores["labelled_only"] = _among_labelled(

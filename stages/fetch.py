@@ -4,6 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,16 @@ def again(inputs: Inputs, earlier: Data, roles: Collection[str]) -> tuple[Inputs
         str(path): found.hashes.get(str(path), [])[:-1] for paths in _files(read, roles).values() for path in paths
     }
     return Inputs.stored(earlier.inputs | read.sources()), _hash(checked)
+
+
+def unchanged(inputs: Inputs, earlier: Data, roles: Collection[str]) -> Inputs:
+    """These inputs as the files that the run read, or None for those that are gone or have changed since."""
+    found: dict[str, str | None] = dict.fromkeys(roles)
+    for role, source in Inputs.stored(earlier.inputs).sources().items():
+        if role in roles:
+            with suppress(InputError, OSError):
+                found[role] = again(Inputs.stored({role: source}), earlier, [role])[0].sources()[role]
+    return inputs.model_copy(update=found)
 
 
 def stamp(inputs: Inputs, roles: Collection[str]) -> str | None:

@@ -19,6 +19,7 @@ from graphshoal.storage.artifacts.handles import ASSIGNMENTS
 from graphshoal.storage.artifacts.ids import NodeIds
 from graphshoal.storage.artifacts.levels import level_batches
 from graphshoal.storage.artifacts.matrix import Matrix
+from graphshoal.storage.artifacts.summary import summary_batches, write_summary
 from graphshoal.storage.run.store import Store
 
 # What a spreadsheet would run. A plain signed number is no formula, and stays as typed.
@@ -49,6 +50,28 @@ def export_levels(path: Path, ids: NodeIds, levels: Hierarchy) -> list[Path]:
 
 def export_embeddings(path: Path, ids: NodeIds, matrix: Matrix) -> list[Path]:
     return _export(path, ids, embedding_batches(matrix, ids, as_list=path.suffix.lower() == ".parquet"), matrix.read)
+
+
+def export_summary(path: Path, store: Store) -> list[Path]:
+    if _suffix(path, ".parquet", ".csv") == ".csv":
+        write_table(path, map(_flattened, summary_batches(store)))
+    else:
+        with replacing(path) as draft:
+            write_summary(draft, summary_batches(store))
+    return [path]
+
+
+def _flattened(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Lists become one cell, with `|` between their values. Lists of records are left out."""
+    import pyarrow.compute as pc
+
+    columns = {}
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        if not pa.types.is_list(column.type):
+            columns[name] = column
+        elif not pa.types.is_nested(column.type.value_type):
+            columns[name] = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
+    return pa.record_batch(columns)
 
 
 def _export(

@@ -1,1 +1,1 @@
-"""What the report shows: a 2-D layout, cluster profiles and the loss curve."""
+"""What describes a cluster: its terms, name, members and neighbours. Also the report's map and loss curve."""

@@ -17,13 +17,11 @@ from graphshoal.storage.artifacts.levels import LEVELS, level_batches, level_col
 from graphshoal.storage.export import replacing
 from graphshoal.storage.graph_files import writing
 from graphshoal.storage.paths import existing_files
-from graphshoal.storage.readers import names
+from graphshoal.storage.readers.display_names import name_column
 from graphshoal.storage.readers.tables import open_table
 from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.single_cell import obs
 from graphshoal.storage.single_cell.h5ad import is_h5ad
-
-_CAPTIONS = ("label", "name", "title")
 
 
 def annotate(adata: Any, result: Any, key: str = obs.KEY) -> None:
@@ -85,10 +83,8 @@ def _captions(folder: RunFolder, stage: staging.Staging) -> pa.Array | None:
         return None
     try:
         table = open_table(str(_input(folder, "features", stage)), (ingested.id_column,), ingested.has_header)
-        free = {
-            names.plain(name): name for name in table.names if name not in (ingested.id_column, ingested.label_column)
-        }
-        if not (column := next((free[name] for name in _CAPTIONS if name in free), None)):
+        wanted = folder.job.settings.summary.name_column
+        if not (column := name_column(table, wanted, (ingested.id_column, ingested.label_column))):
             return None
         ids = pa.concat_arrays([piece.cast(pa.string()) for piece in table.id_batches(ingested.id_column)])
         captions = pa.concat_arrays([batch.column(0).cast(pa.string()) for batch in table.batches([column])])

@@ -22,10 +22,12 @@ from graphshoal.pipeline.api.alignment import Nodes, is_shuffled, line_up
 from graphshoal.pipeline.api.inductive import Assigner, Assignments
 from graphshoal.pipeline.api.new_levels import level_assigner
 from graphshoal.pipeline.api.pieces import combined
+from graphshoal.pipeline.api.summaries import display_names, summary_table
 from graphshoal.pipeline.jobs import make_job
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.inputs import Ingest, Repeats
+from graphshoal.settings.summary import Summary
 from graphshoal.storage.artifacts.clusters import answers
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.readers.frames import Frame, as_matrix, as_table, index_ids, untensored
@@ -51,6 +53,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         max_size: int | None = None,
         id_column: str | None = None,
         label_column: str | None = None,
+        name_column: str | None = None,
         source_column: str | None = None,
         target_column: str | None = None,
         weight_column: str | None = None,
@@ -66,6 +69,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.n_clusters = n_clusters
         self.id_column = id_column
         self.label_column = label_column
+        self.name_column = name_column
         self.source_column = source_column
         self.target_column = target_column
         self.weight_column = weight_column
@@ -96,7 +100,10 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         flags = job.settings.ingest
         with spilling() as spill, progress.shown(self.verbose):
             inputs, nodes, frame = self._write_inputs(X, graph, cells.ids if cells else None, job.settings, spill)
-            settings = job.settings.model_copy(update={"ingest": flags.model_copy(update=_PLAIN_COLUMNS)})
+            names = display_names(as_table(X, "X"), frame, self.name_column or job.settings.summary.name_column)
+            settings = job.settings.model_copy(
+                update={"ingest": flags.model_copy(update=_PLAIN_COLUMNS), "summary": Summary()}
+            )
             job = Job(inputs=inputs, settings=settings)
             folder = runner.run(spill.folder / "run", job, resources, until="levels", durable=False)
             embeddings = EMBEDDINGS.open(folder)
@@ -111,6 +118,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             self.cluster_centers_ = self._assigner.centres
             self.n_clusters_: int = folder.results.cluster.k
             self.inertia_: float = folder.results.cluster.inertia
+            self.summary_ = summary_table(folder, nodes.names(), names, resources, spill.folder / "summary")
             self.node_ids_ = nodes.names().to_numpy(zero_copy_only=False)
         if frame and not self.verbose:
             progress.warn(frame.unused(self._assigner.preparer.layout if self._assigner.preparer else {}, job.settings))
@@ -231,7 +239,7 @@ class S3GC(_Estimator):
     Fitting sets `labels_`, `confidence_`, `embedding_` and `node_ids_`, each with a row for every node, and
     `cluster_centers_`, `n_clusters_` and `inertia_`. `levels_` has a column for each nested level, the coarsest first,
     and `labels_` is level number `chosen_level_`, counted from 1. With `max_size`, no cluster of the finest level has
-    more nodes than that.
+    more nodes than that. `summary_` is an Arrow table with each cluster's name, terms and typical members.
 
     >>> edges = [(a, b) for first in (0, 10) for a in range(first, first + 10) for b in range(first, a)]
     >>> model = S3GC(n_clusters=2).fit(graph=[*edges, (0, 10)])

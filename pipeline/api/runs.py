@@ -24,6 +24,7 @@ from graphshoal.storage.artifacts.clusters import CENTRES, cluster_batches
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.artifacts.ids import NODE_IDS
 from graphshoal.storage.artifacts.levels import LEVELS, level_batches
+from graphshoal.storage.artifacts.summary import summary_batches
 from graphshoal.storage.paths import local
 from graphshoal.storage.run.folder import RunFolder
 
@@ -61,21 +62,29 @@ class Run:
         folder = self._finished("levels")
         return pa.Table.from_batches(level_batches(LEVELS.open(folder), NODE_IDS.open(folder)))
 
+    def summary(self) -> pa.Table:
+        """One row for each cluster of each level: `level`, `cluster`, `parent`, `size`, `name`, terms and members."""
+        return pa.Table.from_batches(summary_batches(self._finished("summary").store("summary")))
+
     def embeddings(self) -> NDArray[np.float16]:
         """All rows in memory, in the order of `clusters()`. For a large run, open `embeddings.zarr`."""
         return EMBEDDINGS.open(self._finished("embed")).read_all()
 
-    def export(self, out: File, what: Literal["clusters", "levels", "embeddings"] = "clusters") -> list[Any]:
+    def export(self, out: File, what: Literal["clusters", "levels", "summary", "embeddings"] = "clusters") -> list[Any]:
         """Stream results by id to a .parquet, .csv or .npy file, and return the paths or URLs written.
 
         A .gexf or .graphml file gets the graph with its clusters, and an .h5ad is the input with them added.
         """
-        if what not in ("clusters", "levels", "embeddings"):
-            raise InputError(f"Export clusters, levels or embeddings, not {what!r}.")
-        folder = self._finished("cluster", *{"levels": ["levels"], "embeddings": ["embed"]}.get(what, []))
+        if what not in ("clusters", "levels", "summary", "embeddings"):
+            raise InputError(f"Export clusters, levels, summary or embeddings, not {what!r}.")
+        folder = self._finished(
+            "cluster", *{"levels": ["levels"], "summary": ["summary"], "embeddings": ["embed"]}.get(what, [])
+        )
         ids = NODE_IDS.open(folder)
 
         def write(path: Path) -> list[Path]:
+            if what == "summary":
+                return export.export_summary(path, folder.store("summary"))
             if path.suffix.lower() in export.ANNOTATED:
                 from graphshoal.pipeline.api.annotations import export_annotated
 

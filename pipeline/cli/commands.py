@@ -138,7 +138,9 @@ def assign(
 def export(
     folder: flags.Folder,
     out: flags.OutFile,
-    what: Annotated[Literal["clusters", "levels", "embeddings"], typer.Option(help="What to write.")] = "clusters",
+    what: Annotated[
+        Literal["clusters", "levels", "summary", "embeddings"], typer.Option(help="What to write.")
+    ] = "clusters",
 ) -> None:
     """Write clusters or embeddings by id, as Parquet, CSV, npy, GEXF, GraphML or h5ad."""
     from graphshoal.pipeline.api.runs import open_run

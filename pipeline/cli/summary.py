@@ -29,6 +29,10 @@ def summary_lines(results: Results) -> list[str]:
     if "levels" in results and len(results.levels.counts) > 1:
         counts = " > ".join(f"{count:,}" for count in results.levels.counts)
         lines.append(_row("levels", f"{counts} clusters; `cluster` is level_{results.levels.chosen_level}"))
+    if "summary" in results:
+        for place, (number, size, name) in enumerate(largest := results.summary.largest):
+            width = len(f"{largest[0][1]:,}")
+            lines.append(_row("largest" * (not place), f"{size:>{width},}  {_printable(name)} (cluster {number})"))
     scores = results.evaluate.scores if "evaluate" in results else {}
     if "modularity" in scores:
         lines.append(_row("graph", _listed(scores, _GRAPH_SCORES)))
@@ -44,12 +48,22 @@ def _row(name: str, text: str) -> str:
     return f"  {name:<13}{text}"
 
 
+def _printable(name: str) -> str:
+    """Without anything that a terminal would act on."""
+    text = "".join(letter if letter.isprintable() else " " for letter in name)
+    return text if _has_unicode() else text.replace("·", "/").replace("…", "...")
+
+
+def _has_unicode() -> bool:
+    return (sys.stdout.encoding or "").lower().startswith("utf")
+
+
 def _listed(scores: Mapping[str, float], names: Mapping[str, str]) -> str:
     return ", ".join(f"{name} {scores[key]:.3f}" for key, name in names.items())
 
 
 def _sparkline(curve: list[dict[str, Any]], k: int) -> str:
     low, high = min(point["score"] for point in curve), max(point["score"] for point in curve)
-    heights = "▁▂▃▄▅▆▇█" if (sys.stdout.encoding or "").lower().startswith("utf") else "_.:-=+*#"
+    heights = "▁▂▃▄▅▆▇█" if _has_unicode() else "_.:-=+*#"
     bars = "".join(heights[round(7 * (point["score"] - low) / (high - low or 1))] for point in curve)
     return f"{curve[0]['k']} {bars} {curve[-1]['k']}, best at {k}"

@@ -16,6 +16,7 @@ class Flag(Enum):
     TARGET_COLUMN = "target_column"
     WEIGHT_COLUMN = "weight_column"
     LABEL_COLUMN = "label_column"
+    NAME_COLUMN = "name_column"
     MIN_WEIGHT = "min_weight"
     K = "n_clusters"
 

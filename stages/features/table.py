@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,13 @@ from graphshoal.compute.features.scaling import as_csr
 from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.handles import FEATURE_ROWS
+from graphshoal.storage.artifacts.ids import NODE_IDS
 from graphshoal.storage.artifacts.matrix import Blocks
 from graphshoal.storage.artifacts.prepared import PREPARATION_JSON
 from graphshoal.storage.readers import names
-from graphshoal.storage.readers.column_kinds import judge, listed
+from graphshoal.storage.readers.column_kinds import judge, listed, named
 from graphshoal.storage.readers.columnar import bounded
+from graphshoal.storage.readers.display_names import GLANCE_ROWS, repeating_ids
 from graphshoal.storage.readers.matrices import check_width
 from graphshoal.storage.readers.node_table import PIECE_BYTES, SCALARS, Cells, Column, encode, grouped, is_list
 from graphshoal.storage.readers.tables import Table, open_table
@@ -86,7 +88,10 @@ class TableFeatures:
         )  # fmt: skip
         rows = self._ranked(ranks, counts)
         cells = self._runs.take(rows)
+        copies = self._copies_of_ids(cells, rows)
+        cells = replace(cells, batch=cells.batch.drop_columns(copies))
         columns, notes = judge(cells, settings.features)
+        notes += [f"{listed(copies)}: the id again, left out."] * bool(copies)
         if featured < nodes:
             notes.append(f"The table has no row for {nodes - featured:,} of the nodes, which get average features.")
         step = _piece_rows(cells)
@@ -100,6 +105,14 @@ class TableFeatures:
         layout = self._context.out.load_json(PREPARATION_JSON)
         columns = [Column(**column) for column in layout["table"]]
         return TableReader(self._runs, self._context.blocks, columns, layout["piece_rows"])
+
+    def _copies_of_ids(self, cells: Cells, nodes: NDArray[np.int64]) -> list[str]:
+        """Unless the user has said what they are."""
+        if not self._joined:
+            return []
+        chosen, ids = self._context.settings.features, NODE_IDS.open(self._context).take(nodes[:GLANCE_ROWS])
+        asked = [*named(cells, chosen.text, "features.text"), *named(cells, chosen.categories, "features.categories")]
+        return [name for name in repeating_ids(cells.batch, ids.to_pylist()) if name not in asked]
 
     def _rows_of_nodes(self) -> Iterator[tuple[int, NDArray[np.int32]]]:
         """For each block, its first node and the table's row for each of its nodes."""

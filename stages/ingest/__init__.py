@@ -54,6 +54,7 @@ def run(context: Context) -> IngestResult:
     from graphshoal.stages.ingest.named_rows import NamedRows, has_named_rows
     from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
     from graphshoal.stages.ingest.survey import Survey, require_limits
+    from graphshoal.storage.readers.display_names import name_column
     from graphshoal.storage.scratch.buckets import Tally
     from graphshoal.storage.scratch.id_runs import remove_runs
 
@@ -62,6 +63,7 @@ def run(context: Context) -> IngestResult:
         flags = released_flags(flags, earlier.ingest)
     survey = Survey.open(context.inputs, flags)
     edges, features = survey.edges, survey.features
+    name_column(features.table if features else None, context.settings.summary.name_column, ())  # a mistake shows now
     if size := survey.size():
         require_limits(size.nodes, size.source, flags.block_rows)
     by_rows = NamedRows if has_named_rows(survey) else Positions

@@ -18,6 +18,7 @@ RELEASED_MODEL = "block_model.npz"
 """In folders of 0.2.0 and before."""
 _CENTRES = "centres.npz"
 _PROFILES = "profiles.npz"
+_LABELS = "labels.npz"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,15 @@ class Profiles:
         store.save_arrays(_PROFILES, vars(self))
 
 
+def save_commonest_labels(store: Store, levels: list[tuple[NDArray[np.intp], NDArray[np.float64]]]) -> None:
+    """For each level, each cluster's commonest class and its share of the labelled members."""
+    store.save_arrays(_LABELS, {str(number): np.array(pair) for number, pair in enumerate(levels)})
+
+
+def _load_commonest_labels(store: Store) -> list[tuple[NDArray[np.intp], NDArray[np.float64]]]:
+    return [(classes.astype(np.intp), shares) for classes, shares in store.load_arrays(_LABELS).values()]
+
+
 def answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:
     """Each node's cluster and confidence, to be written."""
     return ASSIGNMENTS.create(store, blocks), CONFIDENCE.create(store, blocks)
@@ -82,4 +92,5 @@ def cluster_batches(store: Store, ids: NodeIds) -> Iterator[pa.RecordBatch]:
 
 
 CENTRES = Readable("cluster", _CENTRES, Centres.open)
+COMMONEST_LABELS = Readable("evaluate", _LABELS, _load_commonest_labels)
 PROFILES = Readable("evaluate", _PROFILES, Profiles.open)

@@ -69,6 +69,7 @@ ASSIGNMENTS = NodeMatrix("cluster", "assignments.zarr", np.int32)
 CONFIDENCE = NodeMatrix("cluster", "confidence.zarr", np.float32)
 CLUSTERS_TABLE = Artifact("cluster", "clusters.parquet")
 LEVELS_TABLE = Artifact("levels", "levels.parquet")
+SUMMARY_TABLE = Artifact("summary", "summary.parquet")
 REPORT = Artifact("report", "report.html")
 METRICS = Artifact("evaluate", "metrics.json")
 """The run folder writes it, from the scores and each stage's time and memory."""

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from graphshoal.errors import InputError
 from graphshoal.settings import Settings
+from graphshoal.storage.readers.display_names import repeating_ids
 from graphshoal.storage.readers.names import plain
 from graphshoal.storage.readers.node_columns import open_node_table
 from graphshoal.storage.scratch.spill import Spill
@@ -82,9 +83,16 @@ class Frame:
             index = _INDEX[is_named]
             head = head.append_column(index, as_ids(original.index[: len(head)].tolist()))
         roles = open_node_table(spill.write("X", head), settings.ingest, edge_ids)
-        columns = tuple(
-            name for name in roles.table.names if name not in (roles.id, roles.label, roles.table.index, index)
-        )
+        asked = set(map(plain, settings.features.categories + settings.features.text))
+        copies = repeating_ids(head, head[roles.id].to_pylist()) if roles.id in head.column_names else []
+        taken = {
+            roles.id,
+            roles.label,
+            roles.table.index,
+            index,
+            *(name for name in copies if plain(name) not in asked),
+        }
+        columns = tuple(name for name in roles.table.names if name not in taken)
         if not columns:
             raise InputError("X has only ids and labels. Without features, leave X out.")
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean

@@ -170,6 +170,11 @@ class EvaluateResult(StageResult):
     """As they stand in metrics.json."""
 
 
+class SummaryResult(StageResult):
+    largest: list[tuple[int, int, str]]
+    """The number, size and name of the largest clusters."""
+
+
 R = TypeVar("R", bound=StageResult)
 
 
@@ -233,6 +238,10 @@ class Results:
     @property
     def evaluate(self) -> EvaluateResult:
         return self._read("evaluate", EvaluateResult)
+
+    @property
+    def summary(self) -> SummaryResult:
+        return self._read("summary", SummaryResult)
 
     def _read(self, stage: str, kind: type[R]) -> R:
         """An update trains nothing, and answers for those stages with the results that it has inherited."""

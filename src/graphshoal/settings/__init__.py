@@ -11,6 +11,7 @@ from graphshoal.settings.levels import Levels
 from graphshoal.settings.s3gc import Embed, Propagate, Train, Walk
 from graphshoal.settings.section import Section
 from graphshoal.settings.segsc import Autoencode, Landmarks
+from graphshoal.settings.summary import Summary
 
 __all__ = ["Inputs", "Job", "Settings"]
 
@@ -30,6 +31,7 @@ class Settings(Section):
     autoencode: Autoencode = Autoencode()
     cluster: Cluster = Cluster()
     levels: Levels = Levels()
+    summary: Summary = Summary()
 
 
 class Job(Section):

@@ -1,0 +1,125 @@
+"""Describe every cluster of every level: its name, terms, members, nearest clusters and scores."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.compute.kernels.pools import library_threads
+from graphshoal.compute.kernels.randomness import generator
+from graphshoal.compute.report.shown import ALL_NODES, SAMPLED_NODES, shown_clusters
+from graphshoal.hierarchy import Hierarchy
+from graphshoal.resources import Resources
+from graphshoal.settings import Settings
+from graphshoal.shape import Need, Shape
+from graphshoal.stages.context import Context
+from graphshoal.stages.summary.naming import input_naming
+from graphshoal.stages.summary.profiles import Profile, level_profiles
+from graphshoal.stages.summary.rows import Members, Naming, level_rows
+from graphshoal.stages.summary.survey import Detail, Survey, sample_bytes, survey, task_bytes
+from graphshoal.stages.summary.vocabulary import vocabulary
+from graphshoal.storage.artifacts.clusters import COMMONEST_LABELS
+from graphshoal.storage.artifacts.handles import SUMMARY_TABLE
+from graphshoal.storage.artifacts.levels import LEVELS
+from graphshoal.storage.artifacts.summary import save_shown_nodes, write_summary
+from graphshoal.storage.run.results import SummaryResult
+
+_BACKEND = "Numba, SciPy, Arrow"
+_LARGEST = 8
+
+
+def run(context: Context) -> SummaryResult:
+    naming, notes = input_naming(context)
+    largest: list[tuple[int, int, str]] = []
+    with context.out.writing(SUMMARY_TABLE.name) as path:
+        batches = summarise(context, naming)
+        write_summary(path, map(partial(_noting_largest, context.results.levels.chosen_level, largest), batches))
+    return SummaryResult(backend=_BACKEND, notes=notes, largest=largest)
+
+
+def summarise(context: Context, naming: Naming) -> Iterator[pa.RecordBatch]:
+    """The rows of the summary. The nodes that the report shows are stored on the way."""
+    hierarchy = LEVELS.open(context)
+    found = survey(context, hierarchy)
+    with library_threads(1):
+        profiles = level_profiles(hierarchy, found, has_edges=bool(context.shape.entries))
+    shown = _shown_nodes(context, hierarchy, found, profiles)
+    is_mentioned = np.zeros(context.shape.nodes + 1, np.bool_)  # the last stands for -1
+    for nodes in (shown, *(nodes for profile in profiles for nodes in (profile.leading, profile.typical))):
+        is_mentioned[nodes] = True
+    members = Members.of(np.flatnonzero(is_mentioned[:-1]).astype(np.int32), naming)
+    save_shown_nodes(context.out, _node_columns(shown, hierarchy, found, members))
+    del found, is_mentioned
+    words = vocabulary(context, hierarchy)
+    for number, level in enumerate(hierarchy.levels, 1):
+        yield from level_rows(number, level, profiles.pop(0), words, members, _labels(context, number))
+
+
+def _shown_nodes(context: Context, hierarchy: Hierarchy, found: Survey, profiles: list[Profile]) -> NDArray[np.int32]:
+    """All nodes if they are few. Otherwise an even sample, and the leading members of the clusters on the page."""
+    if context.shape.nodes <= ALL_NODES:
+        return found.nodes
+    draws = generator(context.settings.seed, "map").random(len(found.nodes), np.float32)
+    even = found.nodes[draws * found.rates[hierarchy.finest[found.nodes]] < SAMPLED_NODES / context.shape.nodes]
+    leading = (
+        profile.leading[own, :2].ravel() for profile, own in zip(profiles, shown_clusters(hierarchy), strict=True)
+    )
+    nodes = np.unique(np.concatenate([even, *leading]))
+    return nodes[nodes >= 0]
+
+
+def _node_columns(nodes: NDArray[np.int32], hierarchy: Hierarchy, found: Survey, members: Members) -> pa.RecordBatch:
+    """A leading member that was not sampled stands at the mean of its cluster."""
+    at, clusters = found.nodes.searchsorted(nodes).clip(max=len(found.nodes) - 1), hierarchy.finest[nodes]
+    is_sampled, is_leading = found.nodes[at] == nodes, found.leading.items[clusters] == nodes[:, None]
+    means = found.sums[clusters] / hierarchy.levels[-1].sizes[clusters, None].astype(np.float32)
+    components = np.where(is_sampled[:, None], to_float32(found.components[at]), means)
+    degrees = np.where(is_leading, found.leading.scores[clusters], 0).sum(axis=1) * bool(found.degrees.any())
+    places = members.places(nodes)
+    return pa.record_batch(
+        {
+            "node": nodes,
+            "id": members.ids.take(places).cast(pa.string()),
+            "name": members.names.take(places),
+            "degree": np.where(is_sampled, found.degrees[at], degrees),
+            "components": pa.FixedSizeListArray.from_arrays(components.ravel(), components.shape[1]),
+        }
+    )
+
+
+def _labels(context: Context, level: int) -> dict[str, pa.Array]:
+    if not context.shape.labelled:
+        return {}
+    classes, shares = COMMONEST_LABELS.open(context)[level - 1]
+    distinct, places = np.unique(classes, return_inverse=True)
+    known = context.results.ingest.classes
+    names = pa.array(
+        [known[each] if each < len(known) else f"number {each}" for each in distinct.tolist()], pa.string()
+    )
+    return {"label": names.take(pa.array(places, mask=shares == 0)), "label_share": pa.array(shares, mask=shares == 0)}
+
+
+def _noting_largest(level: int, largest: list[Any], batch: pa.RecordBatch) -> pa.RecordBatch:
+    if batch["level"][0].as_py() == level:
+        rows = batch.select(["cluster", "size", "name"]).take(
+            np.argsort(-batch["size"].to_numpy(), stable=True)[:_LARGEST]
+        )
+        largest += (tuple(row.values()) for row in rows.to_pylist())
+        largest[:] = sorted(largest, key=lambda row: -row[1])[:_LARGEST]
+    return batch
+
+
+def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
+    """The finest level is not known beforehand. Its clusters seldom have under 32 nodes, unless the user says so."""
+    clusters = min(max(settings.cluster.planned_k, shape.nodes // min(settings.levels.max_size or 32, 32)), shape.nodes)
+    mentioned = min(2 * Detail.of(clusters).members * clusters, shape.nodes) * (16 + 2 * shape.id_bytes)
+    surveying = sample_bytes(shape.nodes, shape.entries, clusters) + 160 * clusters
+    writing = 200 * clusters + 64 * min(shape.values, 2**21)
+    held = 32 * 2**20 + 5 * shape.nodes + 120 * clusters + mentioned + max(surveying, writing)
+    task = task_bytes(min(settings.ingest.block_rows, shape.nodes))
+    seconds = 0.1 + (shape.nodes / 1e7 + shape.entries / 1e9) / resources.threads + clusters / 3e5
+    return Need(held + task, held + resources.threads * task, 80 * clusters + mentioned, 0, seconds, _BACKEND)
