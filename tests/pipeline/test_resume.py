@@ -13,7 +13,7 @@ from graphshoal.pipeline import chain
 from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.run.lock import locked
 
-ANSWERS = ["cluster", "levels", "evaluate", "report"]
+ANSWERS = ["cluster", "levels", "evaluate", "summary", "report"]
 
 
 def copy(recipe, tmp_path):
