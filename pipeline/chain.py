@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 
 from graphshoal.settings import Settings
+from graphshoal.settings.inputs import FEATURE_ROLES
 from graphshoal.storage.artifacts.handles import (
     CHECKPOINTS,
     CLUSTERS_TABLE,
@@ -69,12 +70,12 @@ class Stage:
 
 _LANDMARK_CODES = (NEAREST_LANDMARKS, LANDMARK_WEIGHTS)
 _STAGES = (
-    Stage("ingest", reads=("ingest",), opens=("edges", "features", "labels"), version=2),
+    Stage("ingest", reads=("ingest",), opens=("edges", *FEATURE_ROLES, "labels"), version=2),
     Stage(
         "features",
         needs=("ingest",),
         reads=("features", "method", "seed"),
-        opens=("features",),
+        opens=tuple(FEATURE_ROLES),
         intermediates=(FEATURES, WORDS),
         recomputable=(FEATURES, WORDS),
     ),

@@ -75,6 +75,11 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
         raise InputError(f"{place(key)}{key}{given}: {'; or '.join(reasons)}.") from None
     if settings.method == "s3gc" and not (inputs.dataset or inputs.edges):
         raise InputError("S3GC needs a graph. Give --edges, or use --method segsc.")
+    if sided := [role.replace("_", "-") for role in ("source_features", "target_features") if role in paths]:
+        if not inputs.edges or settings.ingest.bipartite is False:
+            raise InputError(f"--{sided[0]} is for two kinds of node: give --edges, and no --no-bipartite.")
+        if sided[1:] and inputs.features not in (None, "none"):
+            raise InputError("Both sides have their features already, so leave out --features.")
     absolute = {role: path if urls.is_url(path) else str(Path(path).absolute()) for role, path in paths.items()}
     return Job(inputs=_completed(inputs, absolute, settings.ingest.label_column), settings=settings)
 
@@ -83,6 +88,7 @@ def _completed(typed: Inputs, paths: dict[str, str], label_column: str | None) -
     """A graph file or an .h5ad brings its own features and labels, unless others are given or `--features none`."""
     inputs, is_bare = typed.model_copy(update=paths), typed.features == "none" and bool(typed.edges)
     features = None if is_bare else inputs.features
+    is_bare = is_bare or bool(typed.source_features or typed.target_features)
     if not features and not is_bare and inputs.edges and staging.holds_nodes(inputs.edges):
         features = inputs.edges
     holder, labels = features or inputs.edges, inputs.labels

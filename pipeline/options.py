@@ -35,6 +35,12 @@ class InputOptions(TypedDict, total=False):
     dataset: Annotated[str | None, Option("NAME", "A public data set, like cora or papers100m, with its preset.")]
     edges: Annotated[File | None, Option("FILE", "The edges: a file, a folder, a glob or a URL.")]
     features: Annotated[File | None, Option("FILE", "A table with an id column, or a matrix with a row per node.")]
+    source_features: Annotated[File | None, Option("FILE", "With two kinds of node, those of the first column.")]
+    target_features: Annotated[File | None, Option("FILE", "With two kinds of node, those of the second column.")]
+    bipartite: Annotated[
+        bool | None,
+        Option(None, "Whether each column of the edges has its own ids, as users and items do.", "ingest.bipartite"),
+    ]
     labels: Annotated[File | None, Option("FILE", "Known classes. They only score the result.")]
     label_column: Annotated[
         str | None, Option("NAME", "The label's column. It never becomes a feature.", "ingest.label_column")

@@ -39,7 +39,7 @@ class Vocabulary:
     counted: Sequence[bool]
 
     def __len__(self) -> int:
-        return min(sum(self._widths), MOST_WORDS)
+        return min(sum(self._widths), MOST_WORDS) if self.counted else 0
 
     def words(self, groups: Sequence[Rows]) -> sparse.csr_array:
         """A row of ones for each node."""

@@ -77,20 +77,24 @@ def _input(folder: RunFolder, role: str, stage: staging.Staging) -> str | None:
 
 
 def _captions(folder: RunFolder, stage: staging.Staging) -> pa.Array | None:
-    """The column of the node table that names the nodes, if it has one."""
-    ingested = folder.results.ingest
-    if not ingested.id_column:
-        return None
-    try:
-        table = open_table(str(_input(folder, "features", stage)), (ingested.id_column,), ingested.has_header)
-        wanted = folder.job.settings.summary.name_column
-        if not (column := name_column(table, wanted, (ingested.id_column, ingested.label_column))):
-            return None
-        ids = pa.concat_arrays([piece.cast(pa.string()) for piece in table.id_batches(ingested.id_column)])
-        captions = pa.concat_arrays([batch.column(0).cast(pa.string()) for batch in table.batches([column])])
-    except (InputError, pa.ArrowException) as error:
-        progress.warn([f"The nodes are shown by their ids, since their names cannot be read: {error}"])
-        return None
-    nodes, rows = NODE_IDS.open(folder).find(ids), np.full(ingested.shape.nodes, -1)
-    rows[nodes[nodes >= 0]] = np.flatnonzero(nodes >= 0)
-    return captions.take(pa.array(rows, mask=rows < 0))
+    """Each node's name, where a node table has a column of names."""
+    known, found = NODE_IDS.open(folder), []
+    rows = np.full(known.blocks.rows, -1)
+    files, wanted = folder.results.ingest.feature_files, folder.job.settings.summary.name_column
+    for file in files:
+        if not file.id_column:
+            continue
+        try:
+            table = open_table(str(_input(folder, file.role, stage)), (file.id_column,), file.has_header)
+            if not (column := name_column(table, wanted, (file.id_column, file.label_column), len(files) > 1)):
+                continue
+            ids = pa.concat_arrays([piece.cast(pa.string()) for piece in table.id_batches(file.id_column)])
+            captions = pa.concat_arrays([batch.column(0).cast(pa.string()) for batch in table.batches([column])])
+        except (InputError, pa.ArrowException) as error:
+            progress.warn([f"The nodes are shown by their ids, since their names cannot be read: {error}"])
+            continue
+        for side in known.sides_of(file.first, file.stop):
+            nodes = known.find(ids, side)
+            rows[nodes[nodes >= 0]] = sum(map(len, found)) + np.flatnonzero(nodes >= 0)
+        found.append(captions)
+    return pa.concat_arrays(found).take(pa.array(rows, mask=rows < 0)) if found else None

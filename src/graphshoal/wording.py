@@ -18,6 +18,7 @@ class Flag(Enum):
     LABEL_COLUMN = "label_column"
     NAME_COLUMN = "name_column"
     MIN_WEIGHT = "min_weight"
+    BIPARTITE = "bipartite"
     K = "n_clusters"
 
     def __str__(self) -> str:
@@ -26,6 +27,8 @@ class Flag(Enum):
         return "-k" if self is Flag.K else f"--{self.value.replace('_', '-')}"
 
     def given(self, value: object) -> str:
+        if isinstance(value, bool) and not names_parameters.get():
+            return str(self) if value else f"--no-{self.value}"
         return f"{self}={value!r}" if names_parameters.get() else f"{self} {value}"
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from graphshoal.compute.features.preparation import Preparation
 from graphshoal.compute.features.sampling import SAMPLE_VALUES, Sample, for_report
 from graphshoal.compute.features.scaling import MOST_COLUMNS
-from graphshoal.compute.features.words import Vocabulary, counted_groups
+from graphshoal.compute.features.words import counted_groups
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.randomness import generator
 from graphshoal.compute.kernels.threads import Team
@@ -19,14 +19,15 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
+from graphshoal.stages.features.apply import Preparer
 from graphshoal.stages.features.matrix import MatrixFeatures, MatrixReader
 from graphshoal.storage.artifacts.handles import FEATURES
 from graphshoal.storage.artifacts.matrix import Matrix
-from graphshoal.storage.artifacts.prepared import PREPARATION_ARRAYS, PREPARATION_JSON, SPOOL, FeatureSample
+from graphshoal.storage.artifacts.prepared import PREPARATION_JSON, SPOOL, FeatureSample, preparation_names
 from graphshoal.storage.artifacts.words import Words
 from graphshoal.storage.readers.matrices import open_matrix
-from graphshoal.storage.readers.sources import RowMatrix
-from graphshoal.storage.run.results import FeaturesResult
+from graphshoal.storage.run.results import FeaturesResult, SideFeatures
+from graphshoal.storage.run.store import Store
 
 if TYPE_CHECKING:
     from graphshoal.stages.features.table import TableFeatures, TableReader
@@ -42,39 +43,35 @@ _SCALINGS = {
 
 
 def run(context: Context) -> FeaturesResult:
-    source, store = context.inputs.features, context.out
-    if source is None:
+    store, given = context.out, context.inputs.sources()
+    files = {
+        file.role: _open(context, file, given[file.role])
+        for file in context.results.ingest.feature_files
+        if file.role in given
+    }
+    if not files:
         return FeaturesResult(backend="none", width=0)
-    matrix = open_matrix(source, store.scratch())
-    if matrix and matrix.are_components:
-        chosen = context.settings.features.for_components()
-        context = replace(context, settings=context.settings.model_copy(update={"features": chosen}))
-    features = _open(context, source, matrix)
-    if not (store.has(PREPARATION_ARRAYS) and store.has(PREPARATION_JSON) and FeatureSample.saved(store)):
-        features.gather(list(range(len(context.blocks))))
-        if not _fit(context, sample := features.sample()):
-            store.remove(SPOOL)
-            if not context.shape.entries:
-                cause = f"{source}: no feature differs between the nodes, so there is nothing to cluster."
-                raise InputError(" ".join([cause, *sample.notes]))
-            note = "No feature differs between the nodes, so the graph alone is clustered."
-            return FeaturesResult(backend=_BACKEND, width=0, notes=[*sample.notes, note])
-        del sample
+    if not (result := _saved(store) or _fit(context, files)).width:
+        store.remove(SPOOL)
+        if not context.shape.entries:
+            cause = f"{given['features']}: no feature differs between the nodes, so there is nothing to cluster."
+            raise InputError(" ".join([cause, *result.notes]))
+        note = "No feature differs between the nodes, so the graph alone is clustered."
+        return FeaturesResult(backend=_BACKEND, width=0, notes=[*result.notes, note])
 
-    result = FeaturesResult(**store.load_json(PREPARATION_JSON)["facts"])
-    out = FEATURES.create(store, context.blocks, result.width)
-    preparation = Preparation.from_arrays(store.load_arrays(PREPARATION_ARRAYS))
-    vocabulary = Vocabulary(preparation.scalings, result.counted)
-    words = Words.create(store, context.blocks, len(vocabulary)) if result.counted else None
+    preparers, out = Preparer.each(store), FEATURES.create(store, context.blocks, result.width)
+    vocabulary = max(len(preparer.vocabulary) for preparer in preparers.values())
+    words = Words.create(store, context.blocks, vocabulary) if result.counted else None
     if missing := sorted({*out.missing(), *(words.missing() if words else ())}):
-        features.gather(missing)
-        task = partial(_prepare_block, features.reader(), preparation, out, vocabulary, words)
+        for role in preparers:
+            files[role].gather(missing)
+        readers = [(files[role].reader(preparer.layout), preparer) for role, preparer in preparers.items()]
         task_bytes = (
             _task_bytes(out.blocks.block_rows, out.width)
-            + features.decoding_bytes
+            + max(features.decoding_bytes for features in files.values())
             + bool(words) * _word_bytes(context.shape, context.settings)[0]
         )
-        for block in context.map(task, missing, "features", task_bytes):
+        for block in context.map(partial(_prepare_block, readers, out, words), missing, "features", task_bytes):
             store.remove(f"{SPOOL}/{block}")  # not in the task, which a cluster may run twice
     store.remove(SPOOL)
     return result
@@ -111,40 +108,68 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     )
 
 
-def _open(context: Context, source: str, matrix: RowMatrix | None) -> "MatrixFeatures | TableFeatures":
-    if matrix:
-        return MatrixFeatures(context, source, matrix)
+def _open(context: Context, file: SideFeatures, source: str) -> "MatrixFeatures | TableFeatures":
+    spool = f"{SPOOL}/{file.role}" if context.shape.sources else SPOOL
+    if matrix := open_matrix(source, context.out.scratch()):
+        if matrix.are_components:
+            chosen = context.settings.features.for_components()
+            context = replace(context, settings=context.settings.model_copy(update={"features": chosen}))
+        return MatrixFeatures(context, file, source, matrix, spool)
     from graphshoal.stages.features.table import TableFeatures
 
-    return TableFeatures(context, source)
+    return TableFeatures(context, file, source, spool)
 
 
-def _fit(context: Context, sample: Sample) -> bool:
-    """Fit and save the preparation. False where there is nothing to prepare."""
-    settings, chosen = context.settings, context.settings.features
-    if not sample.groups:
-        return False
-    unit_rows = chosen.unit_rows if chosen.unit_rows is not None or settings.method == "s3gc" else False
-    # BLAS rounds differently with another number of threads, so the team shares out the work instead.
-    with library_threads(1), Team(context.resources.threads) as team:
-        preparation = Preparation.fit(
-            sample.groups, chosen.most_width(settings.method), unit_rows,
-            generator(settings.seed, "features", "directions"), team,
-        )  # fmt: skip
-    if not preparation.width:
-        return False
+def _saved(store: Store) -> FeaturesResult | None:
+    if not (store.has(PREPARATION_JSON) and FeatureSample.saved(store)):
+        return None
+    result = FeaturesResult(**store.load_json(PREPARATION_JSON)["facts"])
+    names = [name for place in range(len(result.roles)) for name in preparation_names(place)]
+    return result if all(map(store.has, names)) else None
+
+
+def _fit(context: Context, files: "dict[str, MatrixFeatures | TableFeatures]") -> FeaturesResult:
+    """Fit and save a preparation for each file. Two files share the width, and each gets columns of its own."""
+    settings, notes, fitted = context.settings, [], {}
+    width = max(settings.features.most_width(settings.method) // len(files), 1)
+    for role, features in files.items():
+        features.gather(list(range(len(context.blocks))))
+        sample, unit_rows = features.sample(), features.context.settings.features.unit_rows
+        notes += sample.notes
+        if not sample.groups:
+            continue
+        # BLAS rounds differently with another number of threads, so the team shares out the work instead.
+        with library_threads(1), Team(context.resources.threads) as team:
+            preparation = Preparation.fit(
+                sample.groups, width, unit_rows if unit_rows is not None or settings.method == "s3gc" else False,
+                generator(settings.seed, "features", "directions"), team,
+            )  # fmt: skip
+        if preparation.width:
+            notes += _notes(sample, preparation)
+            counted = counted_groups(sample.groups) if settings.method == "s3gc" else []
+            fitted[role] = preparation, sample.layout, counted, FeatureSample(*for_report(sample, preparation.scalings))
+        del sample
+    if not fitted:
+        return FeaturesResult(backend=_BACKEND, width=0, notes=notes)
+    preparations, layouts, counted_each, samples = zip(*fitted.values(), strict=True)
+    kinds = {scaling.kind for each in preparations for scaling in compress(each.scalings, each.gains)}
     result = FeaturesResult(
         backend=_BACKEND,
-        width=preparation.width,
-        text=all(scaling.kind in ("tfidf", "unit") for scaling in compress(preparation.scalings, preparation.gains)),
-        reduced=bool(preparation.basis.size),
-        counted=counted_groups(sample.groups) if settings.method == "s3gc" else [],
-        notes=[*sample.notes, *_notes(sample, preparation)],
+        width=sum(each.width for each in preparations),
+        text=kinds <= {"tfidf", "unit"},
+        reduced=any(each.basis.size for each in preparations),
+        counted=[is_counted for counted in counted_each for is_counted in counted],
+        notes=notes,
     )
-    FeatureSample(*for_report(sample, preparation.scalings)).save(context.out)
-    context.out.save_arrays(PREPARATION_ARRAYS, preparation.arrays())
-    context.out.save_json(PREPARATION_JSON, {"facts": result.model_dump(exclude_unset=True), **sample.layout})
-    return True
+    if context.shape.sources:
+        result = result.model_copy(update={"roles": list(fitted)})
+    FeatureSample.joined(samples).save(context.out)
+    for place in reversed(range(len(fitted))):
+        (arrays, json), facts = preparation_names(place), result.model_dump(exclude_unset=True)
+        own = {"counted": counted_each[place], "first_column": place * preparations[0].width} if samples[1:] else {}
+        context.out.save_arrays(arrays, preparations[place].arrays())
+        context.out.save_json(json, {"facts": facts, **layouts[place], **own})
+    return result
 
 
 def _notes(sample: Sample, preparation: Preparation) -> list[str]:
@@ -169,16 +194,16 @@ def _notes(sample: Sample, preparation: Preparation) -> list[str]:
 
 
 def _prepare_block(
-    reader: "MatrixReader | TableReader", preparation: Preparation, out: Matrix, vocabulary: Vocabulary,
-    words: Words | None, block: int,
-) -> int:  # fmt: skip
+    readers: "list[tuple[MatrixReader | TableReader, Preparer]]", out: Matrix, words: Words | None, block: int
+) -> int:
     (start, stop), pieces = out.blocks.span(block), []
     prepared = np.zeros((stop - start, out.width), np.float16)  # a node without features is an average one
-    for places, groups in reader.groups(block):
-        prepared[places] = preparation.apply(groups)
-        if words:
-            own = vocabulary.words(groups)
-            pieces.append((np.arange(stop - start)[places], np.diff(own.indptr), own.indices.astype(np.uint16)))
+    for reader, preparer in readers:
+        for places, groups in reader.groups(start, stop):
+            prepared[places, preparer.columns] = preparer.preparation.apply(groups)
+            if preparer.vocabulary.counted:
+                own = preparer.vocabulary.words(groups)
+                pieces.append((np.arange(stop - start)[places], np.diff(own.indptr), own.indices.astype(np.uint16)))
     if not out.has(block):
         out.write(block, prepared)
     if words:

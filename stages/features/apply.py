@@ -12,12 +12,13 @@ from scipy import sparse
 from graphshoal.compute.features.preparation import Preparation
 from graphshoal.compute.features.words import Vocabulary
 from graphshoal.errors import InputError
-from graphshoal.storage.artifacts.prepared import PREPARATION_ARRAYS, PREPARATION_JSON
+from graphshoal.storage.artifacts.prepared import PREPARATION_JSON, preparation_names
 from graphshoal.storage.readers.arrays import table_shape
 from graphshoal.storage.readers.bundles.parts import held_rows
 from graphshoal.storage.readers.libsvm import is_libsvm
 from graphshoal.storage.readers.matrices import checked, open_matrix, piece_rows
 from graphshoal.storage.readers.sources import RowMatrix
+from graphshoal.storage.run.results import FeaturesResult
 from graphshoal.storage.run.store import Store
 
 Prepared = Iterator[tuple[Any, NDArray[np.float16]]]
@@ -34,8 +35,27 @@ class Preparer:
     """Words x clusters. If given, each prepared row is followed by its words' score for each cluster."""
 
     @classmethod
-    def open(cls, store: Store) -> "Preparer":
-        return cls(Preparation.from_arrays(store.load_arrays(PREPARATION_ARRAYS)), store.load_json(PREPARATION_JSON))
+    def open(cls, store: Store, place: int = 0) -> "Preparer":
+        arrays, layout = preparation_names(place)
+        return cls(Preparation.from_arrays(store.load_arrays(arrays)), store.load_json(layout))
+
+    @classmethod
+    def each(cls, store: Store) -> dict[str, "Preparer"]:
+        """For each input of features that the run used."""
+        roles = FeaturesResult(**store.load_json(PREPARATION_JSON)["facts"]).roles
+        return {role: cls.open(store, place) for place, role in enumerate(roles)}
+
+    @property
+    def columns(self) -> slice:
+        """Its share of the run's prepared columns."""
+        first = self.layout.get("first_column", 0)
+        return slice(first, first + self.preparation.width)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(
+            self.preparation.scalings, self.layout.get("counted", self.layout["facts"].get("counted", []))
+        )
 
     def rows(self, data: Any, id_column: str | None = None) -> Prepared:
         """`data` is a path, an array, a sparse matrix or an Arrow table. Ids come only from a table."""
@@ -53,7 +73,7 @@ class Preparer:
         rows = self.preparation.apply(groups)
         if self.word_scores is None:
             return rows
-        scores = Vocabulary(self.preparation.scalings, self.layout["facts"]["counted"]).words(groups) @ self.word_scores
+        scores = self.vocabulary.words(groups) @ self.word_scores[: len(self.vocabulary)]
         return np.hstack([rows, (scores - scores.max(axis=1, keepdims=True)).clip(-6e4).astype(np.float16)])
 
     def _table_rows(self, name: str, data: Any, id_column: str | None) -> Prepared:

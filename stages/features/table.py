@@ -20,8 +20,6 @@ from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.handles import FEATURE_ROWS
 from graphshoal.storage.artifacts.ids import NODE_IDS
-from graphshoal.storage.artifacts.matrix import Blocks
-from graphshoal.storage.artifacts.prepared import PREPARATION_JSON
 from graphshoal.storage.readers import names
 from graphshoal.storage.readers.column_kinds import judge, listed, named
 from graphshoal.storage.readers.columnar import bounded
@@ -29,9 +27,11 @@ from graphshoal.storage.readers.display_names import GLANCE_ROWS, repeating_ids
 from graphshoal.storage.readers.matrices import check_width
 from graphshoal.storage.readers.node_table import PIECE_BYTES, SCALARS, Cells, Column, encode, grouped, is_list
 from graphshoal.storage.readers.tables import Table, open_table
+from graphshoal.storage.run.results import SideFeatures
 from graphshoal.storage.scratch.prepared_runs import TableRuns
 from graphshoal.wording import Flag
 
+_NAMING = "ignore", "categories", "text"
 _PIECE_VALUES = 2**20
 _MOST_PIECE_ROWS = 16384
 _MOST_WEIGHT = 16  # however many numbers there are, a category beside them is still heard
@@ -40,13 +40,11 @@ _MOST_WEIGHT = 16  # however many numbers there are, a category beside them is s
 @dataclass(frozen=True)
 class TableReader:
     runs: TableRuns
-    blocks: Blocks
     columns: list[Column]
     piece_rows: int
 
-    def groups(self, block: int) -> Iterator[tuple[NDArray[np.int32], list[Rows]]]:
-        """Pieces of a block, each with its places in it."""
-        start, stop = self.blocks.span(block)
+    def groups(self, start: int, stop: int) -> Iterator[tuple[NDArray[np.int32], list[Rows]]]:
+        """Pieces of a span of nodes, each with its places in it."""
         for nodes, cells in self.runs.pieces(start, stop, self.piece_rows):
             yield nodes - start, [encode(cells, group) for group in grouped(self.columns)]
 
@@ -55,9 +53,14 @@ class TableFeatures:
     decoding_bytes = 10 * PIECE_BYTES
     """What each task may take for the text of a piece."""
 
-    def __init__(self, context: Context, source: str) -> None:
-        ingested = context.results.ingest
+    def __init__(self, context: Context, ingested: SideFeatures, source: str, spool: str) -> None:
         table = open_table(source, header=ingested.has_header)
+        if len(context.results.ingest.feature_files) > 1:  # a setting may name a column of the other side's table
+            chosen, there = context.settings.features, set(map(names.plain, table.names))
+            own = {key: [name for name in getattr(chosen, key) if names.plain(name) in there] for key in _NAMING}
+            context = replace(
+                context, settings=context.settings.model_copy(update={"features": chosen.model_copy(update=own)})
+            )
         ignored = [table.column(name, "features.ignore") for name in context.settings.features.ignore]
         roles = {"the id": [ingested.id_column or ""], "the label": [ingested.label_column or ""], "ignored": ignored}
         if table.index in table.names and table.index != ingested.id_column:
@@ -67,19 +70,19 @@ class TableFeatures:
         # In the order of their names, so that their order in the file does not change the result.
         columns = sorted((name for name in table.names if name not in left_out), key=_natural)
         check_width(source, (1, max(len(columns), 1)), sparse=False)
-        self._context, self._runs = context, TableRuns(table, columns, context.out)
-        self._joined = ingested.id_column is not None
+        self.context, self._runs = context, TableRuns(table, columns, context.out, spool)
+        self._joined, self._first, self._stop = ingested.id_column is not None, ingested.first, ingested.stop
 
     def gather(self, blocks: list[int]) -> None:
         if self._runs.columns:
-            with progress.bar("join features", self._context.shape.nodes, "rows") as advance:
-                self._runs.write(self._nodes_of_rows, self._context.resources.spare_bytes(), advance)
+            with progress.bar("join features", self._stop - self._first, "rows") as advance:
+                self._runs.write(self._nodes_of_rows, self.context.resources.spare_bytes(), advance)
             pa.default_memory_pool().release_unused()
 
     def sample(self) -> Sample:
         if not self._runs.columns:
             return Sample(np.empty(0, np.int64), [], {}, self._notes)
-        settings, nodes = self._context.settings, self._context.shape.nodes
+        settings, nodes = self.context.settings, self._stop - self._first
         counts = np.array([np.count_nonzero(rows >= 0) for _, rows in self._rows_of_nodes()])
         featured = int(counts.sum())
         ranks = chosen_rows(
@@ -101,26 +104,26 @@ class TableFeatures:
         pa.default_memory_pool().release_unused()
         return Sample(rows, groups, layout | {"has_header": self._runs.table.has_header}, self._notes + notes)
 
-    def reader(self) -> TableReader:
-        layout = self._context.out.load_json(PREPARATION_JSON)
+    def reader(self, layout: dict[str, Any]) -> TableReader:
         columns = [Column(**column) for column in layout["table"]]
-        return TableReader(self._runs, self._context.blocks, columns, layout["piece_rows"])
+        return TableReader(self._runs, columns, layout["piece_rows"])
 
     def _copies_of_ids(self, cells: Cells, nodes: NDArray[np.int64]) -> list[str]:
         """Unless the user has said what they are."""
         if not self._joined:
             return []
-        chosen, ids = self._context.settings.features, NODE_IDS.open(self._context).take(nodes[:GLANCE_ROWS])
+        chosen, ids = self.context.settings.features, NODE_IDS.open(self.context).take(nodes[:GLANCE_ROWS])
         asked = [*named(cells, chosen.text, "features.text"), *named(cells, chosen.categories, "features.categories")]
         return [name for name in repeating_ids(cells.batch, ids.to_pylist()) if name not in asked]
 
     def _rows_of_nodes(self) -> Iterator[tuple[int, NDArray[np.int32]]]:
         """For each block, its first node and the table's row for each of its nodes."""
-        blocks = self._context.blocks
-        joined = FEATURE_ROWS.open(self._context) if self._joined else None
+        blocks = self.context.blocks
+        joined = FEATURE_ROWS.open(self.context) if self._joined else None
         for block in range(len(blocks)):
-            start, stop = blocks.span(block)
-            yield start, joined.read(block)[:, 0] if joined else np.arange(start, stop, dtype=np.int32)
+            nodes = np.arange(*blocks.span(block), dtype=np.int32)
+            rows = joined.read(block)[:, 0] if joined else nodes - self._first
+            yield int(nodes[0]), np.where((self._first <= nodes) & (nodes < self._stop), rows, -1)
 
     def _nodes_of_rows(self) -> NDArray[np.int32]:
         nodes = np.full(max(int(rows.max()) for _, rows in self._rows_of_nodes()) + 1, -1, np.int32)

@@ -1,5 +1,6 @@
 """Read the user's edges, ids and labels, and build the graph."""
 
+from dataclasses import replace
 from functools import partial
 
 from graphshoal import progress
@@ -8,7 +9,7 @@ from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
 from graphshoal.stages.ingest.released import released_flags
-from graphshoal.storage.run.results import IngestResult
+from graphshoal.storage.run.results import IngestResult, SideFeatures
 from graphshoal.wording import Flag
 
 _BACKEND = "Arrow, Numba"
@@ -54,6 +55,7 @@ def run(context: Context) -> IngestResult:
     from graphshoal.stages.ingest.named_rows import NamedRows, has_named_rows
     from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
     from graphshoal.stages.ingest.survey import Survey, require_limits
+    from graphshoal.storage.artifacts.ids import NodeIds
     from graphshoal.storage.readers.display_names import name_column
     from graphshoal.storage.scratch.buckets import Tally
     from graphshoal.storage.scratch.id_runs import remove_runs
@@ -63,7 +65,10 @@ def run(context: Context) -> IngestResult:
         flags = released_flags(flags, earlier.ingest)
     survey = Survey.open(context.inputs, flags)
     edges, features = survey.edges, survey.features
-    name_column(features.table if features else None, context.settings.summary.name_column, ())  # a mistake shows now
+    tables = [file.table.table for file in survey.feature_files if file.table]
+    name_column(
+        next(iter(tables), None), context.settings.summary.name_column, (), len(tables) > 1
+    )  # a mistake shows now
     if size := survey.size():
         require_limits(size.nodes, size.source, flags.block_rows)
     by_rows = NamedRows if has_named_rows(survey) else Positions
@@ -87,9 +92,19 @@ def run(context: Context) -> IngestResult:
     else:
         notes.append(f"{nodes:,} nodes, without edges")
     release()
-    if features:
-        by_id = f"joined by column {features.id}; {joined.without_features:,} unmatched nodes have no features"
-        notes.append(f"features: {by_id if features.id else 'no id column, so row i is node i'}")
+    ids, side_features = NodeIds.open(context.out), []
+    if ids.sources:
+        first, second = ids.node_types
+        notes.append(f"two kinds of node: {ids.sources:,} of {first} and {nodes - ids.sources:,} of {second}")
+        for file, (start, stop) in zip(survey.feature_files, joined.spans, strict=True):
+            own = SideFeatures(role=file.role, first=start, stop=stop)
+            if table := file.table:
+                own.id_column, own.label_column, own.has_header = table.id, table.label, table.table.has_header
+            side_features.append(own)
+    if columns := [file.table.id for file in survey.feature_files if file.table]:
+        by_id = f"joined by column {' and '.join(filter(None, columns))}; "
+        by_id += f"{joined.without_features:,} unmatched nodes have no features"
+        notes.append(f"features: {by_id if any(columns) else 'no id column, so row i is node i'}")
     if labels := survey.labels:
         column = f"column {labels.table.label}; " if labels.table else ""
         notes.append(
@@ -101,7 +116,10 @@ def run(context: Context) -> IngestResult:
         backend=_BACKEND,
         notes=[*notes, *survey.ignored()],
         repeats=edges.repeats if edges else flags.repeats,
-        shape=survey.shape(nodes, entries, weighted, joined.labelled),
+        shape=replace(
+            survey.shape(nodes, entries, weighted, joined.labelled), sources=ids.sources, node_types=ids.node_types
+        ),
+        side_features=side_features,
         duplicates=duplicates,
         loops=tally.loops,
         zero_weights=tally.weightless,

@@ -22,8 +22,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 Batch = tuple[list[pa.Array], NDArray[Any] | None]
 
-LABELS, FEATURES, EDGES = 1, 2, 4
-"""The roles that an id can have, as bits."""
+LABELS, FEATURES, EDGES, TARGETS, SECOND_FEATURES, ROWS, COLUMNS, ROLE_SETS = (1 << bit for bit in range(8))
+"""The roles that an id can have, as bits. The first end of an edge has `EDGES` and the second `TARGETS`. The last
+two are for the rows and columns of a matrix between two kinds of node."""
+FEATURE_BITS = FEATURES, SECOND_FEATURES
 
 RUN_ROWS = 2**27
 PART_ROWS = 2**21
@@ -131,7 +133,7 @@ def _encode(runs: IdRuns, columns: list[Column], resources: Resources) -> bool:
                     run.save(runs)
                     direct, run = direct and run.interner is None, None
                 run = run or _Run(ledger.textual, direct)
-                codes = [run.codes(array, column.role, team) for array in ids]
+                codes = [run.codes(array, role, team) for array, role in zip(ids, (column.role, TARGETS), strict=False)]
                 held.append(np.stack(codes if weights is None else [*codes, weights.astype("f4").view(np.int32)]))
                 run.rows += len(arrays[0])
                 advance(len(arrays[0]))

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
-from graphshoal.stages.ingest.coding import FEATURES, LABELS
+from graphshoal.stages.ingest.coding import FEATURE_BITS, LABELS
+from graphshoal.stages.ingest.feature_files import FeatureFile
 from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
 from graphshoal.stages.ingest.survey import Survey
 from graphshoal.storage.artifacts import handles
@@ -39,35 +40,66 @@ class Joined:
     without_features: int = 0
     unmatched_labels: int = 0
     classes: list[str] = field(default_factory=list)
+    spans: list[tuple[int, int]] = field(default_factory=list)
+    """The nodes that each file of features is about."""
 
 
 def join(context: Context, survey: Survey, numbering: Names | Positions) -> Joined:
     """Save the ids, each node's row of features and its label, and return their counts."""
-    out, features, labels = context.out, survey.features, survey.labels
+    out, labels = context.out, survey.labels
+    has_ids = any(file.table and file.table.id for file in survey.feature_files)
     if out.has(_SUMMARY) and NodeIds.complete(out):
         saved = Joined(**out.load_json(_SUMMARY))
-        wanted = [handles.FEATURE_ROWS.name] * bool(features and features.id) + [handles.LABELS.name] * bool(
-            saved.labelled
-        )
+        wanted = [handles.FEATURE_ROWS.name] * has_ids + [handles.LABELS.name] * bool(saved.labelled)
         if all(out.has(f"{name}/zarr.json") and not Matrix.open(out, name).missing() for name in wanted):
             return saved
     nodes, matched = numbering.save_ids()
-    joined = Joined(nodes)
-    if features and features.id:
-        rows = _feature_rows(features, numbering, nodes)
-        if survey.edges and matched is not None and matched < LEAST_MATCH * min(rows, matched + nodes - rows):
-            raise _mismatch(matched, features, survey.edges.source, survey.edges.sample())
-        joined.without_features = nodes - rows
+    joined, found = Joined(nodes), np.full(nodes * has_ids, -1, np.int32)
+    for role, file in zip(FEATURE_BITS, survey.feature_files, strict=False):
+        side = numbering.sides.of_role.get(role)
+        first, stop = _span(numbering, nodes, side)
+        joined.spans.append((first, stop))
+        if file.table and file.table.id:
+            rows = _feature_rows(file.table, numbering, role, found)
+            linked = matched.get(role, rows)
+            # Unless a flag or the file says so, it may be only the spelling that sets two sides apart.
+            checked = (first, stop) if survey.edges and survey.edges.is_bipartite else (0, nodes)
+            if rows < checked[1] - checked[0]:
+                _require_one_spelling(NodeIds.open(out), found, file.table, *checked)
+            if survey.edges and linked < LEAST_MATCH * min(rows, linked + stop - first - rows):
+                raise _mismatch(linked, file.table, survey.edges.source, survey.edges.sample(side))
+            joined.without_features += stop - first - rows
+        elif isinstance(numbering, Names):
+            _require_positions(NodeIds.open(out), file, first, stop)
+    if has_ids:
+        _save(context, handles.FEATURE_ROWS.name, found)
+    del found
     if labels:
         joined.labelled, joined.unmatched_labels, joined.classes = _labels(context, survey, labels, numbering, nodes)
     # A rebuilt stage counts as unchanged only if this file is, so it has no keys that earlier releases left out.
-    out.save_json(_SUMMARY, {key: value for key, value in vars(joined).items() if labels or key != "classes"})
+    left_out = ["classes"] * (not labels) + ["spans"] * (not numbering.sides.sources)
+    out.save_json(_SUMMARY, {key: value for key, value in vars(joined).items() if key not in left_out})
     return joined
 
 
-def _feature_rows(features: NodeTable, numbering: Names | Positions, nodes: int) -> int:
-    found, count = np.full(nodes, -1, np.int32), 0
-    for rows in numbering.rows(FEATURES, features):
+def _span(numbering: Names | Positions, nodes: int, side: int | None) -> tuple[int, int]:
+    sources = numbering.sides.sources
+    return (0, nodes) if side is None else (sources, nodes) if side else (0, sources)
+
+
+def _require_positions(ids: NodeIds, file: FeatureFile, first: int, stop: int) -> None:
+    """Rows without ids are the nodes 0, 1, ... of their side."""
+    if file.positions != stop - first or ids.type == pa.string():
+        raise InputError(
+            f"{file.source} has {file.positions:,} rows and no ids, so its side of the graph must have the nodes 0 to "
+            f"{(file.positions or 0) - 1}, and all ids must be numbers. That side has {stop - first:,} nodes. "
+            "Give a table with an id column, or one row for each node."
+        )
+
+
+def _feature_rows(features: NodeTable, numbering: Names | Positions, role: int, found: NDArray[np.int32]) -> int:
+    count = 0
+    for rows in numbering.rows(role, features):
         places = np.arange(count, count + len(rows))
         earlier = found[rows]
         found[rows] = places
@@ -80,22 +112,20 @@ def _feature_rows(features: NodeTable, numbering: Names | Positions, nodes: int)
                 f"with {Flag.ID_COLUMN}."
             )
         count += len(rows)
-    if count < nodes:
-        _require_one_spelling(NodeIds.open(numbering.context.out), found, features)
-    _save(numbering.context, handles.FEATURE_ROWS.name, found)
     return count
 
 
-def _require_one_spelling(ids: NodeIds, rows: NDArray[np.int32], features: NodeTable) -> None:
+def _require_one_spelling(ids: NodeIds, rows: NDArray[np.int32], features: NodeTable, first: int, stop: int) -> None:
     """`07` and `7` are two nodes. But where that is why most unmatched nodes lack a row, a file was respelled."""
     if ids.type != pa.string():
         return
     blocks = [rows[slice(*ids.blocks.span(block))] for block in range(len(ids.blocks))]
-    step = max(int(np.count_nonzero(rows < 0)) // _CHECKED_IDS, 1)
-    bare = pa.concat_arrays([ids.block(b).take(np.flatnonzero(own < 0)[::step]) for b, own in enumerate(blocks)])
+    unmatched = first + np.flatnonzero(rows[first:stop] < 0)
+    bare = ids.take(unmatched[:: max(len(unmatched) // _CHECKED_IDS, 1)])
     loose, twins = _loosely(bare), dict[int, str]()
     for block, own in enumerate(blocks):
-        described = ids.block(block).filter(own >= 0)
+        nodes = np.arange(*ids.blocks.span(block))
+        described = ids.block(block).filter((own >= 0) & (first <= nodes) & (nodes < stop))
         places = pc.index_in(_loosely(described), loose)
         twins |= dict(zip(places.drop_null().to_pylist(), described.filter(places.is_valid()).to_pylist(), strict=True))
     if len(twins) >= max(len(bare) / 2, _FEW_TWINS):
@@ -121,7 +151,9 @@ def _labels(
     table, count, unmatched = labels.table, sum(map(len, pieces)), 0
     found = np.full(nodes, -1, np.int32)
     if table and table.id:
-        batches = numbering.rows(FEATURES if table is survey.features else LABELS, table)
+        batches = numbering.rows(survey.label_role() or LABELS, table)
+    elif survey.edges and survey.edges.is_bipartite:
+        batches = iter([np.arange(*_labelled_span(survey, numbering, nodes, count))])
     elif count != nodes:
         raise InputError(
             f"{labels.source} has {count:,} labels for {nodes:,} nodes. "
@@ -151,6 +183,20 @@ def _labels(
     if labelled := int(np.count_nonzero(found >= 0)):
         _save(context, handles.LABELS.name, found)
     return labelled, unmatched, classes[:_NAMED_CLASSES]
+
+
+def _labelled_span(survey: Survey, numbering: Names | Positions, nodes: int, count: int) -> tuple[int, int]:
+    """With two kinds of node, labels without ids follow the rows of a matrix: of one side, or of both in turn."""
+    assert survey.edges and survey.labels
+    if role := survey.label_role():
+        return _span(numbering, nodes, numbering.sides.of_role[role])
+    spans = [span for side in (0, 1, None) if np.diff(span := _span(numbering, nodes, side)) == count]
+    if len(spans) != 1 or not survey.edges.sizes:
+        raise InputError(
+            f"{survey.labels.source} has {count:,} labels without ids, which do not show whose they are. "
+            f"Give a table of ids and labels, and call its id column {' or '.join(survey.edges.node_types)}."
+        )
+    return spans[0]
 
 
 def _in_order(out: Store, source: str) -> Iterator[NDArray[Any]]:

@@ -26,12 +26,12 @@ def has_named_rows(survey: Survey) -> bool:
 class NamedRows(Positions):
     """The nodes keep the rows' order. Matrices and arrays beside them go by row, and tables by id."""
 
-    def save_ids(self) -> tuple[int, int | None]:
+    def save_ids(self) -> tuple[int, dict[int, int]]:
         blocks = blocks_of(self.context, self.size.nodes)
         for block in range(len(blocks)):
             write_ids(self.context.out, block, pa.concat_arrays([self._names[slice(*blocks.span(block))]]))
         NodeIds(self.context.out, blocks, pa.string(), stored=True).save_header()
-        return self.size.nodes, None
+        return self.size.nodes, {}
 
     def rows(self, role: int, nodes: NodeTable) -> Iterator[NDArray[Any]]:
         pieces = [ids.cast(pa.string()) for ids in nodes.table.id_batches(str(nodes.id))]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from graphshoal.storage.readers.edges import Edges
@@ -14,14 +15,14 @@ _SAMPLED_BYTES = 2**28
 _PARTS = 16
 
 
-def estimate_nodes(edges: Edges) -> int:
+def estimate_nodes(edges: Edges, is_bipartite: bool = False) -> int:
     """Exact for a small file. For a larger one, the curve of distinct ids is extrapolated to its last edge.
 
     The sample is cut into parts, and ids are counted by how many parts they occur in. So an id whose edges stand
     together, as in a sorted file, counts as seen once. Each id's chance to occur is taken to follow a gamma
     distribution, which the counts of those seen once, twice and three times determine.
     """
-    parts = list(_parts(edges))
+    parts = list(_parts(edges, is_bipartite))
     if not parts:
         return 0
     more = max(edges.estimate / sum(count for count, _ in parts) - 1, 0)
@@ -43,14 +44,17 @@ def estimate_nodes(edges: Edges) -> int:
     return len(occurrences) + int(unseen)
 
 
-def _parts(edges: Edges) -> Iterator[tuple[int, NDArray[np.int64]]]:
+def _parts(edges: Edges, is_bipartite: bool) -> Iterator[tuple[int, NDArray[np.int64]]]:
     """The number of edges in each part of the sample, and the hashes of its distinct ids."""
     step = max(min(edges.estimate, _SAMPLED_EDGES) // _PARTS, 1)
     count = size_bytes = 0
     for sources, targets, _ in edges.read():
         for start in range(0, len(sources), step):
             ends = sources[start : start + step], targets[start : start + step]
-            ids = pa.concat_arrays([column.cast(pa.string()) for column in ends]).unique()
+            first, second = (column.cast(pa.string()) for column in ends)
+            ids = pa.concat_arrays(
+                [first, pc.utf8_replace_slice(second, 0, 0, "\0") if is_bipartite else second]
+            ).unique()
             yield len(ends[0]), np.fromiter(map(hash, ids.to_numpy(zero_copy_only=False)), np.int64, len(ids))
             count, size_bytes = count + len(ends[0]), size_bytes + sum(column.nbytes for column in ends)
             if count >= _SAMPLED_EDGES or size_bytes >= _SAMPLED_BYTES:

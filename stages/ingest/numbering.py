@@ -11,7 +11,20 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
-from graphshoal.stages.ingest.coding import EDGES, FEATURES, LABELS, Column, ahead, encode
+from graphshoal.stages.ingest.coding import (
+    COLUMNS,
+    EDGES,
+    FEATURE_BITS,
+    LABELS,
+    ROLE_SETS,
+    ROWS,
+    TARGETS,
+    Batch,
+    Column,
+    ahead,
+    encode,
+)
+from graphshoal.stages.ingest.sides import ONE_KIND, Sides, find_sides
 from graphshoal.stages.ingest.survey import MOST_NODES, Size, Survey, require_limits
 from graphshoal.storage.artifacts.ids import NodeIds, write_ids
 from graphshoal.storage.artifacts.matrix import Blocks
@@ -23,6 +36,7 @@ from graphshoal.storage.scratch.id_runs import IdRuns
 from graphshoal.wording import Flag
 
 _EDGES_AT_ONCE = 2**18
+_ENDS = {None: EDGES | TARGETS, 0: EDGES | ROWS, 1: TARGETS | COLUMNS}
 
 
 def blocks_of(context: Context, nodes: int) -> Blocks:
@@ -32,13 +46,15 @@ def blocks_of(context: Context, nodes: int) -> Blocks:
 class Positions:
     """Nodes 0..n-1, where a matrix or an array says how many there are."""
 
+    sides = ONE_KIND
+
     def __init__(self, context: Context, survey: Survey, size: Size) -> None:
         self.context, self.survey, self.size = context, survey, size
 
-    def save_ids(self) -> tuple[int, int | None]:
-        """The number of nodes and, where it is known here, how many of them are in both edges and features."""
+    def save_ids(self) -> tuple[int, dict[int, int]]:
+        """The number of nodes and, where it is known here, how many of each file of features are in the edges."""
         NodeIds.numbered(self.context.out, blocks_of(self.context, self.size.nodes)).save_header()
-        return self.size.nodes, None
+        return self.size.nodes, {}
 
     def rows(self, role: int, nodes: NodeTable) -> Iterator[NDArray[Any]]:
         row = 0
@@ -83,69 +99,96 @@ class Positions:
 
 
 class Names:
-    """The ids of the edges and of the feature table. Nothing is read until it is asked for."""
+    """The ids of the edges and of the features, with two kinds of node one side after the other. Nothing is read
+    until it is asked for."""
 
     def __init__(self, context: Context, survey: Survey) -> None:
         self.context, self.survey = context, survey
         self.runs = IdRuns(context.out)
 
-    def save_ids(self) -> tuple[int, int | None]:
+    def save_ids(self) -> tuple[int, dict[int, int]]:
         return self._numbered
 
     def rows(self, role: int, _: NodeTable) -> Iterator[NDArray[Any]]:
         self.save_ids()
-        return (nodes.take(codes[0]) for codes, nodes in self.runs.parts(role))
+        side = self.sides.of_role.get(role, 0)
+        for codes, nodes in self.runs.parts(role, len(self.sides.members)):
+            yield nodes.take(codes[0], axis=1).max(axis=0) if side is None else nodes[side].take(codes[0])
 
     def edges(self, skipped: int) -> Iterator[EdgeBatch]:
         self.save_ids()
         pieces = (
             (part[:, start : start + _EDGES_AT_ONCE], nodes)
-            for part, nodes in self.runs.parts(EDGES, skipped)
+            for part, nodes in self.runs.parts(EDGES, len(self.sides.members), skipped)
             for start in range(0, part.shape[1], _EDGES_AT_ONCE)
         )
         return ahead(pieces, _renumbered, self.context.resources.threads)
 
     @cached_property
-    def _numbered(self) -> tuple[int, int]:
-        out, resources, runs = self.context.out, self.context.resources, self.runs
-        if not runs.ledger.complete:
-            encode(runs, self._columns(), resources)
-        id_type, block_rows = self._id_type(), self.context.settings.ingest.block_rows
-        nodes = matched = written = 0
-        held = pa.array([], id_type)
-        for batch in runs.merged():
+    def sides(self) -> Sides:
+        edges, counts = self.survey.edges, np.zeros(ROLE_SETS, np.int64)
+        if not self.runs.ledger.complete:
+            encode(self.runs, self._columns(), self.context.resources)
+        if not edges or edges.is_bipartite is False:
+            return ONE_KIND
+        for _, _, roles in self._distinct():
+            counts += np.bincount(roles, minlength=ROLE_SETS)
+            if not edges.is_bipartite and (~roles & (EDGES | TARGETS) == 0).any():
+                break  # one shared id settles it
+        return find_sides(self.survey, counts)
+
+    def _distinct(self) -> Iterator[tuple[pa.RecordBatch, NDArray[np.intp], NDArray[np.uint8]]]:
+        """Batches of the runs' rows by id, with where each id starts and all its roles."""
+        for batch in self.runs.merged():
             changes = pc.not_equal(batch["id"][1:], batch["id"][:-1]).to_numpy(zero_copy_only=False)
             starts = np.flatnonzero(np.concatenate([[True], changes]))
-            roles = np.bitwise_or.reduceat(np.asarray(batch["roles"]), starts)
-            is_node = roles > LABELS
-            numbers = np.where(is_node, nodes + np.cumsum(is_node) - 1, -1)
-            nodes += int(np.count_nonzero(is_node))
-            matched += int(np.count_nonzero(roles >= EDGES | FEATURES))
-            if nodes > MOST_NODES:
-                require_limits(nodes, "The input")
-            runs.add_numbers(batch, np.repeat(numbers.astype(np.int32), np.diff(starts, append=len(batch))))
-            held = pa.concat_arrays([held, batch["id"].take(starts[is_node]).cast(id_type)])
-            while len(held) >= block_rows:
-                write_ids(out, written, pa.concat_arrays([held[:block_rows]]))
-                held, written = held[block_rows:], written + 1
-        require_limits(nodes, self.survey.edges.source if self.survey.edges else "The input")
+            yield batch, starts, np.bitwise_or.reduceat(np.asarray(batch["roles"]), starts)
+
+    @cached_property
+    def _numbered(self) -> tuple[int, dict[int, int]]:
+        out, sides, edges = self.context.out, self.sides, self.survey.edges
+        id_type, block_rows = self._id_type(), self.context.settings.ingest.block_rows
+        held, written = pa.array([], id_type), 0
+        for side in range(len(sides.members)):  # each pass writes one side's ids, and the last one all numbers
+            counted, matched = np.array([[0], [sides.sources]])[: len(sides.members)], dict.fromkeys(FEATURE_BITS, 0)
+            for batch, starts, roles in self._distinct():
+                is_node = sides.members[:, roles]
+                numbers = np.where(is_node, counted + np.cumsum(is_node, axis=1) - 1, -1)
+                counted += np.count_nonzero(is_node, axis=1, keepdims=True)
+                for role in matched:
+                    ends = _ENDS[sides.of_role.get(role)]
+                    matched[role] += int(np.count_nonzero((roles & role > 0) & (roles & ends > 0)))
+                if (nodes := int(counted[-1, 0])) > MOST_NODES:
+                    require_limits(nodes, "The input")
+                if side == len(sides.members) - 1:
+                    self.runs.add_numbers(batch, numbers.astype(np.int32).repeat(np.diff(starts, append=len(batch)), 1))
+                held = pa.concat_arrays([held, batch["id"].take(starts[is_node[side]]).cast(id_type)])
+                while len(held) >= block_rows:
+                    write_ids(out, written, pa.concat_arrays([held[:block_rows]]))
+                    held, written = held[block_rows:], written + 1
+        require_limits(nodes := int(counted[-1, 0]), edges.source if edges else "The input")
         if len(held):
             write_ids(out, written, pa.concat_arrays([held]))
-        NodeIds(out, blocks_of(self.context, nodes), id_type, stored=True).save_header()
+        node_types = edges.node_types if edges and sides.sources else ()
+        NodeIds(out, blocks_of(self.context, nodes), id_type, True, sides.sources, node_types).save_header()
         pa.default_memory_pool().release_unused()
         return nodes, matched
 
     def _columns(self) -> list[Column]:
-        edges, features, labels = self.survey.edges, self.survey.features, self.survey.labels
+        edges, labels = self.survey.edges, self.survey.labels
         columns = []
         if edges:
             typed = edges.table is None or not edges.table.text
             columns.append(
                 Column(EDGES, edges.estimate, typed, lambda: (([a, b], weights) for a, b, weights in edges.batches()))
             )
-        if features and features.id:
-            columns.append(_id_column(FEATURES, features))
-        if labels and labels.table and labels.table.id and labels.table is not features:
+            columns += map(_counting_column, (ROWS, COLUMNS), edges.sizes or ())
+        for role, file in zip(FEATURE_BITS, self.survey.feature_files, strict=False):
+            if file.table and file.table.id:
+                columns.append(_id_column(role, file.table))
+            elif not (edges and edges.sizes):
+                columns.append(_counting_column(role, file.positions or 0))
+        if labels and labels.table and labels.table.id and not self.survey.label_role():
             columns.append(_id_column(LABELS, labels.table))
         return columns
 
@@ -159,7 +202,16 @@ class Names:
 
 def _renumbered(piece: tuple[NDArray[np.int32], NDArray[np.int32]]) -> EdgeBatch:
     codes, nodes = piece
-    return EdgeBatch(nodes.take(codes[0]), nodes.take(codes[1]), codes[2].view(np.float32) if len(codes) > 2 else None)
+    weights = codes[2].view(np.float32) if len(codes) > 2 else None
+    return EdgeBatch(nodes[0].take(codes[0]), nodes[-1].take(codes[1]), weights)
+
+
+def _counting_column(role: int, count: int) -> Column:
+    def batches() -> Iterator[Batch]:
+        for start in range(0, count, _EDGES_AT_ONCE):
+            yield [pa.array(np.arange(start, min(start + _EDGES_AT_ONCE, count)))], None
+
+    return Column(role, count, False, batches)
 
 
 def _id_column(role: int, nodes: NodeTable) -> Column:

@@ -17,4 +17,4 @@ def released_flags(flags: Ingest, result: IngestResult) -> Ingest:
     of_array = "1", "2", "3" if first.startswith("edges: the third") else flags.weight_column
     source, target, weight = found.groups("none") if (found := _COLUMNS.fullmatch(first)) else of_array
     chosen = {"source_column": source, "target_column": target, "weight_column": weight, "repeats": "max"}
-    return flags.model_copy(update=chosen)
+    return flags.model_copy(update=chosen | {"bipartite": False})

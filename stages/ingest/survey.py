@@ -1,6 +1,6 @@
 """Open the inputs, and learn from their headers what the job is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,15 @@ from graphshoal.errors import InputError
 from graphshoal.settings import Inputs
 from graphshoal.settings.inputs import Ingest
 from graphshoal.shape import Shape
+from graphshoal.stages.ingest.coding import FEATURE_BITS
+from graphshoal.stages.ingest.feature_files import FeatureFile, open_feature_files
 from graphshoal.stages.ingest.node_count import estimate_nodes
 from graphshoal.storage.readers.cells import integers
 from graphshoal.storage.readers.edges import Edges, open_edges
 from graphshoal.storage.readers.labels import Labels, open_labels
-from graphshoal.storage.readers.matrices import SeekableMatrix, open_matrix
-from graphshoal.storage.readers.node_columns import NodeTable, beside_labels, open_node_table
+from graphshoal.storage.readers.matrices import SeekableMatrix
+from graphshoal.storage.readers.node_columns import NodeTable, beside_labels
+from graphshoal.storage.readers.node_types import question
 from graphshoal.storage.readers.sources import RowMatrix, files
 from graphshoal.wording import Flag
 
@@ -36,39 +39,60 @@ class Size(NamedTuple):
 class Survey:
     inputs: Inputs
     edges: Edges | None
-    matrix: RowMatrix | None
-    features: NodeTable | None
+    feature_files: list[FeatureFile]
     labels: Labels | None
+
+    @property
+    def matrix(self) -> RowMatrix | None:
+        return self.feature_files[0].matrix if self.feature_files else None
+
+    @property
+    def features(self) -> NodeTable | None:
+        return self.feature_files[0].table if self.feature_files else None
 
     @classmethod
     def open(cls, inputs: Inputs, flags: Ingest) -> "Survey":
+        if inputs.source_features or inputs.target_features:
+            flags = flags.model_copy(update={"bipartite": True})
         edges = open_edges(inputs.edges, flags) if inputs.edges else None
-        matrix = open_matrix(inputs.features) if inputs.features else None
-        needs_sample = edges and (inputs.labels or (inputs.features and not matrix))
-        edge_ids = edges.sample() if edges and needs_sample else None
-        features = labels = None
-        if inputs.features and not matrix:
-            features = open_node_table(inputs.features, flags, edge_ids, inputs.labels not in (None, inputs.features))
-        if features and features.label and inputs.labels in (None, inputs.features):
-            labels = Labels.of_table(features)
+        if edges and edges.names_differ and edges.sample(0) & edges.sample(1):
+            raise question(edges.source, edges.node_types)
+        found, labels = open_feature_files(inputs, flags, edges), None
+        labelled = [
+            file.table for file in found if file.table and file.table.label and inputs.labels in (None, file.source)
+        ]
+        if labelled:
+            labels = Labels.of_table(labelled[0])
         elif inputs.labels:
-            labels = open_labels(inputs.labels, flags, edge_ids)
-            features = beside_labels(features, labels.table, flags) if features and labels.table else features
+            labels = open_labels(inputs.labels, flags, edges.sample() if edges else None)
+            for place, file in enumerate(found):
+                if file.table and labels.table:
+                    found[place] = replace(file, table=beside_labels(file.table, labels.table, flags))
         elif flags.label_column not in (None, "none") and not inputs.dataset:
             raise InputError(f"{Flag.LABEL_COLUMN} needs a table as --labels or --features, and there is none.")
-        survey = cls(inputs, edges, matrix, features, labels)
+        survey = cls(inputs, edges, found, labels)
+        if edges and edges.sizes:
+            require_limits(sum(edges.sizes) * all(edges.sizes), edges.source, flags.block_rows)
         for size in survey._stated_sizes():
             require_limits(size.nodes, size.source, flags.block_rows)
         if edges and edges.estimate > MOST_EDGES:
             raise InputError(f"{edges.source} has about {edges.estimate:,} edges. The limit is {MOST_EDGES:,}.")
         return survey
 
+    def label_role(self) -> int | None:
+        """That of the file of features which holds the labels too, if one does."""
+        roles = zip(FEATURE_BITS, self.feature_files, strict=False)
+        return next(
+            (role for role, file in roles if file.table and self.labels and file.table is self.labels.table), None
+        )
+
     def size(self) -> Size | None:
         """How many nodes there are, if they are numbered from 0; None if they go by their ids. May read a file."""
+        if self.edges and self.edges.is_bipartite:
+            return None
         sizes = self._stated_sizes()
         if self.features and not self.features.id:
-            table = self.features.table
-            sizes.insert(0, Size(sum(map(len, table.batches(table.names[:1]))), f"{table.source} (no id column)"))
+            sizes.insert(0, Size(self.feature_files[0].positions or 0, f"{self.features.table.source} (no id column)"))
         for size in sizes[1:]:
             if size.nodes != sizes[0].nodes:
                 raise InputError(
@@ -82,13 +106,15 @@ class Survey:
         return _dense_size(self.edges) if self.edges.table and self.edges.table.is_array else None
 
     def shape(self, nodes: int, entries: int, weighted: bool, labelled: int) -> Shape:
-        columns = self.matrix.shape[1] if self.matrix else _columns(self.features) if self.features else 0
-        values = self.matrix.values if self.matrix else nodes * columns
-        sources = filter(None, (self.inputs.edges, self.inputs.features, self.inputs.labels))
+        matrices = [file.matrix for file in self.feature_files if file.matrix]
+        tables = [file.table for file in self.feature_files if file.table]
+        columns = sum(map(_columns, tables))
+        values = nodes * columns + sum(matrix.values for matrix in matrices)
+        columns += sum(matrix.shape[1] for matrix in matrices)
+        sources = self.inputs.sources().values()
         input_bytes = sum(path.stat().st_size for path in {path for source in sources for path in files(source)})
-        sample = self.features.table.sample if self.features else None
-        table_bytes = nodes * sample.nbytes // len(sample) if sample else 0
-        packed = self.matrix is not None and not isinstance(self.matrix, SeekableMatrix)
+        table_bytes = max((nodes * each.table.sample.nbytes // len(each.table.sample) for each in tables), default=0)
+        packed = not all(isinstance(matrix, SeekableMatrix) for matrix in matrices)
         return Shape(
             nodes, entries, weighted, columns, values, labelled, input_bytes, table_bytes, packed, self._id_bytes()
         )
@@ -103,7 +129,10 @@ class Survey:
 
     def guess(self) -> Shape:
         edges, labels = self.edges, self.labels
-        if sizes := self._stated_sizes():
+        if edges and (edges.is_bipartite or edges.names_differ):
+            described = [_rows(file) for file in self.feature_files]
+            nodes = sum(edges.sizes) if edges.sizes else max(estimate_nodes(edges, True), sum(described))
+        elif sizes := self._stated_sizes():
             nodes = sizes[0].nodes
         elif self.features:
             nodes = self.features.table.estimate_rows()
@@ -115,12 +144,12 @@ class Survey:
 
     def ignored(self) -> list[str]:
         """Notes on the columns and rows that are not used, as far as the files have been read."""
-        parts = self.edges, self.features, self.labels and self.labels.table
+        parts = self.edges, *(file.table for file in self.feature_files), self.labels and self.labels.table
         skipped = [note for part in parts if part and part.table for note in part.table.skipped()]
         return list(dict.fromkeys([*(self.edges.ignored if self.edges else ()), *skipped]))
 
     def _stated_sizes(self) -> list[Size]:
-        sizes = [Size(self.matrix.shape[0], str(self.inputs.features))] if self.matrix else []
+        sizes = [Size(self.matrix.shape[0], self.feature_files[0].source)] if self.matrix else []
         if self.edges and self.edges.nodes is not None:
             sizes.append(Size(self.edges.nodes, self.edges.source))
         return sizes
@@ -151,6 +180,10 @@ def _columns(features: NodeTable) -> int:
     return width
 
 
+def _rows(file: FeatureFile) -> int:
+    return file.table.table.estimate_rows() if file.table else file.positions or 0
+
+
 def _guess_nodes(edges: Edges) -> int:
     ids = edges.sample()
     largest = max((int(text) if text.isdecimal() and len(text) < 11 else MOST_NODES for text in ids), default=0)
@@ -158,16 +191,22 @@ def _guess_nodes(edges: Edges) -> int:
 
 
 def _dense_size(edges: Edges) -> Size | None:
-    """An array of edges numbers its nodes from 0 to its largest id, as long as it uses at least half of those."""
+    """An array of edges numbers its nodes from 0 to its largest id, as long as it uses at least half of those.
+
+    If it uses them all and none in both columns, it has two kinds of node, which go by their ids.
+    """
     from graphshoal.compute.graph.csr import mark
 
     limit = min(4 * edges.estimate, MOST_NODES)
-    used, largest = np.zeros(limit // 8 + 1, np.uint8), -1
+    used, largest = np.zeros((2, limit // 8 + 1), np.uint8), -1
     for batch in edges.batches():
-        for ids in batch[:2]:
+        for ids, own in zip(batch[:2], used, strict=True):
             values = integers(ids) if pa.types.is_integer(ids.type) else None
             if values is None or values.min() < 0 or (largest := max(largest, int(values.max()))) >= limit:
                 return None
-            mark(values.astype(np.int64), used)
-    count = int(np.bitwise_count(used[: largest // 8 + 1]).sum())
+            mark(values.astype(np.int64), own)
+    first, second = used[:, : largest // 8 + 1]
+    count = int(np.bitwise_count(first | second).sum())
+    if edges.is_bipartite is None and count == largest + 1 and not (first & second).any():
+        return None
     return Size(largest + 1, edges.source, stated=False) if 2 * count > largest >= 0 else None

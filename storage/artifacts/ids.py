@@ -55,6 +55,10 @@ class NodeIds:
         types = {"node_type": self.types(np.arange(*self.blocks.span(block)))} if self.sources else {}
         return {"node_id": self.block(block), **types}
 
+    def sides_of(self, first: int, stop: int) -> list[int]:
+        """Those that have nodes in this span. One kind of node is side 0."""
+        return [0] * (first < self.sources) + [1] * (stop > self.sources) if self.sources else [0]
+
     def types(self, rows: NDArray[Any]) -> pa.Array:
         return pa.array(self.node_types, pa.string()).take((rows >= self.sources).astype(np.int8))
 

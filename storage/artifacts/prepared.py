@@ -1,5 +1,6 @@
 """What the features stage keeps beside the prepared rows: the fitted preparation, and a raw sample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,12 @@ _SAMPLE_ARRAYS = "sample.npz"
 _SAMPLE_JSON = "sample.json"
 
 
+def preparation_names(place: int) -> tuple[str, str]:
+    """Of the arrays and the JSON. Where each of two kinds of node has features, there is a second preparation."""
+    prefix = "second_" * place
+    return prefix + PREPARATION_ARRAYS, prefix + PREPARATION_JSON
+
+
 @dataclass(frozen=True)
 class FeatureSample:
     """Some nodes' features in the user's own units, by name."""
@@ -29,6 +36,16 @@ class FeatureSample:
     names: list[str]
     kinds: list[str]
     """For each column: `number`, or `flag` where what matters is whether it is there."""
+
+    @classmethod
+    def joined(cls, samples: Sequence["FeatureSample"]) -> "FeatureSample":
+        """Of different nodes, with different columns."""
+        if len(samples) == 1:
+            return samples[0]
+        order = np.argsort(rows := np.concatenate([sample.rows for sample in samples]))
+        values = sparse.block_diag([sample.values for sample in samples], "csr")[order]
+        names = [name for sample in samples for name in sample.names]
+        return cls(rows[order], values, names, [kind for sample in samples for kind in sample.kinds])
 
     @staticmethod
     def saved(store: Store) -> bool:

@@ -66,6 +66,8 @@ def read_pajek(path: Path, spare_bytes: int) -> Parsed:
         except (ValueError, IndexError, ZeroDivisionError) as error:
             cause = error if isinstance(error, ValueError) else "it is incomplete"
             raise ValueError(f"line {number:,}: {cause}") from None
+    for at in nodes if first_mode else ():
+        nodes[at]["bipartite"] = int(at > first_mode)
     return Parsed(nodes, edges)
 
 

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import ParseError
 from xml.parsers.expat import ExpatError
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from networkx import NetworkXError
 
 from graphshoal import progress
@@ -50,21 +51,50 @@ def read_tables(
         ids = captions.to_pylist()
         del nodes["label"]
     id_of, sources, targets = dict(zip(graph.nodes, ids, strict=True)), [], []
+    is_target = _sides(nodes, ids)
 
     def on_edges() -> Iterable[Mapping[str, Any]]:
         for source, target, data in graph.edges:
             sources.append(id_of[source])
             targets.append(id_of[target])
             yield data
-        linked = {*sources, *targets} if with_loops else None
+        linked = {*sources, *targets} if with_loops or is_target else None
         for name in (name for name in ids if linked is not None and name not in linked):
             sources.append(name)
             targets.append(name)
             yield {}
 
     edges = _weighted(_attributes(path, on_edges(), spare_bytes), form, weight_column)
+    if is_target and _orient(sources, targets, is_target, edges):
+        del nodes["bipartite"]
     ends = {"source": pa.array(sources, pa.string()), "target": pa.array(targets, pa.string())}
     return _table(ends, edges), _table({"id": pa.array(ids, pa.string())}, nodes)
+
+
+def _sides(nodes: dict[str, pa.Array], ids: list[str]) -> dict[str, bool]:
+    """Whether each node is of the second kind, if all have one of two values as `bipartite`, as NetworkX has it."""
+    values = nodes["bipartite"].to_pylist() if "bipartite" in nodes else []
+    if None in values or len(set(values)) != 2:
+        return {}
+    second = max(values)
+    return {name: value == second for name, value in zip(ids, values, strict=True)}
+
+
+def _orient(sources: list[str], targets: list[str], is_target: dict[str, bool], edges: dict[str, pa.Array]) -> bool:
+    """Give each kind of node a column of its own, unless an edge joins two of a kind.
+
+    A loop, which names a node without edges, becomes a row of weight 0 to a node of the other kind.
+    """
+    if any(a != b and is_target[a] == is_target[b] for a, b in zip(sources, targets, strict=True)):
+        return False
+    one_of, is_loop = {side: name for name, side in is_target.items()}, []
+    for row, (a, b) in enumerate(zip(sources, targets, strict=True)):
+        is_loop.append(a == b)
+        other = one_of[not is_target[a]] if a == b else b
+        sources[row], targets[row] = (other, a) if is_target[a] else (a, other)
+    for name in (names.matching(names.WEIGHT, edges) or ["weight"]) if any(is_loop) else ():
+        edges[name] = pc.if_else(pa.array(is_loop), "0", edges.get(name, "1"))
+    return True
 
 
 def _parse(path: Path, form: Format, spare_bytes: int) -> Parsed:

@@ -34,10 +34,23 @@ def require_size(nodes: int, edges: int) -> None:
 
 
 def write_graph(path: Path, suffix: str, nodes: pa.Table, captions: pa.Array | None, graph: Graph | None) -> None:
-    """`nodes` has `node_id` and columns of numbers. A node without a caption shows its id."""
-    ids = [_text(value) for value in nodes["node_id"].to_pylist()]
+    """`nodes` has `node_id` and columns of numbers, and perhaps `node_type`. A node without a caption shows its id.
+
+    Where two types of node share an id, all ids in the file start with their type.
+    """
+    ids = own_ids = [_text(value) for value in nodes["node_id"].to_pylist()]
     values = nodes.drop_columns("node_id")
-    kinds = {field.name: "double" if pa.types.is_floating(field.type) else "long" for field in values.schema}
+    if "node_type" in values.column_names:
+        escaped = {name: _text(name) for name in values["node_type"].unique().to_pylist()}
+        types = [escaped[name] for name in values["node_type"].to_pylist()]
+        values = values.set_column(values.column_names.index("node_type"), "node_type", [types])
+        if len(set(ids)) < len(ids):
+            ids = [f"{kind}:{name}" for kind, name in zip(types, ids, strict=True)]
+            values = values.append_column("node_id", [own_ids])
+    kinds = {
+        field.name: "double" if pa.types.is_floating(field.type) else "string" if field.type == pa.string() else "long"
+        for field in values.schema
+    }
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for start in range(0, len(ids), _AT_ONCE):

@@ -1,4 +1,4 @@
-"""The entries of an adjacency matrix, streamed: SciPy's npz, Matrix Market, or a square array."""
+"""The entries of an adjacency matrix, streamed: SciPy's npz, Matrix Market, or an array."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,6 +16,14 @@ from graphshoal.storage.readers.market import MarketFile
 from graphshoal.storage.readers.npz_stream import Npz
 from graphshoal.storage.readers.sources import EdgeBatch, EdgeList
 
+Size = tuple[int, int]
+
+
+def is_biadjacency(matrix: NDArray[Any]) -> bool:
+    """Unlike a list of edges with several attributes, a rectangular matrix has many zeros. Its first rows tell."""
+    is_shaped = matrix.ndim == 2 and matrix.dtype.kind in "biuf" and min(matrix.shape) > 3
+    return is_shaped and bool(np.count_nonzero(matrix) < 0.75 * matrix.size and (matrix == 0).any(axis=0)[:2].all())
+
 
 def is_dense(shape: tuple[int, ...], corner: NDArray[Any]) -> bool:
     """Three rows of three could be weighted edges, unless they are symmetric about a diagonal of zeros."""
@@ -24,37 +32,35 @@ def is_dense(shape: tuple[int, ...], corner: NDArray[Any]) -> bool:
     return shape[0] > 3 or (shape[0] == 3 and np.array_equal(corner, corner.T) and not corner.diagonal().any())
 
 
-def open_matrix(path: Path) -> tuple[EdgeList, int] | None:
-    """The entries and the number of nodes; None for a file that is no adjacency matrix."""
+def open_matrix(path: Path) -> tuple[EdgeList, Size] | None:
+    """The entries and the shape; None for a file that is no adjacency matrix."""
     if path.suffix.lower() == ".npz":
         return _scipy(path)
     if path.suffix.lower() == ".npy":
         array = FlatFile.of_npy(path)
         corner = array.read(0, 3) if array.shape == (3, 3) else np.empty(0, array.dtype)
-        return _dense(array) if is_dense(array.shape, corner) else None
+        is_wide = len(array.shape) == 2 and min(array.shape) > 3
+        is_matrix = is_dense(array.shape, corner) or (
+            is_wide and is_biadjacency(array.read(0, min(array.shape[0], 64)))
+        )
+        return _dense(array) if is_matrix else None
     return _market(file) if (file := MarketFile.open(path)) else None
 
 
-def _dense(matrix: FlatFile) -> tuple[EdgeList, int]:
-    nodes = matrix.shape[0]
+def _dense(matrix: FlatFile) -> tuple[EdgeList, Size]:
+    nodes, width = matrix.shape
 
     def batches(count: int) -> Iterator[EdgeBatch]:
-        step = max(count // nodes, 1)
+        step = max(count // width, 1)
         for number, piece in enumerate(matrix.pieces(0, nodes, step)):
             rows, columns = np.nonzero(piece)
             yield EdgeBatch(rows + number * step, columns, piece[rows, columns].astype(np.float64))
 
     top = matrix.read(0, min(nodes, 64))
-    return EdgeList(int(np.count_nonzero(top)) * nodes // len(top), True, batches), nodes
+    return EdgeList(int(np.count_nonzero(top)) * nodes // len(top), True, batches), (nodes, width)
 
 
-def _square(path: Path, shape: list[int]) -> int:
-    if len(shape) != 2 or shape[0] != shape[1]:
-        raise InputError(f"{path} is a {' x '.join(map(str, shape))} matrix, but an adjacency matrix is square.")
-    return shape[0]
-
-
-def _scipy(path: Path) -> tuple[EdgeList, int]:
+def _scipy(path: Path) -> tuple[EdgeList, Size]:
     npz = Npz(Member.of(path))
     stored = npz.get("format")
     kind = stored.read().astype(str).item() if stored else None
@@ -63,18 +69,26 @@ def _scipy(path: Path) -> tuple[EdgeList, int]:
             f"{path} is not a sparse matrix in CSR, CSC or COO format. "
             "Save one with scipy.sparse.save_npz, or save the edge list with numpy.save."
         )
-    nodes, data = _square(path, npz["shape"].read().tolist()), npz["data"]
+    shape, data = tuple(npz["shape"].read().tolist()), npz["data"]
+    if len(shape) != 2:
+        raise InputError(f"{path} has the shape {shape}, but an adjacency matrix has rows and columns.")
     if kind != "coo":
-        return sparse_parts.edges(
-            partial(sparse_parts.owners, npz["indptr"], data.shape[0]), npz["indices"], data
-        ), nodes
+        entries = sparse_parts.edges(partial(sparse_parts.owners, npz["indptr"], data.shape[0]), npz["indices"], data)
+        return _transposed(entries) if kind == "csc" else entries, shape
     if npz["row"].shape != data.shape:
         raise damaged(str(path), "its arrays differ in length")
-    return sparse_parts.edges(npz["row"].batches, npz["col"], data), nodes
+    return sparse_parts.edges(npz["row"].batches, npz["col"], data), shape
 
 
-def _market(file: MarketFile) -> tuple[EdgeList, int]:
+def _transposed(entries: EdgeList) -> EdgeList:
+    def batches(count: int) -> Iterator[EdgeBatch]:
+        return (EdgeBatch(targets, sources, weights) for sources, targets, weights in entries.batches(count))
+
+    return EdgeList(entries.count, entries.weighted, batches)
+
+
+def _market(file: MarketFile) -> tuple[EdgeList, Size]:
     if not file.listed or file.symmetry == "skew-symmetric":
         raise InputError(f"{file.path}: a graph is a Matrix Market `coordinate` file of patterns or real numbers.")
     edges = EdgeList(file.count, file.has_values, lambda _: (EdgeBatch(*entries) for entries in file.lines()))
-    return edges, _square(file.path, list(file.shape))
+    return edges, file.shape

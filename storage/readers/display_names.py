@@ -18,8 +18,12 @@ _USUAL = tuple(map(re.compile, ("(display|full|node)?name", "title", "label|capt
 GLANCE_ROWS = 2000
 
 
-def name_column(table: Table | None, wanted: str | None, taken: Collection[str | None]) -> str | None:
+def name_column(
+    table: Table | None, wanted: str | None, taken: Collection[str | None], is_one_of_two: bool = False
+) -> str | None:
     """The column that the user named, or else one with a usual name that has no other role."""
+    if table and is_one_of_two and wanted and names.plain(wanted) not in (*map(names.plain, table.names), names.NONE):
+        wanted = None  # it is in the other side's table
     if table is None:
         if wanted not in (None, names.NONE):
             raise InputError(f"{Flag.NAME_COLUMN} needs a table of the nodes as their features, and there is none.")

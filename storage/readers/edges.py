@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from graphshoal.storage.readers.bundles import open_bundle
 from graphshoal.storage.readers.cells import first_refused, sample_ids
 from graphshoal.storage.readers.edge_columns import ClockCheck, open_edge_table, require_no_size_line
 from graphshoal.storage.readers.names import NONE
+from graphshoal.storage.readers.node_types import UNNAMED, name_different_things, says_bipartite
 from graphshoal.storage.readers.sources import EdgeList, data_files
 from graphshoal.storage.readers.tables import Table
 from graphshoal.wording import Flag
@@ -45,6 +47,18 @@ class Edges:
     """Notes on what the file holds but the graph does not use."""
     repeats: Repeats = "auto"
     min_weight: float | None = None
+    is_bipartite: bool | None = None
+    """As a flag or the file says. None leaves it to the ids."""
+    node_types: tuple[str, str] = UNNAMED
+    sizes: tuple[int, int] | None = None
+    """The nodes of each side, where the format is a matrix between two kinds of node."""
+
+    @cached_property
+    def names_differ(self) -> bool:
+        """Whether the columns' names speak for two kinds of node where nothing else decides."""
+        if self.is_bipartite is not None or self.node_types == UNNAMED:
+            return False
+        return name_different_things(*self.node_types, all(text.lstrip("-").isdecimal() for text in self.sample()))
 
     def batches(self) -> Iterator[NamedEdges]:
         """All edges in order, with their weights checked."""
@@ -55,10 +69,14 @@ class Edges:
             row += len(batch.sources)
             yield batch
 
-    def sample(self) -> set[str]:
-        """The ids of the first edges."""
+    def sample(self, side: int | None = None) -> set[str]:
+        """The ids of the first edges: of their sources (0), their targets (1) or both."""
+        return self._first_ids[0] | self._first_ids[1] if side is None else self._first_ids[side]
+
+    @cached_property
+    def _first_ids(self) -> list[set[str]]:
         first = next(self.read(), None)
-        return sample_ids(first.sources[:5000]) | sample_ids(first.targets[:5000]) if first else set()
+        return [sample_ids(ids[:5000]) for ids in first[:2]] if first else [set(), set()]
 
 
 def open_edges(source: str, flags: Ingest) -> Edges:
@@ -66,7 +84,7 @@ def open_edges(source: str, flags: Ingest) -> Edges:
     if bundle := open_bundle(source):
         if bundle.edges is None:
             raise InputError(f"{source} holds no edges. Give it as --features only.")
-        edges = _of_matrix(source, bundle.edges(), bundle.nodes, flags)
+        edges = _of_matrix(source, bundle.edges(), (bundle.nodes, bundle.nodes), flags)
         repeats = "max" if repeats == "auto" and not bundle.repeats_count else repeats
     elif len(paths := data_files(source)) == 1 and (matrix := adjacency.open_matrix(paths[0])):
         edges = _of_matrix(source, *matrix, flags)
@@ -99,7 +117,9 @@ def checked_weights(
     return weights
 
 
-def _of_matrix(source: str, entries: EdgeList, nodes: int, flags: Ingest) -> Edges:
+def _of_matrix(source: str, entries: EdgeList, shape: tuple[int, int], flags: Ingest) -> Edges:
+    if shape[0] != shape[1] and flags.bipartite is False:
+        raise InputError(f"{source} is a {shape[0]} x {shape[1]} matrix, but with one kind of node it must be square.")
     weighted = entries.weighted and flags.weight_column != NONE
 
     def read() -> Iterator[NamedEdges]:
@@ -108,7 +128,10 @@ def _of_matrix(source: str, entries: EdgeList, nodes: int, flags: Ingest) -> Edg
                 sources, targets, weights = sources[weights != 0], targets[weights != 0], None
             yield NamedEdges(pa.array(sources), pa.array(targets), weights)
 
-    return Edges(source, entries.count, weighted, read, lambda row: f"{source}, entry {row + 1}", nodes)
+    edges = Edges(source, entries.count, weighted, read, lambda row: f"{source}, entry {row + 1}")
+    if shape[0] != shape[1] or flags.bipartite:
+        return replace(edges, is_bipartite=True, sizes=shape)
+    return replace(edges, is_bipartite=False, nodes=shape[0])
 
 
 def _of_table(source: str, flags: Ingest) -> Edges:
@@ -143,7 +166,12 @@ def _of_table(source: str, flags: Ingest) -> Edges:
     if table.counting_row:
         note += f"; the first row ({table.counting_row}) is read as an edge, so delete it if it is a header"
     ignored = unused_note("column", [name for name in table.names if name not in (*used, table.index)], weight)
-    return Edges(source, table.estimate_rows(), bool(weight), read, table.place, None, table, (note,), ignored)
+    edges = Edges(source, table.estimate_rows(), bool(weight), read, table.place, None, table, (note,), ignored)
+    return replace(
+        edges,
+        is_bipartite=True if flags.bipartite is None and says_bipartite(table) else flags.bipartite,
+        node_types=(columns.source, columns.target) if table.has_names and table.has_header else UNNAMED,
+    )
 
 
 def unused_note(noun: str, unused: list[str], weight: str | None) -> tuple[str, ...]:

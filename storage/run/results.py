@@ -22,6 +22,19 @@ class StageResult(BaseModel):
     peak_memory_bytes: int = 0
 
 
+class SideFeatures(BaseModel):
+    """A file of features in a run with two kinds of node."""
+
+    role: str
+    """The input that it was given as."""
+    first: int
+    stop: int
+    """It describes the nodes from `first` up to here."""
+    id_column: str | None = None
+    label_column: str | None = None
+    has_header: bool | None = None
+
+
 class IngestResult(StageResult):
     shape: Shape
     duplicates: int = 0
@@ -38,6 +51,13 @@ class IngestResult(StageResult):
     has_header: bool | None = None
     repeats: Repeats | None = None
     """How repeated edges were combined. None up to release 0.2.0, which took the heaviest."""
+    side_features: list[SideFeatures] = []
+
+    @property
+    def feature_files(self) -> list[SideFeatures]:
+        """With one kind of node, `features` describes them all."""
+        columns = {"id_column": self.id_column, "label_column": self.label_column, "has_header": self.has_header}
+        return self.side_features or [SideFeatures(role="features", first=0, stop=self.shape.nodes, **columns)]  # type: ignore[arg-type]
 
 
 class FeaturesResult(StageResult):
@@ -49,6 +69,8 @@ class FeaturesResult(StageResult):
     """Whether they were projected onto principal components."""
     counted: list[bool] = []
     """Whether each group of columns holds counts. Empty unless the nodes' words are stored."""
+    roles: list[str] = ["features"]
+    """The inputs that were used, in the order of their columns."""
 
 
 class PropagateResult(StageResult):

@@ -84,24 +84,25 @@ class IdRuns:
             yield from (piece.sort_by("id") if len(pieces) > 1 else piece).to_batches()
 
     def add_numbers(self, batch: pa.RecordBatch, nodes: NDArray[np.int32]) -> None:
-        """Note the node, or -1, of each row that `merged` gave."""
-        runs, pairs = np.asarray(batch["run"]), np.stack([np.asarray(batch["code"]), nodes], axis=1)
+        """Note the node, or -1, of each row that `merged` gave. `nodes` has a row for each side of the graph."""
+        runs, pairs = np.asarray(batch["run"]), np.stack([np.asarray(batch["code"]), *nodes], axis=1)
         for run in np.flatnonzero(np.bincount(runs)).tolist():
             with self._numbers(run).open("ab") as file:
                 file.write(pairs.compress(runs == run, axis=0).data)
 
-    def parts(self, role: int, skipped: int = 0) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
-        """The codes of each part after so many rows, with the node of each code of its run."""
+    def parts(self, role: int, sides: int, skipped: int = 0) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
+        """The codes of each part after so many rows, with the node of each code of its run on each side."""
         loaded, nodes = -1, np.empty(0, np.int32)
         for number, (part_role, run, length) in enumerate(self.ledger.parts):
             if part_role != role:
                 continue
             if skipped < length:
                 if run != loaded:
-                    loaded, nodes = run, np.empty(self.ledger.runs[run], np.int32)
+                    loaded, nodes = run, np.empty((sides, self.ledger.runs[run]), np.int32)
                     with self._numbers(run).open("rb") as file:
-                        while len(pairs := np.fromfile(file, np.int32, 2 * _BATCH_ROWS)):
-                            nodes[pairs[::2]] = pairs[1::2]
+                        while len(pairs := np.fromfile(file, np.int32, (1 + sides) * _BATCH_ROWS)):
+                            for side, own in enumerate(nodes, 1):
+                                own[pairs[:: 1 + sides]] = pairs[side :: 1 + sides]
                 yield self.store.mapped(_part(number), np.int32).reshape(-1, length)[:, skipped:], nodes
             skipped = max(skipped - length, 0)
 

@@ -10,13 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
-from graphshoal.storage.artifacts.prepared import SPOOL
 from graphshoal.storage.readers.columnar import decoded_bytes
 from graphshoal.storage.readers.node_table import PIECE_BYTES, Cells
 from graphshoal.storage.readers.tables import Table
 from graphshoal.storage.run.store import Store
 
-_INDEX = f"{SPOOL}/runs.json"
 _RUN_BYTES = 2**24, 2**26
 """The least and the most. Each block reads from every run, so there should be few."""
 
@@ -28,19 +26,24 @@ class TableRuns:
     table: Table
     columns: list[str]
     store: Store
+    folder: str
+
+    @property
+    def _index(self) -> str:
+        return f"{self.folder}/runs.json"
 
     def write(
         self, nodes_of_rows: Callable[[], NDArray[np.int32]], spare_bytes: int, advance: Callable[[float], None]
     ) -> None:
         """Write the runs that are not at hand. Rows whose node is -1 are dropped."""
-        if self.store.has(_INDEX) and all(self.store.has(name) for name, *_ in self.store.load_json(_INDEX)):
+        if self.store.has(self._index) and all(self.store.has(name) for name, *_ in self.store.load_json(self._index)):
             return
         index, done, nodes = [], 0, nodes_of_rows()
         unsynced = replace(self.store, durable=False)  # a resumed run hashes these files before it uses them
         for run in self._unsorted(_RUN_BYTES[spare_bytes > 8 * _RUN_BYTES[1] + nodes.nbytes]):
             owners = nodes[done : done + len(run)]
             kept = np.flatnonzero(owners >= 0)
-            order, name = kept[np.argsort(owners[kept], kind="stable")], f"{SPOOL}/{done}-{done + len(run)}.arrow"
+            order, name = kept[np.argsort(owners[kept], kind="stable")], f"{self.folder}/{done}-{done + len(run)}.arrow"
             if len(order):
                 index.append((name, int(owners[order[0]]), int(owners[order[-1]])))
             if len(order) and not self.store.has(name):
@@ -52,7 +55,7 @@ class TableRuns:
             advance(len(run))
         if done < len(nodes):
             raise InputError(f"{self.table.source} ends after {done:,} rows, but had {len(nodes):,} before.")
-        self.store.save_json(_INDEX, index)
+        self.store.save_json(self._index, index)
 
     def take(self, ascending_nodes: NDArray[Any]) -> Cells:
         def chosen(run: pa.RecordBatch, nodes: NDArray[np.int32]) -> pa.RecordBatch:
@@ -87,7 +90,7 @@ class TableRuns:
             yield pa.Table.from_batches(held)
 
     def _runs(self, start: int, stop: int) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int32]]]:
-        for name, first, last in self.store.load_json(_INDEX):
+        for name, first, last in self.store.load_json(self._index):
             if first < stop and last >= start:
                 with pa.memory_map(str(self.store.checked(name))) as mapped:
                     run = pa.ipc.open_file(mapped).get_batch(0)

@@ -13,7 +13,6 @@ from scipy import sparse
 
 from graphshoal.errors import InputError
 from graphshoal.storage.artifacts.matrix import Blocks
-from graphshoal.storage.artifacts.prepared import SPOOL
 from graphshoal.storage.readers.arrays import RowFile
 from graphshoal.storage.readers.matrices import SeekableMatrix, checked, piece_rows
 from graphshoal.storage.readers.sources import RowMatrix, sparse_spans
@@ -40,12 +39,13 @@ class MatrixBlocks:
     sparse: bool
     piece_rows: int
     file: RowFile | None
+    folder: str
 
     @classmethod
-    def of(cls, source: str, matrix: RowMatrix, store: Store, blocks: Blocks) -> "MatrixBlocks":
+    def of(cls, source: str, matrix: RowMatrix, store: Store, blocks: Blocks, folder: str) -> "MatrixBlocks":
         file = matrix.file if isinstance(matrix, SeekableMatrix) else None
         rows = piece_rows(matrix.shape, matrix.values)
-        return cls(source, store, blocks, matrix.shape[1], matrix.sparse, rows, file)
+        return cls(source, store, blocks, matrix.shape[1], matrix.sparse, rows, file, folder)
 
     def spool(self, matrix: RowMatrix, needed: list[int], spread: Spread, advance: Callable[[float], None]) -> None:
         """Unpack those of the blocks that are not at hand, in one pass over the file."""
@@ -93,7 +93,7 @@ class MatrixBlocks:
         return pairwise([*range(0, len(rows), self.piece_rows), len(rows)])
 
     def _names(self, block: int) -> list[str]:
-        return [f"{SPOOL}/{block}/{part}" for part in ("values", "columns", "counts")[: 3 if self.sparse else 1]]
+        return [f"{self.folder}/{block}/{part}" for part in ("values", "columns", "counts")[: 3 if self.sparse else 1]]
 
     def _has(self, block: int) -> bool:
         return all(map(self.store.has, self._names(block)))

@@ -34,7 +34,8 @@ def context_for(path, method="s3gc", block_rows=64, threads=1, edges=0, **chosen
     shape = Shape(matrix.shape[0], edges, columns=matrix.shape[1], values=matrix.values)
     settings = Settings(method=method, ingest={"block_rows": block_rows}, features=chosen)
     store = Store(path.with_name(f"{path.name}-{method}-{threads}.out"), durable=False)
-    return Context(Inputs(features=str(path)), settings, Resources(2**34, threads), store, {}, Results({}), shape)
+    results = Results({"ingest": {"backend": "", "shape": shape}})
+    return Context(Inputs(features=str(path)), settings, Resources(2**34, threads), store, {}, results, shape)
 
 
 def prepared(path, **options):

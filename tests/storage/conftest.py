@@ -27,6 +27,7 @@ def run(tmp_path):
 
     def ingest(edges=None, features=None, labels=None, **flags):
         paths = map(file, ("edges", "features", "labels"), (edges, features, labels))
+        flags |= {role: file(role, value) for role, value in flags.items() if role.endswith("_features")}
         return ingested(tmp_path / f"out{next(numbers)}", *paths, **flags)
 
     return ingest

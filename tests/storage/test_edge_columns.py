@@ -49,7 +49,7 @@ def used(result):
     ids=range(17),
 )
 def test_the_ends_are_the_columns_that_hold_nodes(run, text, expected):
-    assert used(run(text)).startswith(expected)
+    assert used(run(text, bipartite=False)).startswith(expected)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,8 @@ def test_the_ends_are_the_columns_that_hold_nodes(run, text, expected):
 def test_where_the_cells_leave_doubt_the_run_asks(run, edges):
     with pytest.raises(InputError, match="which columns hold the ends"):
         run(edges)
-    assert used(run(edges, source_column="2", target_column="3", weight_column="none")).endswith("without weights")
+    chosen = run(edges, source_column="2", target_column="3", weight_column="none", bipartite=False)
+    assert used(chosen).endswith("without weights")
 
 
 @pytest.mark.parametrize(

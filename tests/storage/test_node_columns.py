@@ -38,7 +38,7 @@ def test_ids_stay_as_typed_and_join_in_any_order(run):
     ],
 )
 def test_the_nodes_of_edges_alone(run, edges, ids):
-    assert run(edges).ids == ids
+    assert run(edges, bipartite=False).ids == ids
 
 
 def test_nodes_without_edges_or_features_are_kept_and_counted(run):

@@ -200,7 +200,7 @@ def test_sparse_rows_are_batched_by_their_values_however_unevenly_they_are_fille
     values[:450, 1:] = values[450:-1, 40:] = 0
     sparse.save_npz(tmp_path / "x", sparse.csr_array(values).asformat(form))
     matrix = open_matrix(str(tmp_path / "x.npz"))
-    held = MatrixBlocks.of("x", matrix, Store(tmp_path / "store"), Blocks(500, 500))
+    held = MatrixBlocks.of("x", matrix, Store(tmp_path / "store"), Blocks(500, 500), "spool")
     held.spool(matrix, [0], map, lambda _: None)
     for batches in map(list, (matrix.batches(64), held.pieces(0, None), held.take(np.arange(500)))):
         assert all(batch.nnz <= 100 for batch in batches[:-1]) and batches[-1].shape[0] == 1

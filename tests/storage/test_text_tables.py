@@ -60,7 +60,7 @@ def test_weights_as_people_write_them(run, text):
 def test_a_list_of_names_loses_no_edge_and_invents_none(run):
     assert run("ann,bo\nbo,cy\n").edges == run("from,to\nann,bo\nbo,cy\n").edges == NAMED
     assert run("part,total\ntotal,sum\n").ids == ["part", "sum", "total"]
-    assert run("u1,u2\nu3,u4\n").ids == run("left,right\nu1,u2\nu3,u4\n").ids == ["u1", "u2", "u3", "u4"]
+    assert run("u1,u2\nu3,u4\n").ids == run("left,right\nu1,u2\nu3,u4\n").ids == ["u1", "u3", "u2", "u4"]
     assert len(run("3f2a9c1e,b81d77e0\n9d0c1b2a,c0ffee12\n").ids) == 4
     assert run("ann,bo\nbo,cy\nsource,target\ncy,di\n").edges.items() > NAMED.items()
     assert run("node1,node2\nann,bo\nbo,cy\n").edges == run("gene1,gene2\nann,bo\nbo,cy\n").edges == NAMED

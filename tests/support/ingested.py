@@ -30,6 +30,10 @@ class Ingested:
         ids = NodeIds.open(self.store)
         return [value for block in range(len(ids.blocks)) for value in ids.block(block).to_pylist()]
 
+    @property
+    def typed_ids(self):
+        return list(zip(NodeIds.open(self.store).types(np.arange(len(self.ids))).to_pylist(), self.ids, strict=True))
+
     def entries(self):
         """Rows, neighbours and weights, in the stored order."""
         graph = Graph.open(self.store)
@@ -53,6 +57,7 @@ class Ingested:
 
 def ingested(folder, edges=None, features=None, labels=None, resources=AMPLE, **flags):
     paths = {"edges": edges, "features": features, "labels": labels}
+    paths |= {role: flags.pop(role, None) for role in ("source_features", "target_features")}
     inputs = Inputs(**{role: str(path) for role, path in paths.items() if path})
     store = Store(Path(folder), durable=False)
     context = Context(inputs, Settings(ingest=flags), resources, store, {}, Results({}))

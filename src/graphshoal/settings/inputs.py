@@ -7,6 +7,8 @@ from pydantic import Field
 from graphshoal.settings.section import Section
 
 Repeats = Literal["auto", "sum", "max", "once"]
+FEATURE_ROLES = {"features": None, "source_features": 0, "target_features": 1}
+"""The inputs that hold features, each with the side of a bipartite graph that it is for."""
 
 
 class Inputs(Section):
@@ -16,6 +18,8 @@ class Inputs(Section):
     edges: str | None = None
     features: str | None = None
     labels: str | None = None
+    source_features: str | None = None
+    target_features: str | None = None
 
     def sources(self) -> dict[str, str]:
         """The paths that are given, by role."""
@@ -38,5 +42,8 @@ class Ingest(Section):
     heavier direction, `sum` adds up all rows, `max` takes the heaviest, and `once` gives every pair the weight 1."""
     min_weight: float | None = Field(None, ge=0)
     """Rows with a lower weight are left out. 0 leaves out negative ratings."""
+    bipartite: bool | None = None
+    """Whether the two ends of an edge are different kinds of node, each with its own ids. Unset, they are where the
+    file says so or the two columns share no id."""
     block_rows: int = Field(65536, ge=16, le=2**20)
     """Nodes in a block: the unit in which artifacts are stored, checked and rebuilt."""
