@@ -24,13 +24,21 @@ from graphshoal.storage.run.earlier_run import embedding_path
 def job_from(options: RunOptions, settings: Mapping[str, Any]) -> Job:
     """An option wins over the setting that it stands for."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    inputs = Inputs(**{role: os.fspath(given[role]) for role in Inputs.model_fields if role in given})
+    inputs = Inputs(**{role: _path(role, given[role]) for role in Inputs.model_fields if role in given})
     named = {
         option.setting: given[name]
         for name, (_, option) in declared(RunOptions).items()
         if option.setting and name in given
     }
     return make_job(inputs, local(given["config"]) if "config" in given else None, dotted(settings) | named)
+
+
+def _path(role: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(
+            f"{role} is a {type(value).__name__}, not a file, folder or glob. For data in memory, use S3GC or SEGSC."
+        )
+    return os.fspath(value)
 
 
 def resources_from(options: ResourceOptions) -> Resources:

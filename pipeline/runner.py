@@ -82,6 +82,8 @@ def run(
                 copies.abandon()
             raise
         state.publish()
+        if len(state.manifest.jobs()) == 1:  # not before, since the user may return to the earlier job
+            copies.remove_unused()
         return state
 
 

@@ -4,11 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatch
 from pathlib import Path
 
 from graphshoal.errors import InputError
-from graphshoal.storage.remote.urls import stripped
+from graphshoal.storage.remote.urls import matches, stripped
 
 _URL = re.compile(r"([a-z][a-z0-9+.:-]+):/+", re.IGNORECASE)  # pathlib leaves one slash of the two
 
@@ -21,12 +20,12 @@ def local(path: str | os.PathLike[str]) -> Path:
     if is_url(path):
         url = stripped(_URL.sub(r"\1://", os.fspath(path), count=1))
         raise InputError(f"{url} is a URL, and a path on this machine is needed here.")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises for a file named like ~draft.csv
 
 
 def existing_files(source: str) -> Iterator[Path]:
     """Every file that a file name, a folder or a glob reaches."""
-    for match in [Path(source)] if os.path.lexists(source) else _matches(source):
+    for match in [Path(source)] if os.path.lexists(source) else _globbed(source):
         yield from (path for path in (match.rglob("*") if match.is_dir() else [match]) if path.is_file())
 
 
@@ -41,22 +40,14 @@ def reaches(source: str, paths: Sequence[Path]) -> Path | None:
     if not os.path.lexists(source):  # a symlink at any level of a glob may lead anywhere
         for depth in range(1, len(pattern) + 1):
             rest = pattern[depth - 1 :] if pattern[depth - 1] == "**" else pattern[depth:]
-            starts += [(match.resolve(), rest) for match in _matches(str(Path(*pattern[:depth])))]
+            starts += [(match.resolve(), rest) for match in _globbed(str(Path(*pattern[:depth])))]
     for path in paths:
         for place in {path.resolve(), path.parent.resolve() / path.name}:
             within = {place, *place.parents}
-            if any(start in within and _begins_with(place.relative_to(start).parts, rest) for start, rest in starts):
+            if any(start in within and matches(place.relative_to(start).parts, rest) for start, rest in starts):
                 return path
     return None
 
 
-def _matches(pattern: str) -> Iterator[Path]:
+def _globbed(pattern: str) -> Iterator[Path]:
     return map(Path, glob.iglob(pattern, recursive=True))  # noqa: PTH207
-
-
-def _begins_with(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    if not pattern:
-        return True
-    if pattern[0] == "**":
-        return any(_begins_with(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
-    return bool(parts) and fnmatch(parts[0], pattern[0]) and _begins_with(parts[1:], pattern[1:])

@@ -68,6 +68,8 @@ class Staging:
     _typed: dict[str, str] = field(default_factory=dict)
     """For each copy in use, the start of its path and what the user calls it."""
     _used: set[str] = field(default_factory=set)
+    _is_fresh: bool = False
+    """Whether all of a job's inputs were looked at, so that a copy which is not in use is another job's."""
 
     def local(self, inputs: Inputs, refresh: bool = False, roles: Collection[str] | None = None) -> Inputs:
         """The inputs, or those of `roles`, as plain files. With `refresh`, servers are asked for newer versions."""
@@ -81,8 +83,7 @@ class Staging:
             copies = {url: self.download(url, listing) for url, listing in listings.items()}
         is_whole = inputs.edges == inputs.features
         found = {role: self._plain(role, copies.get(source, source), is_whole) for role, source in sources.items()}
-        if refresh:
-            remove_copies(self.root, self._used)
+        self._is_fresh |= refresh
         return inputs.model_copy(update=found)
 
     def download(self, url: str, listing: "Listing | None") -> str:
@@ -96,6 +97,10 @@ class Staging:
         below = copy.removeprefix(base).removeprefix(glob.escape(base))
         self._typed |= {copy: url} if urls.split(url)[0] in urls.WEB else {base: url.rstrip("/").removesuffix(below)}
         return copy
+
+    def remove_unused(self) -> None:
+        if self._is_fresh:
+            remove_copies(self.root, self._used)
 
     def abandon(self) -> None:
         """After a refused first run. Downloads stay, for the run that corrects the mistake."""

@@ -103,7 +103,7 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
         network = _of_object(graph.get_edgelist(), ids, graph.vcount(), *attributes, graph.es.__getitem__, flags)
     elif comes_from(graph, "pandas") and graph.ndim == 2 and len(graph) > 2 and graph.index.equals(graph.columns):
         network = replace(_of_matrix(graph.to_numpy(np.float64), 0, None), ids=index_ids(graph), positional=False)
-    elif (table := as_table(graph, "graph")) is not None:
+    elif (table := as_table(_with_ends_as_columns(graph), "graph")) is not None:
         return Network.of_file(open_edges(spill.write("graph", table), flags))
     else:
         values, is_listed = _as_array(graph)
@@ -120,6 +120,17 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
         weights = checked_weights(weights, flags.min_weight, "graph, edge {}".format)
         weights = weights if weights.dtype.kind == "b" else weights.astype(np.float32, copy=False)
     return replace(network, edges=EdgeBatch(sources, targets, weights))
+
+
+def _with_ends_as_columns(graph: Any) -> Any:
+    """pandas' `groupby` and `value_counts` leave the ends in the index. The values of such a series are weights."""
+    if not comes_from(graph, "pandas") or not all(isinstance(name, str) for name in graph.index.names):
+        return graph
+    frame = graph.to_frame("weight") if graph.ndim == 1 and graph.index.nlevels == 2 else graph
+    may_be_ends = frame.index.nlevels > 1 or names.is_of_nodes(frame.index.name)
+    if frame.ndim == 2 and may_be_ends and not names.has_ends(columns := list(map(str, frame.columns))):
+        return frame.reset_index([name for name in frame.index.names if name not in columns])
+    return graph
 
 
 def _is_networkx(value: Any) -> bool:
@@ -178,6 +189,8 @@ def _as_array(graph: Any) -> tuple[Any, bool]:
             f"graph is a {type(graph).__name__}, not a matrix, a list of edges or a graph object. "
             "For files, use graphshoal.run."
         )
+    if comes_from(graph, "networkx") and callable(graph):  # uncalled, a MultiGraph's view adds each edge's key
+        graph = graph()
     edges = graph if isinstance(graph, Sequence) else list(graph)
     if isinstance(edges, list) and edges and isinstance(edges[0], tuple) and len(edges[0]) in (2, 3):
         if bad := [at for at, edge in enumerate(edges) if len(edge) != len(edges[0]) or isinstance(edge[-1], dict)]:

@@ -1,10 +1,11 @@
 """Local copies of remote inputs, and uploads.
 
-Inputs are read several times and mapped into memory, so each is downloaded once. A copy's folder holds the files under
+Inputs are read several times, so each is downloaded once. A copy's folder holds the files under
 `files/`, and under `state/` a part or a receipt for each, named after the server's version of it.
 """
 
 import glob
+import os
 import shutil
 import threading
 import time
@@ -102,8 +103,10 @@ def _download(
     part, path = folder / "state" / f"{name}.part", folder / FILES / file.name
 
     def attempt() -> None:
-        if not file.version or part.stat().st_size == file.size_bytes:  # a whole part was never confirmed
+        if not file.version:
             part.write_bytes(b"")
+        elif 0 < part.stat().st_size == file.size_bytes:  # asking for the last byte again confirms the version
+            os.truncate(part, file.size_bytes - 1)
         with part.open("ab") as out:
             for piece in file.read(out.tell()):
                 if stop.is_set():

@@ -21,6 +21,9 @@ from threadpoolctl import threadpool_info
 
 import graphshoal
 from graphshoal import S3GC, SEGSC, InputError, InputWarning
+from graphshoal.settings.inputs import Ingest
+from graphshoal.storage.readers.networks import read_network
+from graphshoal.storage.scratch.spill import spilling
 
 N, NEW = 120, 12
 RNG = np.random.default_rng(0)
@@ -287,3 +290,30 @@ def test_negative_ratings_can_be_left_out(fitted):
     with pytest.raises(InputError, match="min_weight 0"):
         s3gc().fit(X, graph=ratings)
     np.testing.assert_array_equal(s3gc(min_weight=0).fit(X, graph=ratings).embedding_, fitted.embedding_)
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        lambda log: log.value_counts(),
+        lambda log: log.groupby(["source", "target"]).size().to_frame("weight"),
+        lambda log: log.value_counts().rename("weight").reset_index("target"),
+        lambda log: nx.MultiDiGraph(log.to_numpy().tolist()).edges,
+    ],
+    ids=["series", "both ends in the index", "one end in the index", "view of a multigraph"],
+)
+def test_a_log_gives_the_same_graph_however_it_is_held(held):
+    log = pd.DataFrame([("a", "b"), ("a", "b"), ("b", "c"), ("c", "d")], columns=["source", "target"])
+    with spilling() as spill:
+        network = read_network(held(log), Ingest(), spill, 0, None)
+    sources, targets, weights = network.edges
+    found = sparse.coo_array((np.ones(4) if weights is None else weights, (sources, targets)), (4, 4))
+    assert network.ids.to_pylist() == list("abcd")
+    np.testing.assert_array_equal(found.toarray(), np.diag([2, 1, 1], 1))
+
+
+def test_run_names_the_estimators_for_data_in_memory(tmp_path):
+    with pytest.raises(InputError, match=r"edges is a DataFrame.*S3GC"):
+        graphshoal.run(tmp_path, edges=pd.DataFrame(EDGES))
+    with pytest.raises(InputError, match="no such file"):
+        graphshoal.run(tmp_path, edges="~draft.csv")

@@ -29,6 +29,7 @@ from graphshoal.settings import Inputs
 from graphshoal.storage import staging
 from graphshoal.storage.readers.sources import files
 from graphshoal.storage.remote import transfer, urls
+from graphshoal.storage.remote.listing import Listing, RemoteFile, TransferError
 from servers import environment, s3_server, web_server
 
 ONE_THREAD = Resources.resolve(threads=1)
@@ -238,3 +239,28 @@ def test_the_plan_counts_the_copy_and_samples_large_inputs(bucket, tmp_path, mon
     with pytest.raises(InputError, match="larger disk"):
         ingested(tmp_path / "run", f"{bucket.url}/e")
     assert not list(tmp_path.rglob("*.parquet"))
+
+
+def test_a_download_stays_until_another_job_has_taken_over(bucket, tmp_path):
+    bucket.put("edges.csv", as_csv(PAIRS))
+    out, other = tmp_path / "run", tmp_path / "other.csv"
+    graphshoal.run(out, edges=f"{bucket.url}/edges.csv", k=2, threads=1)
+    with pytest.raises(InputError, match="no such file"):
+        graphshoal.run(out, edges=other, k=2, threads=1)
+    assert staging.copied_bytes(out)
+    other.write_bytes(as_csv(PAIRS))
+    graphshoal.run(out, edges=other, k=2, threads=1)
+    assert not staging.copied_bytes(out)
+
+
+def test_a_download_that_fails_after_its_last_byte_keeps_the_others(tmp_path):
+    offsets = []
+
+    def read(offset):
+        offsets.append(offset)
+        yield b"0123456789"[offset:]
+        if len(offsets) == 1:
+            raise TransferError("the version could not be confirmed")
+
+    copy = transfer.copy("s3://b/f", Listing([RemoteFile("f", 10, "v1", read)], "f"), tmp_path)
+    assert (Path(copy).read_bytes(), offsets) == (b"0123456789", [0, 9])
