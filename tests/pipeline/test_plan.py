@@ -35,7 +35,8 @@ def test_the_plan_lists_every_stage_and_writes_nothing(recipe, tmp_path):
     inputs = write_inputs(tmp_path / "inputs")
     lines = graphshoal("plan", "--out", tmp_path / "run", *arguments(recipe, inputs)).ok().text.splitlines()
     assert "600 nodes" in lines[0]
-    assert [line.split()[0] for line in lines[2:12]] == unbroken(recipe)[1].stages
+    stages = unbroken(recipe)[1].stages
+    assert [line.split()[0] for line in lines[2 : 2 + len(stages)]] == stages
     assert not (tmp_path / "run").exists()
 
 
