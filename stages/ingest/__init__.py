@@ -8,7 +8,7 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
-from graphshoal.stages.ingest.released import released_flags
+from graphshoal.stages.ingest.released import released_flags, released_result
 from graphshoal.storage.run.results import IngestResult, SideFeatures
 from graphshoal.wording import Flag
 
@@ -60,9 +60,9 @@ def run(context: Context) -> IngestResult:
     from graphshoal.storage.scratch.buckets import Tally
     from graphshoal.storage.scratch.id_runs import remove_runs
 
-    flags, earlier = context.settings.ingest, context.earlier
-    if earlier and earlier.ingest.repeats is None:
-        flags = released_flags(flags, earlier.ingest)
+    flags = context.settings.ingest
+    if released := released_result(context):
+        flags = released_flags(flags, released)
     survey = Survey.open(context.inputs, flags)
     edges, features = survey.edges, survey.features
     tables = [file.table.table for file in survey.feature_files if file.table]

@@ -14,6 +14,7 @@ from graphshoal.stages.context import Context
 from graphshoal.stages.ingest.coding import FEATURE_BITS, LABELS
 from graphshoal.stages.ingest.feature_files import FeatureFile
 from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
+from graphshoal.stages.ingest.released import released_result
 from graphshoal.stages.ingest.survey import Survey
 from graphshoal.storage.artifacts import handles
 from graphshoal.storage.artifacts.ids import NodeIds
@@ -147,7 +148,7 @@ def _labels(
     context: Context, survey: Survey, labels: Labels, numbering: Names | Positions, nodes: int
 ) -> tuple[int, int, list[str]]:
     """How many nodes have a label, how many rows match no node, and the names of the first classes."""
-    pieces, classes = labels.read()
+    pieces, classes = labels.read(any_case=not released_result(context))
     table, count, unmatched = labels.table, sum(map(len, pieces)), 0
     found = np.full(nodes, -1, np.int32)
     if table and table.id:

@@ -3,12 +3,18 @@
 import re
 
 from graphshoal.settings.inputs import Ingest
+from graphshoal.stages.context import Context
 from graphshoal.storage.run.results import IngestResult
 
 _COLUMNS = re.compile(
     r"edges: from column (.+) to column (.+?)(?:, weighted by column (.+?)|, without weights)(?:; .*)?", re.DOTALL
 )
 """Those releases recorded the columns only in this note."""
+
+
+def released_result(context: Context) -> IngestResult | None:
+    """What the stage found in such a release, if it is now rebuilding that work."""
+    return context.earlier.ingest if context.earlier and context.earlier.ingest.repeats is None else None
 
 
 def released_flags(flags: Ingest, result: IngestResult) -> Ingest:

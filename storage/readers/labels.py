@@ -41,7 +41,7 @@ class Labels:
 
         return cls(nodes.table.source, values, nodes.table.estimate_rows(), nodes)
 
-    def read(self) -> tuple[list[NDArray[np.int32]], list[str]]:
+    def read(self, any_case: bool = True) -> tuple[list[NDArray[np.int32]], list[str]]:
         """The class of each row, in pieces, with -1 for unknown; and the name of each class.
 
         -1 is a class only beside 1, as in a binary problem.
@@ -60,11 +60,12 @@ class Labels:
                 )
             pieces.append(np.array(numbers, np.int32).take(coded.indices))
         spellings: dict[float | str, float | str] = {}
+        key: Callable[[Any], Any] = _folded if any_case else lambda value: value
         for value in sorted((value for value in seen if value is not None), key=lambda v: (isinstance(v, str), v)):
-            spellings.setdefault(_folded(value), value)
+            spellings.setdefault(key(value), value)
         known = [value for value in spellings.values() if value != -1 or set(spellings) == {-1, 1}]
-        classes = {_folded(value): number for number, value in enumerate(known)}
-        final = np.array([classes.get(_folded(value), -1) for value in seen], np.int32)
+        classes = {key(value): number for number, value in enumerate(known)}
+        final = np.array([classes.get(key(value), -1) for value in seen], np.int32)
         for piece in pieces:
             piece[:] = final[piece]
         return pieces, [str(value) for value in known]

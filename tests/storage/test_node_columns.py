@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from graphshoal.errors import InputError
+from graphshoal.storage.run.results import Results
 from small_graphs import EDGES, PAIRS, rows
 
 
@@ -145,3 +146,11 @@ def test_labels_match_in_any_letter_case_but_for_single_letters(run):
 def test_a_databases_decimal_ids_are_integers(run):
     sources, targets = (pa.array(map(Decimal, ends), pa.decimal128(38, 9)) for ends in zip(*EDGES, strict=True))
     assert run({"source": sources, "target": targets}).edges == EDGES
+
+
+def test_labels_that_differ_in_case_are_rebuilt_as_the_release_read_them(run):
+    files = {"edges": "source,target\n1,2\n2,3\n", "labels": "id,label\n1,Red\n2,red\n3,blue\n"}
+    today = run(**files).facts
+    assert today["classes"] == ["Red", "blue"]
+    rebuilt = run(**files, earlier=Results({"ingest": today | {"repeats": None}}))
+    assert rebuilt.facts["classes"] == ["Red", "blue", "red"]

@@ -55,10 +55,10 @@ class Ingested:
         return {name: self.store.checked(name).read_bytes() for name in self.store.names()}
 
 
-def ingested(folder, edges=None, features=None, labels=None, resources=AMPLE, **flags):
+def ingested(folder, edges=None, features=None, labels=None, resources=AMPLE, earlier=None, **flags):
     paths = {"edges": edges, "features": features, "labels": labels}
     paths |= {role: flags.pop(role, None) for role in ("source_features", "target_features")}
     inputs = Inputs(**{role: str(path) for role, path in paths.items() if path})
     store = Store(Path(folder), durable=False)
-    context = Context(inputs, Settings(ingest=flags), resources, store, {}, Results({}))
+    context = Context(inputs, Settings(ingest=flags), resources, store, {}, Results({}), earlier=earlier)
     return Ingested(store, ingest.run(context).model_dump())
