@@ -44,17 +44,17 @@ def usual_name_column(rows: pa.Table, taken: Collection[str | None]) -> str | No
 
 
 def repeating_ids(rows: pa.Table, ids: Sequence[Any]) -> list[str]:
-    """The columns of text that only spell the ids again, as `Jon Snow` does `Jon-Snow`."""
+    """The columns that only spell the ids again, as `Jon Snow` does `Jon-Snow`. Numbers may be measurements, so they
+    count only in a column that is called like a caption, as Gephi and NetworkX write one."""
     spelled = [names.plain(str(value)) for value in ids[:GLANCE_ROWS]]
     found = []
     for name, column in zip(rows.column_names, rows.columns, strict=True):
-        if _is_text(column):
-            pairs = [pair for pair in zip(column[:GLANCE_ROWS].to_pylist(), spelled, strict=False) if pair[0]]
-            if (
-                sum(text.isdecimal() for text, _ in pairs)
-                < len(pairs)
-                < 1.25 * sum(names.plain(text) == own for text, own in pairs)
-            ):
+        is_caption = any(names.matching(kind, [name]) for kind in _USUAL)
+        if _is_text(column) or is_caption:
+            cells = zip(column[:GLANCE_ROWS].to_pylist(), spelled, strict=False)
+            pairs = [(str(cell), own) for cell, own in cells if cell not in (None, "")]
+            is_copy = len(pairs) < 1.25 * sum(names.plain(text) == own for text, own in pairs)
+            if is_copy and (is_caption or not all(text.isdecimal() for text, _ in pairs)):
                 found.append(name)
     return found
 

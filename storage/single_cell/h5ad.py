@@ -34,7 +34,8 @@ def opened(path: Path, mode: str = "r") -> Iterator[Any]:
     except ImportError:
         raise InputError(f"{path}: .h5ad files need h5py. Run: pip install 'graphshoal[h5ad]'") from None
     try:
-        with h5py.File(path, mode, locking=False, rdcc_nbytes=_CACHE_BYTES) as file:
+        # With the usual driver, HDF5 refuses a file that this process holds open with a lock, as a backed AnnData does.
+        with h5py.File(path, mode, driver="stdio", locking=False, rdcc_nbytes=_CACHE_BYTES) as file:
             yield file
     except InputError:
         raise

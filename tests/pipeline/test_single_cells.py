@@ -153,3 +153,10 @@ def test_the_pbmc_file_reads_as_anndata_reads_it(tmp_path):
         sparse.coo_array((weights, (rows, neighbours))).toarray(), adata.obsp["connectivities"].toarray()
     )
     assert [made.facts["classes"][at] for at in made.by_id("labels.zarr").values()] == list(adata.obs.bulk_labels)
+
+
+def test_a_file_is_read_while_a_backed_anndata_holds_it_open(tmp_path):
+    cells().write_h5ad(path := tmp_path / "cells.h5ad")
+    backed = anndata.read_h5ad(path, backed="r")
+    assert set(ingested(tmp_path / "out", path, path).ids) == set(backed.obs_names)
+    backed.file.close()

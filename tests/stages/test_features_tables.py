@@ -245,3 +245,9 @@ def test_a_lost_block_is_rebuilt(tmp_path):
 def test_a_stored_category_is_found_in_either_unicode_form(stored):
     cells = Cells(None, pa.record_batch({"city": ["K\u00f6ln", "Oslo", "Ko\u0308ln"]}), np.arange(3))
     assert encode(cells, [Column("city", "category", values=[stored])]).toarray().ravel().tolist() == [1, 0, 1]
+
+
+def test_a_caption_that_repeats_a_numbered_id_is_no_feature(tmp_path):
+    table = {"Id": range(N), "Label": range(N), "income": people()["income"]}
+    rows, run = prepared(write_csv(tmp_path, table))
+    assert rows.shape == (N, 1) and "Column Label: the id again, left out." in notes(run)
