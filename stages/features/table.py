@@ -95,6 +95,8 @@ class TableFeatures:
         cells = replace(cells, batch=cells.batch.drop_columns(copies))
         columns, notes = judge(cells, settings.features)
         notes += [f"{listed(copies)}: the id again, left out."] * bool(copies)
+        if not cells.batch.num_columns:
+            return Sample(rows, [], {}, self._notes + notes)
         if featured < nodes:
             notes.append(f"The table has no row for {nodes - featured:,} of the nodes, which get average features.")
         step = _piece_rows(cells)

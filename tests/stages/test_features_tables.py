@@ -251,3 +251,16 @@ def test_a_caption_that_repeats_a_numbered_id_is_no_feature(tmp_path):
     table = {"Id": range(N), "Label": range(N), "income": people()["income"]}
     rows, run = prepared(write_csv(tmp_path, table))
     assert rows.shape == (N, 1) and "Column Label: the id again, left out." in notes(run)
+
+
+@pytest.mark.parametrize("stem", ["", "n"])
+def test_a_table_of_ids_and_their_captions_leaves_the_graph_alone(tmp_path, stem):
+    ids = [f"{stem}{at}" for at in range(N)]
+    edges = write_csv(tmp_path, {"Source": ids, "Target": ids[1:] + ids[:1]})
+    job = Job(
+        inputs=Inputs(edges=str(edges), features=str(write_csv(tmp_path, {"Id": ids, "Label": ids}))),
+        settings=Settings(),
+    )
+    assert "the graph alone is clustered" in notes(
+        runner.run(tmp_path / "run", job, Resources(2**34, 1), until="features")
+    )
