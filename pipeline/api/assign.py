@@ -84,7 +84,9 @@ def assign_files(
             links = numbered_edges(network, known_rows, Nodes(len(ids), ids), assigner.nodes)
             del network
         pa.default_memory_pool().release_unused()
-        pieces, clusters, confidence = Pieces(links, assigner.nodes, len(ids), assigner.centres.shape[1]), [], []
+        # A node's score for a cluster takes half the memory of a value of its embedding.
+        width = assigner.centres.shape[1] + bool(assigner.feature_model) * len(assigner.centres) // 2
+        pieces, clusters, confidence = Pieces(links, assigner.nodes, len(ids), width), [], []
         for held, own, among in pieces.within(min(resources.spare_bytes(), _AMPLE_PIECE_BYTES)):
             rows = prepared[file_rows[held]] if features else None
             edges_among = combined(among, ingested.repeats)

@@ -46,6 +46,8 @@ def run(context: Context) -> ClusterResult:
     found = Centres.open(out)
     k, largest, smallest = int(np.count_nonzero(found.sizes)), int(found.sizes.max()), int(found.sizes.min())
     inertia = float(found.squares.sum())
+    if not isinstance(asked.k, int):
+        result.notes.insert(0, f"chose k={k}")
     return result.model_copy(update={"k": k, "largest": largest, "smallest": smallest, "inertia": inertia})
 
 

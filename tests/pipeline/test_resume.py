@@ -212,7 +212,7 @@ def test_a_large_run_frees_each_intermediate_after_its_last_reader(recipe, tmp_p
             *(later.needs_intermediates for later in stages[number + 1 :])
         )
     kept = intermediates(tmp_path)
-    assert kept < intermediates(whole) and same_results(tmp_path, whole)
+    assert kept == for_new_k & intermediates(whole) and same_results(tmp_path, whole)
     graphshoal("verify", tmp_path).ok()
 
     (tmp_path / "embeddings.zarr/c.0.0").unlink()
