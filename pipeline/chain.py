@@ -151,11 +151,11 @@ _STAGES = (
         "summary",
         needs=("ingest", "features", "embed", "cluster", "levels", "evaluate"),
         reads=("summary", "seed"),
-        consults=("features",),
+        consults=tuple(FEATURE_ROLES),
         publishes=(SUMMARY_TABLE,),
         describes=True,
     ),
-    Stage("report", needs=("ingest", "features", "embed", "cluster", "evaluate"), publishes=(REPORT,), describes=True),
+    Stage("report", needs=("ingest", "levels", "summary"), publishes=(REPORT,), describes=True),
 )
 
 OUTPUTS = tuple(dict.fromkeys(output.name for stage in _STAGES for output in stage.publishes))

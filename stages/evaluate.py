@@ -18,7 +18,7 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
-from graphshoal.storage.artifacts.clusters import Profiles, save_commonest_labels
+from graphshoal.storage.artifacts.clusters import save_commonest_labels
 from graphshoal.storage.artifacts.handles import EMBEDDINGS, LABELS
 from graphshoal.storage.artifacts.levels import LEVELS
 from graphshoal.storage.artifacts.matrix import Matrix
@@ -39,8 +39,6 @@ def run(context: Context) -> EvaluateResult:
         scores["sizes"] = {"largest": int(sizes.max()), "median": float(np.median(sizes)), "smallest": int(sizes.min())}
         levels.insert(0, {"level": number, **scores})
         commonest.insert(0, metrics.commonest(table))
-        if number == chosen:
-            Profiles(level.inside, level.volumes, *metrics.commonest(table)).save(context.out)
         if number > 1:
             table = metrics.merged(table, level.parents, len(hierarchy.levels[number - 2]))
     scores = {name: value for name, value in levels[chosen - 1].items() if name != "level"}

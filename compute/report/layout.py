@@ -1,56 +1,122 @@
-"""A 2-D map of a few thousand rows, on which neighbours in the embedding lie together.
+"""A 2-D map on which every cluster of every level is one region, and neighbours in the embedding lie together.
 
-From the two principal axes, rows are pulled towards their nearest neighbours and pushed from random others,
-under the Cauchy kernel that UMAP and LargeVis use.
+The nodes start along a Hilbert curve, in the order of the tree of clusters. They are then pulled towards their
+neighbours and fellow members and pushed from random others, under the Cauchy kernel that UMAP and LargeVis use.
 """
+
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from graphshoal.compute.features.pca import PCA
 from graphshoal.compute.kernels.jit import kernel
 from graphshoal.compute.kernels.randomness import draw, generator
 from graphshoal.compute.kernels.threads import Team
 
-_NEIGHBOURS, _PUSHES, _ROUNDS = 12, 3, 60
-_PIECE_ROWS = 128
+_NEIGHBOURS, _WINDOW, _PUSHES = 4, 256, 3
+_ROUNDS, _MOVES = (24, 300), 600_000
+_EXTENT, _CURVE_BITS = 24.0, 9
 
 
-def layout(rows: NDArray[np.float32], stream: int, team: Team) -> NDArray[np.float64]:
-    """Positions in the unit square."""
-    pca = PCA.fit(rows, 2)
-    centred, places = rows - pca.mean, np.ascontiguousarray(pca.project(rows)[:, [0, -1]], np.float64)
-    places *= 4 / max(places.std(), 1e-9)
-    places += generator(stream).normal(scale=0.05, size=places.shape)
-    _relax(places, _neighbours(centred, min(_NEIGHBOURS + 1, len(rows)), team), stream)
-    # A few far islands should not shrink the rest to a dot, so they are drawn in to the border.
-    low, high = np.quantile(places, [0.003, 0.997], axis=0)
-    places -= (low + high) / 2
-    places *= 0.94 / np.maximum(high - low, 1e-9)
-    np.clip(places + 0.5, 0, 1, out=places)
-    return places
+def layout(
+    rows: NDArray[np.float32], clusters: NDArray[Any], edges: sparse.csr_array | None, stream: int, team: Team
+) -> NDArray[np.float64]:
+    """Positions in the unit square. `rows` are principal components, and `clusters` has a row for each level."""
+    count, random = len(rows), generator(stream)
+    order = _tree_order(rows, clusters)
+    rows, clusters = rows[order], clusters[:, order]
+    # Two sets of windows overlap, so that a large cluster does not fall apart at their ends.
+    near = partial(_nearest, rows, clusters, float(rows.var(axis=0).sum()) + 1e-9)
+    starts = range(_WINDOW, count, _WINDOW), range(_WINDOW // 2, count - _WINDOW // 4, _WINDOW)
+    pulls = [np.concatenate(team.each(near, np.split(np.arange(count), cuts))) for cuts in starts]
+    pulls += [_fellows(level, random)[:, None] for level in clusters]
+    strengths = [1.0] * (2 * _NEIGHBOURS) + [1.0] * len(clusters)
+    if edges is not None and edges.nnz:
+        pulls.append(_linked(edges[order][:, order], random))
+        strengths += [0.4] * _NEIGHBOURS
+
+    places = _EXTENT * _along_curve(count) + random.normal(scale=0.02, size=(count, 2))
+    rounds, spacing = int(np.clip(_MOVES // count, *_ROUNDS)), 0.5 * _EXTENT / np.sqrt(count + 100)
+    _relax(places, np.hstack(pulls).astype(np.int32), np.array(strengths), spacing, rounds, stream)
+    # A few far islands should not shrink the rest to a dot, so they are drawn in.
+    places -= np.median(places, axis=0)
+    radii = np.hypot(*places.T) + 1e-9
+    limit = np.quantile(radii, 0.97)
+    places *= (np.minimum(radii, limit + 0.15 * limit * np.tanh((radii / limit - 1).clip(0) / 0.15)) / radii)[:, None]
+    places -= (places.min(axis=0) + places.max(axis=0)) / 2
+    return np.asarray(0.5 + places[np.argsort(order)] / max(2 * np.abs(places).max(), 1e-9))
 
 
-def _neighbours(rows: NDArray[np.float32], count: int, team: Team) -> NDArray[np.int64]:
-    """Each row's nearest rows, itself among them, in ascending order."""
-    half_squares = np.einsum("ij,ij->i", rows, rows) / 2
+def _tree_order(rows: NDArray[np.float32], clusters: NDArray[Any]) -> NDArray[np.intp]:
+    """Siblings go by the direction in which they lie from their parent, in the first two components."""
+    plane, keys = rows[:, 0] + 1j * rows[:, min(1, rows.shape[1] - 1)], []
+    above = np.zeros_like(plane)
+    for level in clusters:
+        own = np.unique(level, return_inverse=True)[1]
+        means = ((np.bincount(own, plane.real) + 1j * np.bincount(own, plane.imag)) / np.bincount(own))[own]
+        keys += [np.angle(means - above), own]
+        above = means
+    return np.lexsort([np.angle(plane - above), *reversed(keys)])
 
-    def nearest(piece: NDArray[np.float32]) -> NDArray[np.int64]:
-        return np.sort(np.argpartition(half_squares - piece @ rows.T, count - 1)[:, :count])
 
-    return np.concatenate(team.each(nearest, np.split(rows, range(_PIECE_ROWS, len(rows), _PIECE_ROWS))))
+def _along_curve(count: int) -> NDArray[np.float64]:
+    """Evenly spaced points of a Hilbert curve, with its square bent into a disc of diameter 1."""
+    steps = (2 * np.arange(count) + 1) * 4**_CURVE_BITS // (2 * count)
+    x, y = np.zeros((2, count), np.int64)
+    for side in (2**bit for bit in range(_CURVE_BITS)):
+        right = steps >> 1 & 1
+        up = (steps ^ right) & 1
+        x, y = (np.where(up, own, np.where(right, side - 1 - other, other)) for own, other in ((x, y), (y, x)))
+        x, y, steps = x + side * right, y + side * up, steps >> 2
+    square = (np.column_stack([x, y]) + 0.5) / 2 ** (_CURVE_BITS - 1) - 1
+    return np.asarray(square * np.sqrt(1 - square[:, ::-1] ** 2 / 2) / 2)
+
+
+def _nearest(rows: NDArray[np.float32], clusters: NDArray[Any], penalty: float, window: NDArray[Any]) -> NDArray[Any]:
+    """Inside a window of rows. Each level at which two rows part adds the penalty to their squared distance."""
+    own, places = rows[window], np.arange(len(window))
+    closeness = own @ own.T - np.einsum("ij,ij->i", own, own) / 2
+    for level in clusters[:, window]:
+        if level[0] != level[-1]:
+            closeness -= (level[:, None] != level) * np.float32(penalty / 4)
+    best, found = places, []
+    for _ in range(_NEIGHBOURS):
+        closeness[places, best] = -np.inf
+        found.append(best := closeness.argmax(axis=1))
+    return np.asarray(window[np.column_stack(found)])
+
+
+def _fellows(level: NDArray[Any], random: np.random.Generator) -> NDArray[np.intp]:
+    """A random member of each row's cluster, whose rows stand together."""
+    starts = np.flatnonzero(np.diff(level, prepend=-1))
+    sizes = np.diff(starts, append=len(level))
+    return np.asarray(np.repeat(starts, sizes) + random.integers(np.repeat(sizes, sizes)))
+
+
+def _linked(edges: sparse.csr_array, random: np.random.Generator) -> NDArray[Any]:
+    """Random neighbours in the graph. A row without any gets itself."""
+    degrees, own = np.diff(edges.indptr)[:, None], np.arange(edges.shape[0])[:, None]
+    entries = edges.indptr[:-1, None] + (random.random((len(own), _NEIGHBOURS)) * degrees).astype(np.int64)
+    return np.where(degrees > 0, edges.indices.take(entries, mode="clip"), own)
 
 
 @kernel
-def _relax(places: NDArray[np.float64], neighbours: NDArray[np.int64], stream: int) -> None:
+def _relax(
+    places: NDArray[np.float64], pulls: NDArray[np.int32], strengths: NDArray[np.float64], spacing: float,
+    rounds: int, stream: int,
+) -> None:  # fmt: skip
+    """Neighbours that are closer than `spacing` push each other away, so that no node hides another."""
     counter = 0
-    for turn in range(_ROUNDS):
-        rate = 1 - turn / _ROUNDS
-        for rank in range(neighbours.shape[1]):
+    for turn in range(rounds):
+        rate = 1 - turn / rounds
+        for rank in range(pulls.shape[1]):
             for row in range(len(places)):
-                other = neighbours[row, rank]
+                other = pulls[row, rank]
                 x, y = places[row, 0] - places[other, 0], places[row, 1] - places[other, 1]
-                pull = rate * 0.5 / (1 + x * x + y * y)
+                square = x * x + y * y
+                pull = rate * strengths[rank] * 0.5 * (1 - spacing / np.sqrt(square + 1e-12)) / (1 + square)
                 places[other, 0] += pull * x
                 places[other, 1] += pull * y
                 step_x, step_y = -pull * x, -pull * y

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from graphshoal.hierarchy import Level
+
 JOINT = " · "
 PARTS = 3
 
@@ -27,7 +29,7 @@ def clipped(texts: pa.Array, length: int) -> pa.Array:
 
 
 def cluster_names(
-    texts: pa.Array, terms: NDArray[Any], members: NDArray[Any], is_telling: NDArray[np.bool_], parents: NDArray[Any]
+    texts: pa.Array, terms: NDArray[Any], members: NDArray[Any], is_telling: NDArray[np.bool_], level: Level
 ) -> pa.Array:
     """`terms` and `members` have a row of places in `texts` for each cluster, best first and filled up with -1.
 
@@ -50,13 +52,13 @@ def cluster_names(
     terms[~is_telling, 2:] = -1
     names = joined(terms, np.where(is_telling[:, None], -1, members))
     # The same terms in another order are no other name.
-    alike = _repeated(pc.binary_join(listed(texts, np.sort(terms)), JOINT), parents) & is_telling
+    alike = _repeated(pc.binary_join(listed(texts, np.sort(terms)), JOINT), level.parents) & is_telling
     if alike.any():
         terms[:, 2:] = -1
         terms[lengths[terms].sum(axis=1) + lengths[members[:, 0]] > _LONGEST_NAME, 1:] = -1
         names = pc.if_else(alike, joined(terms, members), names)
-    while (alike := _repeated(names, parents)).any():
-        numbers = pa.array(np.arange(len(names))).cast(pa.string())
+    while (alike := _repeated(names, level.parents)).any():
+        numbers = pa.array(level.names(np.arange(len(names)))).cast(pa.string())
         names = pc.if_else(alike, pc.binary_join_element_wise(names, numbers, " #"), names)
     return names
 

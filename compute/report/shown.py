@@ -17,5 +17,6 @@ def shown_clusters(hierarchy: Hierarchy) -> list[NDArray[np.intp]]:
     sizes = np.concatenate([level.sizes for level in hierarchy.levels])
     is_shown = np.zeros(len(sizes), np.bool_)
     is_shown[np.argsort(-sizes, kind="stable")[:_CLUSTERS]] = True
+    is_shown[len(hierarchy.levels[0]) :] &= sizes[len(hierarchy.levels[0]) :] > 1  # a lone node is there as a node
     ends = np.cumsum([len(level) for level in hierarchy.levels])
     return list(map(np.flatnonzero, np.split(is_shown & (sizes > 0), ends[:-1])))

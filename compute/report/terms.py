@@ -64,9 +64,10 @@ class Contrasts:
             self._weights[words] = np.where(information < _LEAST_INFORMATION, 0, np.sqrt(information.clip(0, 1)))[words]
 
     def terms(self, level: int, most: int) -> Terms:
-        """A term's score is what it adds to the divergence of the members from their siblings.
+        """A term's score is what it adds to the divergence of the members from their siblings. That of a flag
+        is scaled by the root of its share, since a name should fit many members.
 
-        It counts only if the members' evidence for it, in nats, outweighs the choice among all columns.
+        A term counts only if the members' evidence for it, in nats, outweighs the choice among all columns.
         """
         sampled = np.flatnonzero(self._sizes[level] > 1)
         cells = self._sums[level][sampled].tocoo()
@@ -91,7 +92,7 @@ class Contrasts:
         gain = rel_entr(share, chance)
         is_more = (share > _LEAST_LIFT * chance) & (share > outside[is_flag])
         evidence[is_flag] = is_more * sizes[is_flag] * (gain + rel_entr(1 - share, 1 - chance))
-        scores[is_flag] = gain * self._weights[columns[is_flag]]
+        scores[is_flag] = gain * np.sqrt(share) * self._weights[columns[is_flag]]
         telling = np.flatnonzero((evidence > max(np.log(len(self._flags)) + 1, 5)) & (sizes < self._count))
 
         best = Ranking.empty(len(sampled) + 1, most).offer(rows[telling], telling, scores[telling])

@@ -87,7 +87,9 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         """Cluster the rows of `X`, the nodes of `graph`, or both together. `y` is ignored."""
         if sparse.issparse(y) or is_graph(y):
             raise InputError("The second argument is y, which is ignored. Give the graph by name: fit(X, graph=A).")
+        adata = None
         if cells := HeldCells.of(X):
+            adata = X if cells.are_components else None
             X, graph = cells.features, cells.graph if graph is None else graph
         X, graph = _split(X, graph)
         if graph is None and self._method == "s3gc":
@@ -118,7 +120,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             self.cluster_centers_ = self._assigner.centres
             self.n_clusters_: int = folder.results.cluster.k
             self.inertia_: float = folder.results.cluster.inertia
-            self.summary_ = summary_table(folder, nodes.names(), names, resources, spill.folder / "summary")
+            self.summary_ = summary_table(folder, nodes.names(), names, adata, resources, spill.folder / "summary")
             self.node_ids_ = nodes.names().to_numpy(zero_copy_only=False)
         if frame and not self.verbose:
             progress.warn(frame.unused(self._assigner.preparer.layout if self._assigner.preparer else {}, job.settings))

@@ -1,11 +1,14 @@
 """An estimator's summary. Its run knows the nodes only by number, so their ids and names are supplied here."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from graphshoal.compute.kernels.randomness import key, sample_rows
 from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.stages.context import Context
@@ -15,6 +18,7 @@ from graphshoal.storage.readers.frames import Frame
 from graphshoal.storage.readers.names import NONE, plain
 from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.run.store import Store
+from graphshoal.storage.single_cell.genes import held_genes
 from graphshoal.wording import Flag
 
 
@@ -32,7 +36,7 @@ def display_names(table: pa.Table | None, frame: Frame | None, wanted: str | Non
 
 
 def summary_table(
-    folder: RunFolder, ids: pa.Array, names: pa.Array | None, resources: Resources, scratch: Path
+    folder: RunFolder, ids: pa.Array, names: pa.Array | None, adata: Any, resources: Resources, scratch: Path
 ) -> pa.Table:
     def naming(nodes: NDArray[np.int32]) -> tuple[pa.Array, pa.Array | None]:
         return ids.take(nodes), None if names is None else names.take(pa.array(nodes, mask=nodes >= len(names)))
@@ -40,5 +44,7 @@ def summary_table(
     stores, results = {stage: folder.store(stage) for stage in folder.finished()}, folder.results
     out = Store(scratch, durable=False)
     context = Context(folder.job.inputs, folder.job.settings, resources, out, stores, results, results.ingest.shape)
+    choose = partial(sample_rows, stream=key(context.settings.seed, "genes"))
+    genes = None if adata is None else held_genes(adata, choose)
     with context.executor:
-        return pa.Table.from_batches(summarise(context, naming))
+        return pa.Table.from_batches(summarise(context, naming, genes))

@@ -23,7 +23,7 @@ def summary_lines(results: Results) -> list[str]:
         lines.append(f"{k:,} cluster{'s' * (k != 1)} of {shape.nodes:,} nodes{edges} ({seconds:,.1f} s, peak {peak})")
         if found.explanation:
             lines.append(f"  {found.explanation}")
-        if found.curve and k > 1:
+        if len(found.curve) > 1 and k > 1:
             lines.append(_row("choice of k", _sparkline(found.curve, k)))
         lines.append(_row("sizes", f"{found.smallest:,} to {found.largest:,} nodes"))
     if "levels" in results and len(results.levels.counts) > 1:

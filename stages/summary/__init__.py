@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,23 +9,27 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.pools import library_threads
-from graphshoal.compute.kernels.randomness import generator
+from graphshoal.compute.kernels.randomness import generator, key, sample_rows
 from graphshoal.compute.report.shown import ALL_NODES, SAMPLED_NODES, shown_clusters
 from graphshoal.hierarchy import Hierarchy
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
+from graphshoal.stages.summary.members import Members, Naming
 from graphshoal.stages.summary.naming import input_naming
 from graphshoal.stages.summary.profiles import Profile, level_profiles
-from graphshoal.stages.summary.rows import Members, Naming, level_rows
-from graphshoal.stages.summary.survey import Detail, Survey, sample_bytes, survey, task_bytes
-from graphshoal.stages.summary.vocabulary import vocabulary
+from graphshoal.stages.summary.rows import level_rows
+from graphshoal.stages.summary.survey import Detail, Survey, sample_bytes, take_survey, task_bytes
+from graphshoal.stages.summary.vocabulary import feature_count, vocabulary
 from graphshoal.storage.artifacts.clusters import COMMONEST_LABELS
 from graphshoal.storage.artifacts.handles import SUMMARY_TABLE
 from graphshoal.storage.artifacts.levels import LEVELS
+from graphshoal.storage.artifacts.prepared import FeatureSample
 from graphshoal.storage.artifacts.summary import save_shown_nodes, write_summary
 from graphshoal.storage.run.results import SummaryResult
+from graphshoal.storage.single_cell.genes import stored_genes
+from graphshoal.storage.single_cell.h5ad import is_h5ad
 
 _BACKEND = "Numba, SciPy, Arrow"
 _LARGEST = 8
@@ -34,29 +37,47 @@ _LARGEST = 8
 
 def run(context: Context) -> SummaryResult:
     naming, notes = input_naming(context)
-    largest: list[tuple[int, int, str]] = []
+    genes, level = None, context.results.levels.chosen_level
+    if is_h5ad(source := context.inputs.features):
+        genes = stored_genes(str(source), partial(sample_rows, stream=key(context.settings.seed, "genes")))
+    largest, confidence = list[tuple[int, int, str]](), 0.0
+
+    def noted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        nonlocal largest, confidence
+        if batch["level"][0].as_py() == level:
+            sizes = batch["size"].to_numpy()
+            rows = (
+                batch.select(["cluster", "size", "name"]).take(np.argsort(-sizes, stable=True)[:_LARGEST]).to_pylist()
+            )
+            largest = sorted([*largest, *(tuple(row.values()) for row in rows)], key=lambda row: -row[1])[:_LARGEST]
+            confidence += float(np.sum(sizes * batch["confidence"].to_numpy())) / context.shape.nodes
+        return batch
+
     with context.out.writing(SUMMARY_TABLE.name) as path:
-        batches = summarise(context, naming)
-        write_summary(path, map(partial(_noting_largest, context.results.levels.chosen_level, largest), batches))
-    return SummaryResult(backend=_BACKEND, notes=notes, largest=largest)
+        write_summary(path, map(noted, summarise(context, naming, genes)))
+    return SummaryResult(
+        backend=_BACKEND, notes=notes, largest=largest, confidence=confidence, features=feature_count(context)
+    )
 
 
-def summarise(context: Context, naming: Naming) -> Iterator[pa.RecordBatch]:
+def summarise(context: Context, naming: Naming, genes: FeatureSample | None) -> Iterator[pa.RecordBatch]:
     """The rows of the summary. The nodes that the report shows are stored on the way."""
     hierarchy = LEVELS.open(context)
-    found = survey(context, hierarchy)
+    found = take_survey(context, hierarchy)
     with library_threads(1):
         profiles = level_profiles(hierarchy, found, has_edges=bool(context.shape.entries))
     shown = _shown_nodes(context, hierarchy, found, profiles)
     is_mentioned = np.zeros(context.shape.nodes + 1, np.bool_)  # the last stands for -1
-    for nodes in (shown, *(nodes for profile in profiles for nodes in (profile.leading, profile.typical))):
-        is_mentioned[nodes] = True
-    members = Members.of(np.flatnonzero(is_mentioned[:-1]).astype(np.int32), naming)
+    is_mentioned[shown] = True
+    for profile in profiles:
+        for nodes in (profile.leading, profile.typical, *(leading for _, leading in profile.sides)):
+            is_mentioned[nodes] = True
+    members = Members.of(context.shape, np.flatnonzero(is_mentioned[:-1]).astype(np.int32), naming)
     save_shown_nodes(context.out, _node_columns(shown, hierarchy, found, members))
     del found, is_mentioned
-    words = vocabulary(context, hierarchy)
-    for number, level in enumerate(hierarchy.levels, 1):
-        yield from level_rows(number, level, profiles.pop(0), words, members, _labels(context, number))
+    words = vocabulary(context, hierarchy, genes)
+    for number in range(1, len(hierarchy) + 1):
+        yield from level_rows(number, hierarchy, profiles.pop(0), words, members, _labels(context, number))
 
 
 def _shown_nodes(context: Context, hierarchy: Hierarchy, found: Survey, profiles: list[Profile]) -> NDArray[np.int32]:
@@ -101,16 +122,6 @@ def _labels(context: Context, level: int) -> dict[str, pa.Array]:
         [known[each] if each < len(known) else f"number {each}" for each in distinct.tolist()], pa.string()
     )
     return {"label": names.take(pa.array(places, mask=shares == 0)), "label_share": pa.array(shares, mask=shares == 0)}
-
-
-def _noting_largest(level: int, largest: list[Any], batch: pa.RecordBatch) -> pa.RecordBatch:
-    if batch["level"][0].as_py() == level:
-        rows = batch.select(["cluster", "size", "name"]).take(
-            np.argsort(-batch["size"].to_numpy(), stable=True)[:_LARGEST]
-        )
-        largest += (tuple(row.values()) for row in rows.to_pylist())
-        largest[:] = sorted(largest, key=lambda row: -row[1])[:_LARGEST]
-    return batch
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:

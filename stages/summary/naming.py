@@ -1,11 +1,11 @@
-"""The nodes' ids, with their display names where the node table is at hand."""
+"""The nodes' ids, with their display names where a node table is at hand."""
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from graphshoal.stages.context import Context
-from graphshoal.stages.summary.rows import Naming
+from graphshoal.stages.summary.members import Naming
 from graphshoal.storage.artifacts.handles import FEATURE_ROWS
 from graphshoal.storage.artifacts.ids import NODE_IDS
 from graphshoal.storage.readers.display_names import name_column, read_names
@@ -14,21 +14,26 @@ from graphshoal.storage.readers.tables import open_table
 
 def input_naming(context: Context) -> tuple[Naming, list[str]]:
     """Also returns notes on where the names come from."""
-    ids, ingested, source = NODE_IDS.open(context), context.results.ingest, context.inputs.features
-    column, notes = None, []
-    if ingested.has_header is not None and source:
-        table = open_table(source, header=ingested.has_header)
-        column = name_column(table, context.settings.summary.name_column, (ingested.id_column, ingested.label_column))
-        notes = [f"Nodes are named by column {column}."] * bool(column)
-    elif ingested.has_header is None:
-        name_column(None, context.settings.summary.name_column, ())
-    else:
-        notes = ["The node table is gone or has changed, so nodes are shown by their ids."]
+    files, wanted = context.results.ingest.feature_files, context.settings.summary.name_column
+    tables, notes = [], []
+    for file in files:
+        is_table, source = file.has_header is not None, context.inputs.sources().get(file.role)
+        if is_table and not source:
+            notes.append("A node table is gone or has changed, so its nodes are shown by their ids.")
+            continue
+        table = open_table(source, header=file.has_header) if is_table and source else None
+        if (column := name_column(table, wanted, (file.id_column, file.label_column), len(files) > 1)) and table:
+            tables.append((file, table, column))
+            notes.append(f"Nodes are named by column {column}.")
 
     def naming(nodes: NDArray[np.int32]) -> tuple[pa.Array, pa.Array | None]:
-        if column is None:
-            return ids.take(nodes), None
-        rows = FEATURE_ROWS.open(context).take(nodes).ravel() if ingested.id_column else nodes
-        return ids.take(nodes), read_names(table, column, rows)
+        names = pa.nulls(len(nodes), pa.string()) if tables else None
+        for file, table, column in tables:
+            start, stop = nodes.searchsorted([file.first, file.stop]).tolist()
+            own = nodes[start:stop]
+            rows = FEATURE_ROWS.open(context).take(own).ravel() if file.id_column else own - file.first
+            assert names is not None
+            names = pa.concat_arrays([names[:start], read_names(table, column, rows), names[stop:]])
+        return NODE_IDS.open(context).take(nodes), names
 
     return naming, notes

@@ -20,6 +20,7 @@ class Profile:
     """One row for each cluster of a level."""
 
     leading: NDArray[np.int32]
+    sides: list[tuple[NDArray[np.int64], NDArray[np.int32]]]
     typical: NDArray[np.int32]
     nearest: Ranking
     confidence: NDArray[np.float32]
@@ -30,12 +31,17 @@ def level_profiles(hierarchy: Hierarchy, survey: Survey, has_edges: bool) -> lis
     clusters, count = hierarchy.finest[survey.nodes], survey.leading.items.shape[1]
     weights = 1 / survey.rates[clusters]
     leading, confidence, sums, links = survey.leading, survey.confidence, survey.sums, survey.links
+    sides = survey.sides
     parents, found = np.arange(len(confidence), dtype=np.int32), list[Profile]()
     for number, level in reversed(list(enumerate(hierarchy.levels))):
         if found:
             members = np.ones(len(parents), np.float32), (parents, np.arange(len(parents)))
             merging = sparse.csr_array(members, (len(level), len(parents)))
             leading, clusters = leading.merged(parents, len(level)), parents[clusters]
+            sides = [
+                (np.bincount(parents, sizes, len(level)).astype(np.int64), ranking.merged(parents, len(level)))
+                for sizes, ranking in sides
+            ]
             confidence, sums = merging @ confidence, merging @ sums
         sampled = np.maximum(np.bincount(clusters, weights, len(level)), 1).astype(np.float32)
         squares = _squares(survey.components, clusters, means := sums / sampled[:, None])
@@ -48,7 +54,8 @@ def level_profiles(hierarchy: Hierarchy, survey: Survey, has_edges: bool) -> lis
             nearest = nearest_means(means, order[level.sizes[order] > 0], min(count, 3))
         radius = np.sqrt(np.bincount(clusters, weights * squares, len(level)) / sampled).astype(np.float32)
         mean_confidence = (confidence / np.maximum(level.sizes, 1)).astype(np.float32)
-        found.insert(0, Profile(leading.items, typical, nearest, mean_confidence, radius))
+        of_sides = [(sizes, ranking.items) for sizes, ranking in sides]
+        found.insert(0, Profile(leading.items, of_sides, typical, nearest, mean_confidence, radius))
         parents = level.parents
     return found
 

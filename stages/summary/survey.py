@@ -43,6 +43,8 @@ class Survey:
 
     leading: Ranking
     """By degree, or in a table by confidence."""
+    sides: list[tuple[NDArray[np.int64], Ranking]]
+    """Where there are two kinds of node, the number and the leading members of each."""
     confidence: NDArray[np.float64]
     """Summed."""
     links: sparse.coo_array
@@ -68,7 +70,7 @@ class _Block(NamedTuple):
     links: tuple[NDArray[Any], ...]
 
 
-def survey(context: Context, hierarchy: Hierarchy) -> Survey:
+def take_survey(context: Context, hierarchy: Hierarchy) -> Survey:
     sizes, embeddings, seed = hierarchy.levels[-1].sizes, EMBEDDINGS.open(context), context.settings.seed
     count, detail = len(sizes), Detail.of(len(sizes))
     rates = np.clip(detail.sampled / np.maximum(sizes, 1), min(_SAMPLE_NODES / context.shape.nodes, 1), 1).astype("f4")
@@ -77,18 +79,23 @@ def survey(context: Context, hierarchy: Hierarchy) -> Survey:
     step = -(-context.shape.entries // max(_SAMPLE_ENTRIES, _ENTRIES_A_CLUSTER * count))
     task = partial(_survey_block, context, hierarchy.finest, rates, pca, step, seed)
     leading, confidence = Ranking.empty(count, detail.members), np.zeros(count)
+    sides = [(np.zeros(count, np.int64), Ranking.empty(count, detail.members)) for _ in context.shape.node_types]
     sums, sampled, links = np.zeros((count, pca.project(pca.mean[None]).shape[1]), np.float32), [], []
     for part in context.local().map(task, range(len(context.blocks)), "survey", task_bytes(context.blocks.block_rows)):
         nodes = np.arange(part.first, part.first + len(part.degrees), dtype=np.int32)
         clusters = hierarchy.finest[part.first : part.first + len(nodes)]
         leading.offer(clusters, nodes, part.degrees if step else part.confidence)
+        border = max(context.shape.sources - part.first, 0)
+        for (members, ranking), own in zip(sides, (slice(border), slice(border, None)), strict=False):
+            np.add.at(members, clusters[own], 1)
+            ranking.offer(clusters[own], nodes[own], part.degrees[own])
         np.add.at(confidence, clusters, part.confidence.astype(np.float64))
         sums[part.clusters] += part.sums
         sampled.append((nodes[part.sampled], part.degrees[part.sampled], part.components))
         links.append(part.links)
     weights, *ends = map(np.concatenate, zip(*links, strict=True))
     between = sparse.coo_array((weights, ends), (count, count))
-    return Survey(leading, confidence, between, rates, sums, *map(np.concatenate, zip(*sampled, strict=True)))
+    return Survey(leading, sides, confidence, between, rates, sums, *map(np.concatenate, zip(*sampled, strict=True)))
 
 
 def task_bytes(block_rows: int) -> int:

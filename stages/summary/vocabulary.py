@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,11 @@ from scipy import sparse
 from graphshoal.compute.report.terms import Contrasts, Terms
 from graphshoal.hierarchy import Hierarchy
 from graphshoal.stages.context import Context
-from graphshoal.storage.artifacts.prepared import FEATURE_SAMPLE, PREPARATION_JSON, FeatureSample
-from graphshoal.storage.readers.node_table import EMPTY, TRUTHS
+from graphshoal.storage.artifacts.prepared import FEATURE_SAMPLE, FeatureSample, preparation_names
+from graphshoal.storage.readers.node_table import EMPTY, TRUTHS, Column
 
 _UNNAMED = re.compile(r"feature \d+|.*\[\d+\]|.*: \d{1,2}|(column )?\d+")
+_FORMS = {"flag": ("{}", "{}"), "number": ("high {}", "low {}"), "gene": ("{}+", "{}-")}
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,9 @@ class Vocabulary:
         return np.where(terms.columns < 0, -1, 2 * terms.columns + (terms.inside < terms.outside)).astype(np.int32)
 
 
-def vocabulary(context: Context, hierarchy: Hierarchy) -> Vocabulary:
-    sample, spoken, words = FEATURE_SAMPLE.open(context), dict[str, str](), set[str]()
-    for column in (context.store("features").load_json(PREPARATION_JSON).get("table") or ()) if sample else ():
+def vocabulary(context: Context, hierarchy: Hierarchy, genes: FeatureSample | None) -> Vocabulary:
+    sample, spoken, words = genes or FEATURE_SAMPLE.open(context), dict[str, str](), set[str]()
+    for column in (column for layout in _layouts(context) for column in layout.get("table") or ()):
         name, kind = column["name"], column["kind"]
         for value in column["values"]:
             if kind == "category":
@@ -47,9 +49,9 @@ def vocabulary(context: Context, hierarchy: Hierarchy) -> Vocabulary:
     sample = sample or FeatureSample(np.empty(0, np.int64), sparse.csr_array((0, 1)), [""], ["flag"])
     flags = np.array(sample.kinds) == "flag"
     texts = [
-        spoken.get(name, name) if is_flag else f"{side} {name}"
-        for name, is_flag in zip(sample.names, flags, strict=True)
-        for side in ("high", "low")
+        form.format(spoken.get(name, name))
+        for name, kind in zip(sample.names, sample.kinds, strict=True)
+        for form in _FORMS[kind]
     ]
     is_word = np.array([name in words for name in sample.names])
     return Vocabulary(
@@ -59,3 +61,17 @@ def vocabulary(context: Context, hierarchy: Hierarchy) -> Vocabulary:
         pa.array(texts, pa.string()),
         np.array([not _UNNAMED.fullmatch(name) for name in sample.names]),
     )
+
+
+def feature_count(context: Context) -> int:
+    return sum(
+        layout.get("columns") or sum(len(Column(**column).feature_names()) for column in layout.get("table") or ())
+        for layout in _layouts(context)
+    )
+
+
+def _layouts(context: Context) -> list[dict[str, Any]]:
+    """What the features stage found in each file."""
+    store, names = context.store("features"), (preparation_names(place)[1] for place in range(2))
+    stored = store.names()
+    return [store.load_json(name) for name in names if name in stored]

@@ -1,4 +1,4 @@
-"""What is kept about the clusters: their centres and profiles, and each node's cluster and confidence."""
+"""What is kept about the clusters: their centres and commonest labels, and each node's cluster and confidence."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,6 @@ SIZES = "sizes.npz"
 RELEASED_MODEL = "block_model.npz"
 """In folders of 0.2.0 and before."""
 _CENTRES = "centres.npz"
-_PROFILES = "profiles.npz"
 _LABELS = "labels.npz"
 
 
@@ -43,25 +42,6 @@ class Centres:
 
     def save(self, store: Store) -> None:
         store.save_arrays(_CENTRES, vars(self))
-
-
-@dataclass(frozen=True)
-class Profiles:
-    """What the evaluate stage finds for each cluster; zeros where there is no graph, or no label."""
-
-    inside: NDArray[np.float64]
-    """The weight of the entries that stay in the cluster."""
-    volumes: NDArray[np.float64]
-    labels: NDArray[np.intp]
-    """The commonest class."""
-    label_shares: NDArray[np.float64]
-
-    @classmethod
-    def open(cls, store: Store) -> "Profiles":
-        return cls(**store.load_arrays(_PROFILES))
-
-    def save(self, store: Store) -> None:
-        store.save_arrays(_PROFILES, vars(self))
 
 
 def save_commonest_labels(store: Store, levels: list[tuple[NDArray[np.intp], NDArray[np.float64]]]) -> None:
@@ -93,4 +73,3 @@ def cluster_batches(store: Store, ids: NodeIds) -> Iterator[pa.RecordBatch]:
 
 CENTRES = Readable("cluster", _CENTRES, Centres.open)
 COMMONEST_LABELS = Readable("evaluate", _LABELS, _load_commonest_labels)
-PROFILES = Readable("evaluate", _PROFILES, Profiles.open)

@@ -93,13 +93,17 @@ class Frame:
             *(name for name in copies if plain(name) not in asked),
         }
         columns = tuple(name for name in roles.table.names if name not in taken)
-        if not columns:
+        if not (columns or copies):
             raise InputError("X has only ids and labels. Without features, leave X out.")
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
         named = settings.features.ignore + settings.features.categories + settings.features.text
-        numeric = not named and all(
-            not column.null_count and any(kind(column.type) for kind in kinds)
-            for column in table.select(columns).columns
+        numeric = (
+            bool(columns)
+            and not named
+            and all(
+                not column.null_count and any(kind(column.type) for kind in kinds)
+                for column in table.select(columns).columns
+            )
         )
         medians = np.median(as_matrix(head.select(columns)).astype(float), axis=0).tolist() if numeric else ()
         return cls(None if roles.id == index else roles.id, columns, tuple(medians), roles.label)
@@ -115,6 +119,8 @@ class Frame:
     def values(self, table: pa.Table) -> Any:
         if missing := [name for name in self.columns if name not in table.column_names]:
             raise InputError(f"X lacks the column {missing[0]!r}, which it had in fit.")
+        if not self.columns:
+            return None
         table = table.select(self.columns)
         if not self.medians:
             return table

@@ -195,6 +195,10 @@ class EvaluateResult(StageResult):
 class SummaryResult(StageResult):
     largest: list[tuple[int, int, str]]
     """The number, size and name of the largest clusters."""
+    confidence: float = 0.0
+    """The mean over all nodes."""
+    features: int = 0
+    """How many the nodes have, with each word and category as one."""
 
 
 R = TypeVar("R", bound=StageResult)

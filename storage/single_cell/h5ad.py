@@ -86,6 +86,14 @@ class Cells:
         require_distinct(str(self.path), names := pa.concat_arrays(pieces).fill_null(""))
         return names
 
+    def genes(self) -> list[str]:
+        """The names of X's columns. None of them if there is no X, or it is stored by columns."""
+        with opened(self.path) as file:
+            if "X" not in file or not _has_rows(file["X"]):
+                return []
+            genes = var.fields(_index_name(var)) if is_array(var := file["var"]) else var[_index_name(var)]
+            return list(map(str, _as_arrow((genes["values"] if hasattr(genes, "keys") else genes)[:]).to_pylist()))
+
     def labels(self, column: str | None) -> Callable[[], Iterator[pa.Array]]:
         """Streams a column of `obs`."""
         with opened(self.path) as file:
@@ -135,14 +143,12 @@ class Cells:
         with opened(self.path) as file:
             if "X" not in file:
                 raise InputError(f"{self.path} holds no X, no components and no neighbour graph.")
-            if not is_array(file["X"]) and "csr" not in _attribute(file["X"], "encoding-type", "h5sparse_format"):
+            if not _has_rows(file["X"]):
                 raise InputError(
                     f"{self.path} has no components, and its X is stored by columns. Add them with scanpy.pp.pca, "
                     "or save it with X.tocsr()."
                 )
-            var, is_dense = file["var"], is_array(file["X"])
-            genes = var.fields(_index_name(var)) if is_array(var) else var[_index_name(var)]
-            names = _as_arrow((genes["values"] if hasattr(genes, "keys") else genes)[:]).to_pylist()
+            is_dense, names = is_array(file["X"]), self.genes()
         if is_dense:
             return self._dense(self._array("X"), lambda _: names)
         shape, offsets, indices, data = self._sparse("X")
@@ -203,6 +209,10 @@ class _Values:
         if self.row > self.array.shape[0]:
             raise damaged(self.array.member.name, "it has too few values")
         return np.ravel(self.stored[start : self.row]).astype(self.array.dtype.newbyteorder("="), copy=False)
+
+
+def _has_rows(stored: Any) -> bool:
+    return is_array(stored) or "csr" in _attribute(stored, "encoding-type", "h5sparse_format")
 
 
 def _index_name(frame: Any) -> str:

@@ -1,144 +1,158 @@
-import os
+import json
 import re
 import shutil
-import subprocess
-from html.parser import HTMLParser
+from contextlib import contextmanager
+from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy import sparse
+from playwright.sync_api import expect, sync_playwright
 
+from described import describe, save_features
 from embedded import Embedded, blobs, planted_graph
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.report.layout import layout
-from graphshoal.pipeline.cli.summary import summary_lines
-from graphshoal.storage.artifacts.clusters import Centres
-from graphshoal.storage.artifacts.prepared import PREPARATION_JSON, FeatureSample
-from graphshoal.storage.run.results import Results
+from graphshoal.storage.report import data
 
-MARKUP = '"></bdi><script>document.title="ran"</script><img src=x>{{7*7}}'
-
-
-class Page(HTMLParser):
-    """The tags of a page, and the text under each id."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text, self.current = set(), {"": ""}, ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.current = dict(attributes).get("id", self.current)
-
-    def handle_data(self, data):
-        self.text[self.current] = self.text.get(self.current, "") + data
-
-
-def report(run, **options):
-    run.run("communities", "cluster", "levels", "evaluate", "report", **options)
-    return run.folder / "report" / "report.html"
-
-
-def save_features(run, values, names, kinds):
-    run.store("features").save_json(PREPARATION_JSON, {})
-    FeatureSample(np.arange(len(values)), sparse.csr_array(values, dtype="f4"), names, kinds).save(
-        run.store("features")
-    )
-
-
-def test_a_label_beyond_the_named_ones_is_shown_by_number(tmp_path):
-    rows, labels = blobs([50, 50])
-    run = Embedded(tmp_path, rows, planted_graph(labels), labels)
-    save_features(run, rows[:, :1], ["x"], ["number"])
-    run.facts["ingest"] |= {"classes": ["first"]}
-    assert "number 1" in report(run, k=2).read_text()
+MARKUP = '"></script><img src=x>{{7*7}}<!--'
+THEMES = ["apples", "boats", MARKUP]
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    """Three planted clusters, with markup in every kind of text that comes from a user."""
-    rows, labels = blobs([300, 200, 100])
+def report(tmp_path_factory):
+    """Three themes of four communities, with markup in every kind of text that comes from a user."""
+    rows, labels = blobs([300, 240, 180])
+    fine = 4 * labels + np.arange(720) % 4
+    graph = ((planted_graph(labels, degree=4, inside=0.9) + planted_graph(fine, degree=12, inside=1)) > 0).astype("f4")
     ids = [f"{'abc'[label]}{node}{MARKUP}" for node, label in enumerate(labels)]
-    known = np.where(np.arange(600) % 3, labels, -1)
-    run = Embedded(tmp_path_factory.mktemp("run"), rows, planted_graph(labels), known, ids, block_rows=128)
-    noise = np.random.default_rng(0).normal(size=(2, 600))
-    values = np.column_stack([30 + 25 * (labels == 1) + noise[0], labels == 2, noise[1], np.full(600, 0.1)])
-    save_features(run, values, ["age", f"city = {MARKUP}", "noise", "constant"], ["number", "flag", "number", "number"])
+    run = Embedded(tmp_path_factory.mktemp("run"), rows, graph.sorted_indices(), labels, ids, block_rows=128)
+    values = np.hstack([np.eye(3)[labels], np.eye(12)[fine]])
+    save_features(run, values, [*THEMES, *(f"part{number}" for number in range(12))], ["flag"] * 15)
     run.facts["ingest"] |= {"classes": ["first", "second", MARKUP], "notes": [MARKUP]}
     run.facts["train"] |= {"loss": [3.0, 2.0, 1.5]}
-    report(run, k="2..6", sweeps=0)
-    return run
+    return describe(run, k=3)
 
 
-def assert_describes_the_clusters(page):
-    assert {"map", "sizes", "choice", "loss", "scores", "stages"} < page.text.keys()
-    assert not page.tags & {"script", "img", "link", "iframe"}
-    for number, size in enumerate([300, 200, 100]):
-        card = page.text[f"c{number}"]
-        assert f"{size} nodes" in card
-        assert len(re.findall(f"{'abc'[number]}\\d+{re.escape(MARKUP)}", card)) == 5
-        assert "noise" not in card and "constant" not in card
-    assert re.search(r"age\s+5[45]\.?\d*\s+30", page.text["c1"]) and "second" in page.text["c1"]
-    assert re.search(f"city = {re.escape(MARKUP)}\\s+100%\\s+0%", page.text["c2"])
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
 
 
-def test_page_describes_the_clusters_and_users_text_stays_text(run):
-    html = (run.folder / "report" / "report.html").read_text()
-    assert_describes_the_clusters(Page(html))
-    assert not re.search(r"https?:|url\(|@import", html)
+@contextmanager
+def opened(browser, report, **options):
+    """The page must log nothing, fail nowhere, and ask for nothing but itself."""
+    page, complaints, requests = browser.new_page(reduced_motion="reduce", **options), [], []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report.as_uri())
+    yield page
+    assert page.locator("img").count() == 0 and page.locator("script").count() == 2
+    page.close()
+    assert (complaints, requests) == ([], [report.as_uri()])
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_a_browser_builds_the_same_page_without_complaint(run, tmp_path):
-    quiet = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-    command = ["chromium", "--headless", "--disable-gpu", *quiet.split(), f"--user-data-dir={tmp_path}"]
-    command += ["--no-sandbox"] * (os.geteuid() == 0)
-    command += ["--enable-logging=stderr", "--dump-dom", (run.folder / "report" / "report.html").as_uri()]
-    browser = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    assert_describes_the_clusters(Page(browser.stdout))
-    assert "<title>edges.csv: 3 clusters</title>" in browser.stdout
-    assert ":CONSOLE" not in browser.stderr
+def assert_labels_are_apart(page):
+    boxes = page.evaluate("[...document.querySelectorAll('#labels > *')].map(label => label.getBoundingClientRect())")
+    assert len(boxes) > 2
+    for a, b in combinations(boxes, 2):
+        assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
 
 
-def test_page_stays_small_with_many_clusters_and_long_text(tmp_path):
-    rows, labels = blobs([12] * 600, width=32)
-    run = Embedded(tmp_path, rows, labels=labels, ids=[f"{node}{'<' * 2000}" for node in range(len(rows))])
-    save_features(run, np.repeat(np.eye(600, dtype="f4")[labels], 2, axis=1), ["&" * 10_000] * 1200, ["flag"] * 1200)
-    path = report(run, k=600)
-    assert path.stat().st_size < 2**21
-    assert "600 clusters" in path.read_text()
+def test_the_answer_and_the_clusters_read_without_scripts(browser, report):
+    with opened(browser, report, java_script_enabled=False) as page:
+        assert page.title() == "edges.csv: 3 clusters"
+        assert "15 features" in page.inner_text("header")
+        answer = page.inner_text("#answer")
+        assert all(part in answer for part in (*THEMES, "42% of the nodes", "12 communities", "rest on", "NMI"))
+        assert re.search(r"1\s+boats.*240", page.inner_text("#sizes")) and MARKUP in page.inner_text("#notes")
+        assert not page.is_visible("#explore")
+
+
+def test_the_map_zooms_to_finer_labels_and_its_nodes_can_be_pointed_at(browser, report):
+    with opened(browser, report, viewport={"width": 1400, "height": 900}) as page:
+        labels = page.locator("#labels .cluster")
+        expect(labels).to_have_count(3)
+        labels.filter(has_text="boats").hover()
+        page.mouse.wheel(0, -500)
+        expect(labels.filter(has_text=re.compile(r"^part[4-7]")).first).to_be_visible()
+        assert_labels_are_apart(page)
+
+        page.click("#zoom-all")
+        expect(labels).to_have_count(3)
+        labels.filter(has_text=MARKUP).click()
+        expect(page.locator("#card h3")).to_contain_text(MARKUP)
+        expect(page.locator("#tree [aria-selected] > .row")).to_contain_text("180")
+        member = page.locator("#card button.chip").first
+        name = member.inner_text()
+        member.click()
+        expect(page.locator("#labels .node").first).to_have_text(name)
+        page.locator("#map").hover()
+        expect(page.locator("#tip b")).to_have_text(name)
+        assert_labels_are_apart(page)
+
+
+def test_search_tree_and_card_work_by_keyboard(browser, report):
+    with opened(browser, report) as page:
+        title = page.locator("#card h3")
+        page.keyboard.press("/")
+        page.keyboard.type("PART9")
+        page.keyboard.press("Enter")
+        expect(title).to_have_text("part9")
+        expect(page.locator("#card .terms")).to_contain_text("100%")
+        assert re.search(r"#cluster-2-\d+$", page.evaluate("location.href"))
+
+        for key in ("Tab", "Home", "ArrowDown", "Enter"):
+            page.keyboard.press(key)
+        expect(title).to_contain_text("boats")
+        expect(page.locator("#card")).to_contain_text("second 100%")
+        for key in ("ArrowRight", "Enter"):
+            page.keyboard.press(key)
+        expect(title).to_have_text(re.compile("part[4-7]"))
+        page.keyboard.press("Escape")
+        page.locator("#card .link").filter(has_text="apples").click()
+        expect(title).to_contain_text("apples")
+
+        page.fill("#search", "717" + MARKUP)
+        expect(page.locator("#searched")).to_contain_text("and 1 node.")
+        page.locator("#results li").filter(has_text="717").click()
+        expect(page.locator("#card .found")).to_contain_text("717" + MARKUP)
+
+
+def test_the_page_fits_a_dark_phone(browser, report):
+    with opened(browser, report, viewport={"width": 360, "height": 740}, color_scheme="dark", has_touch=True) as page:
+        page.locator("#labels .cluster").filter(has_text="apples").tap()
+        expect(page.locator("#card h3")).to_contain_text("apples")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert max(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor")))) < 60
 
 
 @pytest.mark.parametrize(("rows", "k"), [(np.ones((1, 1)), 1), (np.eye(2), "auto"), (np.ones((5, 3)), 1)])
-def test_smallest_runs_have_a_page(tmp_path, rows, k):
-    assert not re.search(r"\b(nan|inf)\b", report(Embedded(tmp_path, rows), k=k).read_text())
+def test_smallest_runs_have_a_page(browser, tmp_path, rows, k):
+    with opened(browser, describe(Embedded(tmp_path, rows), k=k)) as page:
+        page.locator("#tree .row").first.click()
+        expect(page.locator("#card")).to_contain_text("Typical members")
+        assert not re.search(r"(?i)\b(nan|inf|undefined|null|none)\b", page.inner_text("body"))
 
 
-def test_typical_members_are_the_nearest_to_the_centre(run):
-    rows, clusters = run.read("embed", "embeddings.zarr"), run.read("cluster", "assignments.zarr")
-    page = Page((run.folder / "report" / "report.html").read_text())
-    for number, point in enumerate(Centres.open(run.store("cluster")).points):
-        squares = np.where(clusters == number, np.square(rows - point).sum(axis=1), np.inf)
-        assert list(map(int, re.findall(r'[abc](\d+)">', page.text[f"c{number}"]))) == np.argsort(squares)[:5].tolist()
+def test_long_texts_are_cut_until_the_data_fits(tmp_path, monkeypatch):
+    monkeypatch.setattr(data, "_MOST_BYTES", 300_000)
+    rows, labels = blobs([12] * 100, width=32)
+    run = Embedded(tmp_path, rows, labels=labels, ids=[f"{node}{'<' * 2000}" for node in range(len(rows))])
+    save_features(run, np.eye(100)[labels], ["&" * 10_000] * 100, ["flag"] * 100)
+    page = describe(run, k=100).read_text()
+    assert len(page.encode()) < 400_000
+    assert len(json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["nodes"]["name"]) == 1200
 
 
-def test_map_keeps_more_clusters_apart_than_two_axes_could():
-    rows, labels = blobs([40] * 25, width=64, noise=0.7)
+def test_map_keeps_the_clusters_of_every_level_together():
+    rows, finest = blobs([40] * 25, width=32, noise=3)
     with Team(2) as team:
-        places = layout(rows, 0, team)
-    squares = np.square(places[:, None] - places).sum(axis=2) + np.eye(len(rows))
-    assert (labels[squares.argmin(axis=1)] == labels).mean() > 0.95
+        places = layout(rows, np.array([finest % 5, finest]), None, 0, team)
+    nearest = (np.square(places[:, None] - places).sum(axis=2) + np.eye(len(rows))).argsort(axis=1)
+    assert (finest[nearest[:, 0]] == finest).mean() > 0.9
+    assert (finest[nearest[:, :80]] % 5 == finest[:, None] % 5).mean() > 0.9
     assert 0 <= places.min() < places.max() <= 1
-
-
-def test_summary_names_both_protocols(run):
-    text = "\n".join(summary_lines(Results(run.facts)))
-    for part in (
-        "3 clusters of 600 nodes",
-        "best at 3",
-        "modularity 0.",
-        "NMI 1.000",
-        "labelled nodes only",
-    ):
-        assert part in text

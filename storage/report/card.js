@@ -1,0 +1,92 @@
+// The card of the selected cluster.
+
+function nodeFacts(node) {
+  const side = data.sides[+(node >= data.firstTarget)];
+  const degree = data.hasEdges && `${data.isWeighted ? "weighted degree" : "degree"} ${count(nodes.degree[node])}`;
+  return [side, nodes.id[node] && `id ${nodes.id[node]}`, degree].filter(Boolean).join(" · ");
+}
+
+function startCard() {
+  const card = byId("card"), text = (value) => element("bdi", {}, value);
+  const dim = (...children) => element("span", { className: "dim" }, ...children);
+  const part = (title, ...children) => element("div", { className: "part" }, element("h4", {}, title), ...children);
+  const figure = (value, name) => element("div", {}, element("b", {}, value), dim(name));
+  const cell = (tag, value) => element(tag, { className: "n" }, value);
+
+  function link(cluster, note) {
+    return element("button", { className: "link", onclick: () => select(cluster) }, swatch(cluster), text(cluster.name), dim(note));
+  }
+
+  function chips(cluster, names) {
+    return element("div", { className: "chips" }, names.map((name) => {
+      const node = cluster.members.find((member) => nodes.name[member] === name);
+      if (node === undefined) return element("span", { className: "chip" }, text(name));
+      return element("button", { className: "chip", onclick: () => selectNode(node) }, text(name));
+    }));
+  }
+
+  function terms(cluster) {
+    const others = cluster.parent.level && cluster.parent.size > 1.2 * cluster.size ? "siblings" : "others";
+    const head = element("tr", {}, element("th", {}, "Stands out by"), cell("th", "here"), cell("th", others));
+    const rows = cluster.terms.map(([term, feature, inside, outside]) =>
+      element("tr", {}, element("td", { className: "name", title: feature }, text(term)), cell("td", element("b", {}, inside)), cell("td", dim(outside))));
+    return element("table", { className: "terms" }, head, rows);
+  }
+
+  function nearest(cluster) {
+    return part(data.hasEdges ? "Linked to, by share of its edges" : "Nearest", cluster.nearest.map(([place, id, share]) => {
+      const note = share === null ? "" : percent(share);
+      return place < 0 ? element("div", { className: "link" }, text(`Cluster ${id}`), dim(note)) : link(clusters[place], note);
+    }));
+  }
+
+  function change({ change: { kind, before, stayed, movedIn, movedOut, came, went, related } }) {
+    const flows = [[stayed, "stayed"], [movedIn, "moved in"], [came, "new"], [movedOut, "moved out"], [went, "gone"]];
+    const said = { kept: "Kept", born: "New", split: "Split", merged: "Merged" }[kind];
+    return part("Since the earlier run", element("p", {},
+      element("b", {}, said), related.length > 0 && ` (with cluster ${related.join(", ")})`, before > 0 && `, from ${plural(before, "node")}`, ": ",
+      flows.filter(([number]) => number).map(([number, words]) => `${count(number)} ${words}`).join(", "), "."));
+  }
+
+  function overview() {
+    const largest = clusters.filter((cluster) => cluster.level === data.chosen).sort((a, b) => b.size - a.size);
+    return [
+      element("h3", {}, largest.length > 1 ? "The largest clusters" : "The cluster"),
+      element("p", { className: "help" }, "Choose one here, on the map or in the tree."),
+      ...largest.slice(0, 14).map((cluster) => link(cluster, count(cluster.size))),
+    ];
+  }
+
+  function describe(cluster, node) {
+    const trail = [root, ...ancestors(cluster.parent)].filter((above) => !above.level || above.size > cluster.size);
+    const inner = parts(cluster);
+    return [
+      element("nav", { ariaLabel: "Larger clusters" }, trail.map((above) => element("button", { onclick: () => select(above) }, text(above.name)))),
+      node >= 0 && element("p", { className: "found" }, element("b", {}, text(nodes.name[node])), dim(nodeFacts(node)), dim("belongs to")),
+      element("h3", {}, swatch(cluster), text(cluster.name)),
+      element("p", { className: "help" }, `Cluster ${cluster.id}`, data.counts.length > 1 && ` of level ${cluster.level}`, ` · ${percent(cluster.size / data.total)} of all nodes`),
+      element("div", { className: "figures" },
+        figure(count(cluster.size), cluster.size === 1 ? "node" : "nodes"),
+        cluster.inside !== null && figure(percent(cluster.inside), "edges inside"),
+        figure(cluster.confidence.toFixed(2), "confidence")),
+      cluster.change && change(cluster),
+      cluster.terms.length > 0 && terms(cluster),
+      ...(cluster.sides ?? []).map(([size, names], side) => part([`${count(size)} of type `, text(data.sides[side]), size > names.length && ", led by"], chips(cluster, names))),
+      !cluster.sides && cluster.connected.length > 0 && part("Best connected", chips(cluster, cluster.connected)),
+      part("Typical members", chips(cluster, cluster.typical)),
+      cluster.label && part("Commonest label", element("p", {}, text(cluster.label[0]), dim(` ${percent(cluster.label[1])} of labelled members`))),
+      cluster.nearest.length > 0 && nearest(cluster),
+      inner.length > 0 && part("Largest parts", inner.slice(0, 5).map((child) => link(child, count(child.size)))),
+    ];
+  }
+
+  function show() {
+    const { cluster, node } = selection, hadFocus = card.contains(document.activeElement);
+    card.replaceChildren(...(cluster.level ? describe(cluster, node) : overview()).filter(Boolean));
+    card.scrollTop = 0;
+    if (hadFocus) card.focus({ preventScroll: true });
+  }
+
+  selection.listeners.push(show);
+  show();
+}
