@@ -72,7 +72,9 @@ def bucket(request, s3, web):
 
 
 def copied(url, root):
-    source = staging.Staging(root, ONE_THREAD).local(Inputs(edges=urls.public(url)), refresh=True).edges
+    copies = staging.Staging(root, ONE_THREAD)
+    source = copies.local(Inputs(edges=urls.public(url)), refresh=True).edges
+    copies.remove_unused()
     return {str(path).partition("/files/")[2]: path.read_bytes() for path in files(source)}
 
 
