@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.clustering import kmeans, metrics
@@ -19,6 +20,7 @@ from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.clusters import save_commonest_labels
+from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import EMBEDDINGS, LABELS
 from graphshoal.storage.artifacts.levels import LEVELS
 from graphshoal.storage.artifacts.matrix import Matrix
@@ -31,10 +33,14 @@ def run(context: Context) -> EvaluateResult:
     shape, hierarchy, chosen = context.shape, LEVELS.open(context), context.results.levels.chosen_level
     table = _finest_table(context, hierarchy) if shape.labelled else sparse.csr_array((len(hierarchy.levels[-1]), 1))
     levels, commonest = list[dict[str, Any]](), list[Any]()
+    of_sources = _source_volumes(context, hierarchy) if shape.sources and shape.entries else None
     for number, level in reversed(list(enumerate(hierarchy.levels, 1))):
         sizes = level.sizes[level.sizes > 0]
         scores: dict[str, Any] = metrics.label_scores(table) if shape.labelled else {}
         scores |= metrics.graph_scores(level.inside, level.volumes) if shape.entries else {}
+        if of_sources is not None:
+            scores["modularity"] = metrics.bipartite_modularity(level.inside, level.volumes, of_sources)
+            of_sources = np.bincount(level.parents, of_sources, len(hierarchy.levels[number - 2]) * (number > 1))
         scores["clusters"] = len(sizes)
         scores["sizes"] = {"largest": int(sizes.max()), "median": float(np.median(sizes)), "smallest": int(sizes.min())}
         levels.insert(0, {"level": number, **scores})
@@ -50,6 +56,13 @@ def run(context: Context) -> EvaluateResult:
             context, LABELS.open(context), min(scores["clusters"], shape.labelled)
         )
     return EvaluateResult(backend="scipy", scores=scores | {"chosen_level": chosen, "levels": levels})
+
+
+def _source_volumes(context: Context, hierarchy: Hierarchy) -> NDArray[Any]:
+    """The part of each finest cluster's volume that is on the source side."""
+    graph, sources = GRAPH.open(context), context.shape.sources
+    degrees = np.concatenate([graph.degrees(block) for block in range(-(-sources // graph.blocks.block_rows))])
+    return graph.mean_weight * np.bincount(hierarchy.finest[:sources], degrees[:sources], len(hierarchy.levels[-1]))
 
 
 def _finest_table(context: Context, hierarchy: Hierarchy) -> sparse.csr_array:

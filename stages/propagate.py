@@ -81,6 +81,9 @@ def _measure(context: Context, features: Matrix) -> Homophily:
     offsets, neighbours, weights = sampled_rows(graph, nodes, _SAMPLED_ENTRIES // len(nodes))
     owners = np.repeat(np.arange(len(nodes)), np.diff(offsets))
     weights = weights if graph.weighted else np.ones(len(neighbours), np.float32)
+    if context.shape.sources and len(owners):
+        nodes, owners, is_kept = _two_hops_apart(offsets, neighbours, owners)
+        neighbours, weights = neighbours[is_kept], weights[is_kept]
     shares = (weights / np.bincount(owners, weights, len(nodes))[owners]).astype(np.float32)
     reached, places = np.unique(neighbours, return_inverse=True)
     picks = sparse.csc_array((shares, (owners, places)), (len(nodes), len(reached)))
@@ -93,6 +96,20 @@ def _measure(context: Context, features: Matrix) -> Homophily:
         around += picks[:, part] @ to_float32(context.take(features, reached[part]))
     usable = rows_of_nodes.any(axis=1) & around.any(axis=1)
     return Homophily.measure(rows_of_nodes[usable], around[usable])
+
+
+def _two_hops_apart(offsets: NDArray[Any], neighbours: NDArray[Any], owners: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Only nodes of one kind can be alike, so one neighbour of each sampled node is compared with its others.
+
+    Returns those neighbours, ascending; which of them each kept entry is compared with; and the entries that are kept.
+    """
+    lengths = np.diff(offsets)
+    rows = np.flatnonzero(lengths)
+    picked = offsets[rows] + generator(0, "two hops").integers(lengths[rows])
+    nodes, places = np.unique(neighbours[picked], return_inverse=True)
+    compared, is_kept = np.zeros(len(lengths), np.intp), np.ones(len(neighbours), np.bool_)
+    compared[rows], is_kept[picked] = places, False
+    return nodes, compared[owners[is_kept]], is_kept
 
 
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:

@@ -59,7 +59,7 @@ class BlockModel:
         sure.data *= leads[sure.indices] * np.repeat(leads[evidence.own], np.diff(sure.indptr))
         edges = replace(partition, evidence=replace(evidence, edges=sure)).edges
         if partition.k <= MOST_FULL_CLUSTERS:
-            votes = np.log(edges.mixing()).T
+            votes = edges.barber_votes() if evidence.is_one_side else np.log(edges.mixing()).T
         else:
             votes = np.log1p(edges.staying / (1 - edges.staying) / edges.shares)
         # Unsure labels blur B, and then count for less again as votes. That is undone where a node has so many

@@ -55,12 +55,29 @@ class Evidence:
     numbers: Rows
     """The prepared features. It has no columns where there are none."""
     words: sparse.csr_array | None = None
+    is_target: NDArray[np.bool_] | None = None
+    """Where it has two kinds of node, those of the second."""
+    is_one_side: bool = False
+    """Its nodes are one side of a bipartite graph. Only edges that stay in a cluster then speak for it, so that a
+    cluster holds users together with their items."""
 
     def only(self, chosen: NDArray[np.bool_]) -> "Evidence":
         if chosen.all():
             return self
         words = None if self.words is None else self.words[chosen]
-        return Evidence(self.own[chosen], self.edges[chosen], self.kept_share, self.numbers[chosen], words)
+        rows = self.own[chosen], self.edges[chosen], self.kept_share, self.numbers[chosen], words
+        return Evidence(*rows, None if self.is_target is None else self.is_target[chosen], self.is_one_side)
+
+    @cached_property
+    def sides(self) -> list["Evidence"]:
+        """Those that have nodes. A side's edges all end on the other, so its own null model is Barber's."""
+        assert self.is_target is not None
+        found = []
+        for chosen in filter(np.any, (~self.is_target, self.is_target)):
+            side = replace(self.only(chosen), is_target=None, is_one_side=True)
+            side = side if side.words is None or side.words.nnz else replace(side, words=None)
+            found.append(side if side.numbers.any() else side.without_features())
+        return found
 
     def without_features(self) -> "Evidence":
         return replace(self, numbers=self.numbers[:, :0], words=None)
@@ -151,12 +168,22 @@ class EdgeFit:
         others, all_others = (found - left_out).clip(0), (leaving[start] - left_out).clip(0)
         gain, prior = max(
             (found @ np.log((others + prior * planted) / (all_others + prior) / shares[end]), prior)
-            for prior in _PRIOR_EDGES
+            for prior in _PRIOR_EDGES[-1 if evidence.is_one_side else 0 :]
         )
         alike_by_chance = np.bincount(start, np.square(found / leaving[start]), k)[clusters]
         correlation = _correlation(by_node, alike_by_chance)
         counts = sparse.coo_array((found, (start, end)), (k, k))
         return cls(counts, shares, staying, prior, correlation, float(gain / total * evidence.degree / 2))
+
+    def barber_votes(self) -> Floats:
+        """[b, c]: what an edge to b adds to the log-likelihood of c, under one rate inside clusters and one between.
+
+        A cluster pays for the edges that its volume leads one to expect, so popular items draw no more than is due.
+        """
+        expected = float(np.clip(self.counts.sum(axis=1) @ self.shares / max(self.counts.sum(), 1e-9), 1e-9, 1))
+        between = 1 - self.staying
+        inside = between + self.staying / expected
+        return np.asarray(np.log(inside / between) * np.eye(len(self.shares)) - (inside - between) * self.shares)
 
     def mixing(self) -> Floats:
         """[c, b]: the probability that an edge of c leads to b."""
@@ -235,8 +262,14 @@ class Partition:
         return None if self.evidence.words is None else WordFit.of(self.evidence, self.clusters, self.k)
 
     def gains(self) -> Gains:
-        evidence, features = self.evidence, 0.0
-        if evidence.numbers.size:
-            features = self.words.gain if self.words else number_gain(evidence, self.clusters)
-        edge_weight = 1 / (1 + max(evidence.degree - 1, 0) * self.edges.correlation)
-        return Gains(max(self.edges.gain, 0), features, float(entr(self.shares).sum()), edge_weight)
+        evidence = self.evidence
+        parts = [self] if evidence.is_target is None else [replace(self, evidence=side) for side in evidence.sides]
+        found = [(max(part.edges.gain, 0), part._feature_gain(), part.edges.correlation) for part in parts]
+        edges, features, correlation = np.average(found, 0, [len(part.clusters) for part in parts]).tolist()
+        edge_weight = 1 / (1 + max(evidence.degree - 1, 0) * correlation)
+        return Gains(edges, features, float(entr(self.shares).sum()), edge_weight)
+
+    def _feature_gain(self) -> float:
+        if not self.evidence.numbers.size:
+            return 0
+        return self.words.gain if self.words else number_gain(self.evidence, self.clusters)

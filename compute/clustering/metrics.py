@@ -112,6 +112,11 @@ def modularity(inside: NDArray[Any], volumes: NDArray[Any]) -> float:
     return float(inside.sum() / volumes.sum() - np.square(volumes / volumes.sum()).sum())
 
 
+def bipartite_modularity(inside: NDArray[Any], volumes: NDArray[Any], source_volumes: NDArray[Any]) -> float:
+    """Barber's (2007), whose null model joins only nodes of different sides."""
+    return float(inside.sum() / volumes.sum() - source_volumes @ (volumes - source_volumes) / (volumes.sum() / 2) ** 2)
+
+
 def graph_scores(inside: NDArray[Any], volumes: NDArray[Any]) -> dict[str, float]:
     """Conductance is the mean of cut / min(volume, the rest's volume) over the clusters that have edges."""
     total, linked = volumes.sum(), volumes > 0

@@ -52,6 +52,10 @@ class Weights(NamedTuple):
             favourite.edge_weight, features, _OFFSET_OF_FEATURES if features else _OFFSET_OF_EDGES, has_structure
         )
 
+    def for_two_sides(self) -> "Weights":
+        """Features describe one kind of node, so they set the scale of the clusters only if the edges cannot."""
+        return self if self.features == 1 else self._replace(offset=_OFFSET_OF_EDGES)
+
     def explained(self, gains: Gains) -> float:
         return self.edges * gains.edges + self.features * gains.features
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from graphshoal.compute.communities.graph import SweptGraph, Window, in_memory
 from graphshoal.compute.communities.labels import Labels, count, sums
-from graphshoal.compute.communities.null_model import volumes_of
+from graphshoal.compute.communities.null_model import Tilts, volumes_of
 from graphshoal.compute.kernels.jit import kernel
 from graphshoal.compute.kernels.randomness import draw, key, uniform
 from graphshoal.compute.kernels.simd import prefetch
@@ -57,8 +57,10 @@ def aggregate(graph: SweptGraph, labels: Labels, seed: int, parents: Labels | No
     del targets, weights
     coarse = in_memory(joined.indptr, joined.indices, joined.data, team)
     unit = squares / total if total and communities["step"].any() else graph.unit
+    tilts = Tilts.of(graph.degrees, graph.tilts, labels).communities
     return replace(
-        graph, windows=coarse.windows, degrees=volumes.astype(np.float32), entries=coarse.entries, unit=unit,
+        graph, tilts=(tilts / volumes[: len(tilts)].clip(1e-30)).astype(np.float32),
+        windows=coarse.windows, degrees=volumes.astype(np.float32), entries=coarse.entries, unit=unit,
         is_aggregate=True, sizes=None if graph.sizes is None else sums(labels, graph.sizes).astype(np.int32),
     )  # fmt: skip
 

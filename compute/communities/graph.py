@@ -1,7 +1,7 @@
 """A graph that is read from its first row to its last, whether it lies in memory or on a disk."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +66,8 @@ class SweptGraph:
     sizes: NDArray[np.int32] | None = None
     """How many nodes each one stands for, where communities must not grow past `most_size` of them."""
     most_size: int = 0
+    tilts: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+    """In a bipartite graph, 1 for a source and -1 for a target; for a community, their mean by degree. Else empty."""
 
     @property
     def nodes(self) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.communities.graph import Window
 from graphshoal.compute.communities.labels import Labels
-from graphshoal.compute.communities.null_model import Volumes, product, transfer
+from graphshoal.compute.communities.null_model import Tilts, Volumes, product, transfer
 from graphshoal.compute.kernels.atomics import DONE, TAKEN, add_one, claim, give_way, read
 from graphshoal.compute.kernels.jit import inline, kernel
 from graphshoal.compute.kernels.randomness import draw
@@ -31,6 +31,7 @@ class State(NamedTuple):
     degrees: NDArray[np.float32]
     labels: Labels
     volumes: Volumes
+    tilts: Tilts
     parents: Labels
     """For each community. A node moves only among the communities of one parent. Empty for no such limit."""
     active: NDArray[np.bool_]
@@ -112,7 +113,7 @@ def _choose(
 ) -> None:  # fmt: skip
     """`keys` and `weights` are a hash table from a label plus 2 to the node's weight to it, empty between nodes."""
     first, offsets, neighbours, edge_weights = window
-    degrees, labels, volumes, parents, active, inside, _, sizes, room, most_ties, margin = state
+    degrees, labels, volumes, tilts, parents, active, inside, _, sizes, room, most_ties, margin = state
     rows, targets, target_weights = choices
     one = np.uint64(1)  # unsigned places spare Numba's test for a negative one
     for place in range(start, stop):
@@ -153,7 +154,7 @@ def _choose(
             is_own = keys[used] == own + 2
             own_weight += weights[used] if is_own else np.float32(0)
             second = max(second, np.float32(0) if is_own else weights[used])
-        best = -np.inf if own < 0 else own_weight + margin - penalty * product(degrees, node, volumes, own, True)
+        best = -np.inf if own < 0 else own_weight + margin - penalty * product(degrees, node, volumes, tilts, own, True)
         # A gain is at most the weight, so most candidates need no look at their volume.
         if second > best:
             listed, ties, turn = 0, 0, node % np.int64(found)
@@ -169,7 +170,7 @@ def _choose(
                 used = seen[np.uint64(at)]
                 other = int(np.int64(keys[used]) - 2)
                 if weights[used] > best and other != own and other >= 0:
-                    gain = weights[used] - penalty * product(degrees, node, volumes, other, False)
+                    gain = weights[used] - penalty * product(degrees, node, volumes, tilts, other, False)
                     if gain > best and (len(parents) == 0 or parents[other] == parents[own]):  # noqa: SIM102
                         if len(room) == 0 or sizes[node] <= room[other]:
                             best, targets[place], target_weights[place] = gain, other, weights[used]
@@ -180,7 +181,7 @@ def _choose(
 
 @inline
 def _apply(first: int, state: State, penalty: float, choices: Choices, totals: NDArray[np.float64]) -> None:
-    degrees, labels, volumes, _, active, inside, least_volume, sizes, room, _, _ = state
+    degrees, labels, volumes, tilts, _, active, inside, least_volume, sizes, room, _, _ = state
     rows, targets, weights = choices
     for place in range(len(rows)):
         ahead = min(place + 2 * _ROWS_AHEAD, len(rows) - 1)
@@ -194,7 +195,8 @@ def _apply(first: int, state: State, penalty: float, choices: Choices, totals: N
         own = labels[node]
         if own >= 0:
             gain -= inside[node] + penalty * (
-                product(degrees, node, volumes, target, False) - product(degrees, node, volumes, own, True)
+                product(degrees, node, volumes, tilts, target, False)
+                - product(degrees, node, volumes, tilts, own, True)
             )
             if gain <= 1e-6 * weights[place] or volumes[own] - degrees[node] < least_volume:
                 continue
@@ -203,7 +205,7 @@ def _apply(first: int, state: State, penalty: float, choices: Choices, totals: N
                 continue
             room[own] += sizes[node]
             room[target] -= sizes[node]
-        transfer(degrees, node, volumes, own, target)
+        transfer(degrees, node, volumes, tilts, own, target)
         labels[node], inside[node], active[node] = target, weights[place], True
         totals[GAIN] += 2 * gain
         totals[MOVED] += 1

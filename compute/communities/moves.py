@@ -38,6 +38,7 @@ class Mover:
             graph.degrees,
             labels,
             null_model.volumes_of(graph.degrees, labels),
+            null_model.Tilts.of(graph.degrees, graph.tilts, labels),
             _NONE if parents is None else parents,
             linked if active is None else linked & active,
             np.zeros(graph.nodes, np.float32),

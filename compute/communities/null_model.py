@@ -2,6 +2,9 @@
 
 A planted partition multiplies that weight by one rate inside communities and by another between them. Its most
 likely partition is the one of highest modularity, at a resolution that the two rates give (Newman 2016).
+
+In a bipartite graph, moves follow Barber's null model (2007), which expects twice that weight between nodes of
+different sides and none within a side. With a tilt t of 1 or -1 for the side, that is d_u d_v (1 - t_u t_v) / 2m.
 """
 
 import math
@@ -22,18 +25,40 @@ def volumes_of(degrees: NDArray[np.float32], labels: Labels) -> Volumes:
     return sums(labels, degrees)
 
 
+class Tilts(NamedTuple):
+    """Both are empty unless the graph is bipartite."""
+
+    nodes: NDArray[np.float32]
+    communities: Volumes
+    """The volume of each one's sources, less that of its targets."""
+
+    @classmethod
+    def of(cls, degrees: NDArray[np.float32], tilts: NDArray[np.float32], labels: Labels) -> "Tilts":
+        return cls(tilts, sums(labels, degrees * tilts) if len(tilts) else np.empty(0))
+
+
 @inline
-def product(degrees: NDArray[np.float32], node: int, volumes: Volumes, community: int, is_member: bool) -> float:
+def product(
+    degrees: NDArray[np.float32], node: int, volumes: Volumes, tilts: Tilts, community: int, is_member: bool
+) -> float:
     """2m times the weight that is expected between a node and the other nodes of a community."""
     degree = np.float64(degrees[np.uint32(node)])
-    return float(degree * (volumes[np.uint32(community)] - degree * is_member))
+    others = volumes[np.uint32(community)] - degree * is_member
+    if len(tilts.nodes):
+        tilt = np.float64(tilts.nodes[np.uint32(node)])
+        others -= tilt * (tilts.communities[np.uint32(community)] - tilt * degree * is_member)
+    return float(degree * others)
 
 
 @inline
-def transfer(degrees: NDArray[np.float32], node: int, volumes: Volumes, source: int, target: int) -> None:
+def transfer(degrees: NDArray[np.float32], node: int, volumes: Volumes, tilts: Tilts, source: int, target: int) -> None:
     if source >= 0:
         volumes[source] -= degrees[node]
     volumes[target] += degrees[node]
+    if len(tilts.nodes):
+        if source >= 0:
+            tilts.communities[source] -= degrees[node] * tilts.nodes[node]
+        tilts.communities[target] += degrees[node] * tilts.nodes[node]
 
 
 def expected_inside(volumes: NDArray[Any], volume: float) -> float:

@@ -78,7 +78,7 @@ def _input(folder: RunFolder, role: str, stage: staging.Staging) -> str | None:
 
 def _captions(folder: RunFolder, stage: staging.Staging) -> pa.Array | None:
     """Each node's name, where a node table has a column of names."""
-    known, found = NODE_IDS.open(folder), []
+    known, found = NODE_IDS.open(folder), list[pa.Array]()
     rows = np.full(known.blocks.rows, -1)
     files, wanted = folder.results.ingest.feature_files, folder.job.settings.summary.name_column
     for file in files:
@@ -95,6 +95,6 @@ def _captions(folder: RunFolder, stage: staging.Staging) -> pa.Array | None:
             continue
         for side in known.sides_of(file.first, file.stop):
             nodes = known.find(ids, side)
-            rows[nodes[nodes >= 0]] = sum(map(len, found)) + np.flatnonzero(nodes >= 0)
+            rows[nodes[nodes >= 0]] = sum(len(part) for part in found) + np.flatnonzero(nodes >= 0)
         found.append(captions)
     return pa.concat_arrays(found).take(pa.array(rows, mask=rows < 0)) if found else None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphshoal.compute.clustering.assignment import assign as nearest_centres
-from graphshoal.compute.clustering.blockmodel import BlockModel, believed
+from graphshoal.compute.clustering.blockmodel import BlockModel, Decider, believed
 from graphshoal.compute.clustering.feature_model import FeatureModel
 from graphshoal.compute.clustering.released_model import ReleasedModel
 from graphshoal.compute.clustering.score import UNSUPPORTED_CONFIDENCE
@@ -22,7 +22,7 @@ from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.segsc import model as segsc
 from graphshoal.errors import InputError
 from graphshoal.stages.features.apply import Preparer
-from graphshoal.storage.artifacts.clusters import CENTRES, MODEL, RELEASED_MODEL
+from graphshoal.storage.artifacts.clusters import CENTRES, MODEL, RELEASED_MODEL, TARGET_SIDE
 from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import ASSIGNMENTS, EMBEDDINGS, FEATURES
 from graphshoal.storage.run.folder import RunFolder
@@ -80,6 +80,8 @@ class Assigner:
     """None where the clusters rest on the edges alone."""
     released_model: ReleasedModel | None = None
     confidence_factor: float = 1
+    sides: tuple["Assigner", ...] = ()
+    """With two kinds of node, each has its own `preparer`, `model` and `feature_model` here."""
 
     @classmethod
     def open(cls, folder: RunFolder) -> "Assigner":
@@ -97,7 +99,9 @@ class Assigner:
             weights = spread.hop_weights
             gain = spread.diffused_scale * sum(weights)
             smoothing = Smoothing(folder.results.embed.learned_width, gain, weights[0] / sum(weights))
-        if found.traits:
+        if folder.results.ingest.shape.sources:
+            assigner = replace(assigner, sides=tuple(assigner._of_side(folder, side) for side in (0, 1)))
+        elif found.traits:
             released = ReleasedModel(folder.store("cluster").load_arrays(RELEASED_MODEL), FEATURES.name in found.traits)
             assigner = replace(assigner, model=released.edges, released_model=released)
         elif found.has_model:
@@ -110,6 +114,14 @@ class Assigner:
             smoothing=smoothing,
         )
 
+    def _of_side(self, folder: RunFolder, side: int) -> "Assigner":
+        preparers = Preparer.each(folder.store("features")) if self.preparer else {}
+        own = replace(self, preparer=preparers.get(folder.results.ingest.role_of(side) or ""))
+        if not folder.results.cluster.has_model:
+            return own
+        arrays, prefix = folder.store("cluster").load_arrays(MODEL), TARGET_SIDE * side
+        return own._with_model({name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)})
+
     def _with_model(self, arrays: dict[str, NDArray[Any]]) -> "Assigner":
         model = BlockModel(arrays["log_shares"], arrays["votes"], float(arrays["correlation"]))
         if "slopes" not in arrays or not self.preparer:
@@ -118,15 +130,24 @@ class Assigner:
         preparer = replace(self.preparer, word_scores=features.word_scores if len(features.word_scores) else None)
         return replace(self, model=model, feature_model=features, preparer=preparer)
 
-    def held(self) -> "Assigner":
-        """The same in memory, so that it outlives the folder and can be pickled."""
+    def held(self, places: Any = slice(None)) -> "Assigner":
+        """The same in memory, so that it outlives the folder and can be pickled. `places` reorders the nodes."""
         if not (self.embeddings and self.clusters):
             return self
         return replace(
-            self, embeddings=HeldRows(self.embeddings.read_all()), clusters=HeldRows(self.clusters.read_all())
+            self,
+            embeddings=HeldRows(self.embeddings.read_all()[places]),
+            clusters=HeldRows(self.clusters.read_all()[places]),
         )
 
-    def assign(self, count: int, prepared: NDArray[Any] | None, links: Links, threads: int) -> Assignments:
+    def assign(
+        self,
+        count: int,
+        prepared: NDArray[Any] | None,
+        links: Links,
+        threads: int,
+        is_target: NDArray[np.bool_] | None = None,
+    ) -> Assignments:
         """`links` number the new nodes from `self.nodes`. A zero row of `prepared` stands for no features."""
         if self.encoder:
             if prepared is None:
@@ -137,25 +158,32 @@ class Assigner:
         if links.weights is not None:
             links = links._replace(weights=links.weights / self.mean_weight if self.mean_weight else links.weights > 0)
         around = Neighbourhood.of(links, self.nodes, count)
-        width = self.preparer.preparation.width if self.preparer else 0
+        width = self.preparer.width if self.preparer else 0
         own = np.zeros((count, width), np.float32) if prepared is None else to_float32(prepared[:, :width])
         assert self.embeddings and self.clusters
         reached = around.reached()
         embeddings = self._embed(around.extend(to_float32(self.embeddings.take(around.known))), reached, own)
         clusters, confidence = nearest_centres(embeddings, self.centres)
-        if self.model:
-            scores = self.released_model.scores(embeddings, own) if self.released_model else None
-            if self.feature_model and prepared is not None:
-                scores = self.feature_model.scores(own, None) * own.any(axis=1, keepdims=True)
-                scores += prepared[:, width:] if prepared.shape[1] > width else 0
+        sides = self.sides or (self,)
+        if models := [side.model for side in sides if side.model]:
+            scores = [side._feature_scores(embeddings, own, prepared) for side in sides]
             start = np.concatenate([self.clusters.take(around.known).ravel(), clusters])
-            clusters, confidence = _refine(self.model, around, scores, start)
+            clusters, confidence = _refine(models, around, scores, start, is_target)
         if self.released_model:
             confidence = self.released_model.confidence(embeddings, self.centres, clusters, confidence)
-        has_features = self.feature_model if self.model and not self.released_model else self.smoothing
+        has_features = (
+            any(side.feature_model for side in sides) if models and not self.released_model else self.smoothing
+        )
         strays = ~reached & ~(own.any(axis=1) & bool(has_features))
         clusters[strays], confidence[strays] = 0, 0  # the largest cluster
         return Assignments(clusters, self.confidence_factor * confidence, embeddings)
+
+    def _feature_scores(self, embeddings: Rows, own: Rows, prepared: NDArray[Any] | None) -> Rows | None:
+        if not (self.feature_model and prepared is not None):
+            return self.released_model.scores(embeddings, own) if self.released_model else None
+        scores: Rows = self.feature_model.scores(own, None) * own.any(axis=1, keepdims=True)
+        scores += prepared[:, own.shape[1] :] if prepared.shape[1] > own.shape[1] else 0
+        return scores
 
     def _encode(self, prepared: NDArray[Any]) -> Assignments:
         assert self.encoder
@@ -175,21 +203,36 @@ class Assigner:
         return rows
 
 
+def stacked(parts: list[NDArray[np.float16]]) -> NDArray[np.float16]:
+    """Prepared rows of two sides, of which one may lack the words' scores or have no columns at all."""
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts])
+
+
 def _refine(
-    model: BlockModel, around: Neighbourhood, scores: Rows | None, start: NDArray[np.int32]
+    models: list[BlockModel],
+    around: Neighbourhood,
+    scores: list[Rows | None],
+    start: NDArray[np.int32],
+    is_target: NDArray[np.bool_] | None,
 ) -> tuple[NDArray[np.int32], Rows]:
     """The step that gave known nodes their clusters, repeated while new neighbours change each other."""
-    rows, old, beliefs, decider = around.adjacency, len(around.known), believed(start), model.decider()
+    rows, old, beliefs = around.adjacency, len(around.known), believed(start)
     offsets, entries = rows.indptr.astype(np.int64), (rows.indices.astype(np.int32), rows.data)
     pieces = [slice(first, first + _PIECE_ROWS) for first in range(0, rows.shape[0], _PIECE_ROWS)]
-    for _ in range(_SWEEPS):
+
+    def decide(decider: Decider, said: Rows | None) -> list[NDArray[Any]]:
         found = [
-            decider.decide(
-                (offsets[own.start : own.stop + 1], *entries), beliefs, None if scores is None else scores[own]
-            )
+            decider.decide((offsets[own.start : own.stop + 1], *entries), beliefs, None if said is None else said[own])
             for own in pieces
         ]
-        clusters, leads = map(np.concatenate, zip(*found, strict=True))
+        return list(map(np.concatenate, zip(*found, strict=True)))
+
+    deciders = [model.decider() for model in models]
+    for _ in range(_SWEEPS):
+        (clusters, leads), *others = map(decide, deciders, scores)
+        for of_targets, their_leads in others:
+            clusters[is_target], leads[is_target] = of_targets[is_target], their_leads[is_target]
         clusters = np.where(clusters < 0, start[old:], clusters)
         if np.array_equal(chosen := believed(clusters, leads), beliefs[old:]):
             break

@@ -103,6 +103,8 @@ class Run:
         *,
         edges: File | None = None,
         features: File | None = None,
+        source_features: File | None = None,
+        target_features: File | None = None,
         out: File | None = None,
         id_column: str | None = None,
         source_column: str | None = None,
@@ -115,7 +117,12 @@ class Run:
         from graphshoal.pipeline.api.assign import assign_files
         from graphshoal.settings.inputs import Ingest
 
-        typed = {"edges": edges, "features": features}
+        typed = {
+            "edges": edges,
+            "features": features,
+            "source_features": source_features,
+            "target_features": target_features,
+        }
         inputs = Inputs(**{role: staging.source_name(fspath(path)) for role, path in typed.items() if path})
         place = None if out is None else Destination.checked(out, RunFolder.open(self.path), inputs.sources().values())
         columns = Ingest(
@@ -128,7 +135,7 @@ class Run:
         resources = Resources.resolve(memory, threads)
         with staging.temporary(resources, weight_column or folder.job.settings.ingest.weight_column) as copies:
             inputs = copies.local(inputs)
-            placed = assign_files(folder, inputs.edges, inputs.features, columns, resources)
+            placed = assign_files(folder, inputs, columns, resources)
         if place:
             place.write(lambda path: export.write_table(path, [placed]))
         return pa.Table.from_batches([placed])

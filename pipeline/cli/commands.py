@@ -116,6 +116,8 @@ def assign(
     out: flags.OutFile,
     edges: Annotated[str | None, typer.Option(metavar="FILE", help="Edges of the new nodes.")] = None,
     features: Annotated[str | None, typer.Option(metavar="FILE", help="Features of the new nodes.")] = None,
+    source_features: Annotated[str | None, typer.Option(metavar="FILE", help="Those of new sources.")] = None,
+    target_features: Annotated[str | None, typer.Option(metavar="FILE", help="Those of new targets.")] = None,
     memory: flags.Memory = None,
     threads: flags.Threads = None,
     **columns: Unpack[ColumnOptions],
@@ -126,6 +128,8 @@ def assign(
     placed = open_run(folder).assign(
         edges=edges,
         features=features,
+        source_features=source_features,
+        target_features=target_features,
         out=out,
         memory=memory,
         threads=threads,

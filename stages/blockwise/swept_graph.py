@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
 
 from graphshoal import progress
 from graphshoal.compute.communities.aggregate import entry_limit
@@ -23,7 +26,11 @@ def _window_entries(nodes: int) -> int:
 def search_bytes(shape: Shape) -> int:
     """The most that moves, the graphs of communities and the windows in use take together."""
     window = min(shape.entries, _window_entries(shape.nodes)) * (1 + shape.weighted)
-    return 48 * shape.nodes + 22 * min(2 * shape.entries, entry_limit(shape.nodes)) + 10 * window
+    return (
+        (60 if shape.sources else 48) * shape.nodes
+        + 22 * min(2 * shape.entries, entry_limit(shape.nodes))
+        + 10 * window
+    )
 
 
 @contextmanager
@@ -59,7 +66,12 @@ def swept_graph(context: Context) -> Iterator[SweptGraph]:
                 advance(1)
 
     with Team(threads) as team, Team(max(threads // 4, 1)) as readers, Team(1) as reader:
-        yield swept(windows, team)
+        found, sources = swept(windows, team), context.shape.sources
+        yield (
+            replace(found, tilts=np.repeat(np.array([1, -1], np.float32), [sources, found.nodes - sources]))
+            if sources
+            else found
+        )
 
 
 def _groups(graph: Graph) -> list[range]:

@@ -26,7 +26,8 @@ def choose(pool: Pool) -> tuple[Candidate, Weights, ClusterResult]:
 
     def weigh() -> Weights:
         """A table's edges are made from its features, so those do not count again."""
-        return Weights.fit([candidate.gains for candidate in found], chance) if context.shape.entries else Weights()
+        weights = Weights.fit([candidate.gains for candidate in found], chance) if context.shape.entries else Weights()
+        return weights.for_two_sides() if context.shape.sources else weights
 
     # The graph's own communities need no embedding, so there it may well be one point, as that of a clique is.
     pool.sample.refuse_collapse(least if len(pool.views) == 1 else 1)
@@ -43,7 +44,10 @@ def choose(pool: Pool) -> tuple[Candidate, Weights, ClusterResult]:
             _search(pool, weigh(), views[first.index(_best(weigh(), first))], least, top)
             best = _best(weigh(), found)
             if not best.view and best.k <= top:  # a level meets k-means on its own ground, so the discount applies
-                rivals = [best, _best(weigh(), found[len(levels) :])]
+                if context.shape.sources:  # where heavy users blur the embedding, its coarsest cut would win by that
+                    pool.add_all(best.k)
+                others = [each for each in found[len(levels) :] if each.k == best.k or not context.shape.sources]
+                rivals = [best, _best(weigh(), [each for each in others if each.view] or [best])]
                 best = rivals[weigh().best([best.discounted, rivals[1].gains])]
     if best is None or best.view:
         pool.add_all(k := best.k if best else least)

@@ -1,7 +1,5 @@
 """Cluster a graph: choose a candidate, give it to all nodes, refine it, and write the result."""
 
-from dataclasses import asdict
-
 import numpy as np
 
 from graphshoal.compute.clustering.blockmodel import MOST_FULL_CLUSTERS
@@ -12,6 +10,7 @@ from graphshoal.stages.cluster.candidates import Candidate, Pool, find_strays
 from graphshoal.stages.cluster.choice import choose, judged
 from graphshoal.stages.cluster.refine import Refinement, State, most_sweeps
 from graphshoal.stages.cluster.sample import Mask, Sample
+from graphshoal.stages.cluster.two_sides import refinement_of
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.clusters import MODEL, SIZES, answers
 from graphshoal.storage.artifacts.levels import COMMUNITIES
@@ -48,7 +47,9 @@ def cluster_graph(context: Context) -> ClusterResult:
     del hierarchy
     refinement = None
     if settings.method == "s3gc" and len(state.least) > 1:
-        refinement = Refinement(context, sample, state, strays, weights.feature_share(gains) > 0)
+        refinement = refinement_of(
+            context, sample, state, strays, weights.features * (weights.feature_share(gains) > 0)
+        )
         if moves:
             refinement.run(weights, most_sweeps(context.shape, settings, refinement.k), checkpoint)
             gains = refinement.partition.gains() if refinement.has_features else gains
@@ -93,10 +94,7 @@ def _write(context: Context, state: State, refinement: Refinement | None) -> Non
     numbers, order = np.append(np.argsort(order), 0).astype(np.int32), order[: np.count_nonzero(sizes)]
     sizes = sizes[order]
     sizes[0] += context.shape.nodes - sizes.sum()
-    arrays = asdict(refinement.model.renumbered(order)) if refinement else {}
-    if refinement and refinement.features:
-        arrays |= asdict(refinement.features.renumbered(order))
-    context.out.save_arrays(MODEL, arrays)
+    context.out.save_arrays(MODEL, refinement.arrays(order) if refinement else {})
     context.out.save_arrays(SIZES, {"sizes": sizes})
     clusters, confidence = answers(context.out, context.blocks)
 

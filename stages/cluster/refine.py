@@ -5,7 +5,7 @@ nor blocks change the result.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from graphshoal import progress
 from graphshoal.compute.clustering.assignment import Labels, Rows
 from graphshoal.compute.clustering.blockmodel import MOST_FULL_CLUSTERS, Beliefs, BlockModel, believed
-from graphshoal.compute.clustering.evidence import Partition, Totals
+from graphshoal.compute.clustering.evidence import Evidence, Partition, Totals
 from graphshoal.compute.clustering.feature_model import FeatureModel, Tempers, fit_tempers
 from graphshoal.compute.clustering.score import Weights
 from graphshoal.compute.communities.labels import sums
@@ -67,11 +67,19 @@ class State:
 
 
 class Refinement:
-    def __init__(self, context: Context, sample: Sample, state: State, strays: Mask | None, has_features: bool) -> None:
-        """Features that do not count are left out. Nothing then places the strays, which keep the label -1."""
+    def __init__(
+        self, context: Context, sample: Sample, state: State, strays: Mask | None, has_features: bool,
+        side: tuple[range, Evidence] | None = None, feature_weight: float = 1,
+    ) -> None:  # fmt: skip
+        """Features that do not count are left out. Nothing then places the strays, which keep the label -1.
+
+        With a `side`, only those nodes move, under a model that is fitted to that evidence.
+        """
+        self._feature_weight = feature_weight
+        self._span, evidence = side or (range(context.shape.nodes), sample.evidence)
         self.context, self.sample, self.state, self.strays, self.k = context, sample, state, strays, len(state.least)
-        self.has_features = has_features and self.k <= MOST_FULL_CLUSTERS
-        self._evidence = sample.evidence if self.has_features else sample.evidence.without_features()
+        self.has_features = has_features and self.k <= MOST_FULL_CLUSTERS and bool(evidence.numbers.size)
+        self._evidence = evidence if self.has_features else evidence.without_features()
         self._graph, self._fitted = GRAPH.open(context), np.empty(0, np.int64)
         if self.has_features:
             self._numbers = FEATURES.open(context)
@@ -92,7 +100,7 @@ class Refinement:
                     return
                 before = self.sweep()
                 if self.context.settings.cluster.k != "auto":
-                    _keep_alive(before, state)
+                    keep_alive(before, state)
                 state.scores = scores
                 checkpoint(state)
                 self._fit()
@@ -108,7 +116,9 @@ class Refinement:
         """Returns the labels as they were."""
         state, blocks = self.state, self.context.blocks
         before, beliefs = state.labels.copy(), believed(state.labels.clip(0), state.leads)
-        spans = map(blocks.span, range(len(blocks)))
+        spans = np.clip(
+            [blocks.span(block) for block in range(len(blocks))], self._span.start, self._span.stop
+        ).tolist()
         tasks = [
             (start, min(start + _TASK_ROWS, stop)) for first, stop in spans for start in range(first, stop, _TASK_ROWS)
         ]
@@ -116,26 +126,37 @@ class Refinement:
             team.each(partial(self._visit, beliefs), tasks)
         return before
 
+    def arrays(self, order: NDArray[np.intp]) -> dict[str, Any]:
+        """The model, with `order[c]` as its cluster c."""
+        return asdict(self.model.renumbered(order)) | (asdict(self.features.renumbered(order)) if self.features else {})
+
     def _fit(self) -> None:
+        self._fit_partition()
+        state = self.state
+        self.model, self.features = BlockModel.fit(self.partition, state.leads[self.sample.reached]), None
+        if self.has_features:
+            if not len(state.tempers):
+                state.tempers = self._feature_weight * np.array(fit_tempers(self.partition))
+            self.features, self._left_out = FeatureModel.fit(self.partition, Tempers(*state.tempers.tolist()))
+
+    def _fit_partition(self) -> None:
         state, sample, totals = self.state, self.sample, None
         if self.k > MOST_FULL_CLUSTERS:
             totals = Totals(sums(state.labels, length=self.k), sums(state.labels, self._degrees, self.k))
-        has_label = state.labels[sample.nodes] >= 0
+        nodes = sample.reached[self._evidence.own]
+        has_label = state.labels[nodes] >= 0
+        has_label |= not has_label.any()
         if np.count_nonzero(has_label) > len(self._fitted):
-            self._fitted, self._labelled = sample.nodes[has_label], self._evidence.only(has_label)
+            self._fitted, self._labelled = nodes[has_label], self._evidence.only(has_label)
         self.partition = Partition(self._labelled, state.labels[sample.reached].clip(0), self.k, totals)
-        self.model, self.features = BlockModel.fit(self.partition, state.leads[sample.reached]), None
-        if self.has_features:
-            if not len(state.tempers):
-                state.tempers = np.array(fit_tempers(self.partition))
-            self.features, self._left_out = FeatureModel.fit(self.partition, Tempers(*state.tempers.tolist()))
 
     def _visit(self, beliefs: Beliefs, nodes: tuple[int, int]) -> None:
         context, state, decider = self.context, self.state, self.model.decider()
         block, first = divmod(nodes[0], context.blocks.block_rows)
         offsets, *entries = self._graph.block(block)
         if self.features:
-            numbers, words = self._numbers.view(block), self.sample.words.block(block) if self.sample.words else None
+            numbers = self._numbers.view(block)
+            words = self.sample.words.block(block) if self.sample.words and self._evidence.words is not None else None
         step = _PIECE_ROWS if self.model.votes.ndim == 2 else _TASK_ROWS
         for start in range(nodes[0], nodes[1], step):
             own = slice(start, min(start + step, nodes[1]))
@@ -152,7 +173,7 @@ class Refinement:
             state.labels[own], state.leads[own] = np.where(is_placed, clusters, state.labels[own]), leads * is_placed
 
 
-def _keep_alive(before: Labels, state: State) -> None:
+def keep_alive(before: Labels, state: State) -> None:
     """Give their members back to the clusters that a sweep would all but empty, so that k stays k."""
     while (starved := sums(state.labels, length=len(state.least)) < state.least).any():
         recalled = np.append(starved, False)[before] & (state.labels != before)

@@ -94,7 +94,8 @@ class Sample:
         if self.has_features:
             numbers = to_float32(self.rows(FEATURES)[self.own])
         words = self.words.take(self.nodes) if self.words else None
-        return Evidence(self.own, effective(self._edges), self._kept_share, numbers, words)
+        is_target = self.nodes >= sources if (sources := self._context.shape.sources) else None
+        return Evidence(self.own, effective(self._edges), self._kept_share, numbers, words, is_target)
 
     @cached_property
     def judged(self) -> Evidence:

@@ -46,6 +46,11 @@ class Preparer:
         return {role: cls.open(store, place) for place, role in enumerate(roles)}
 
     @property
+    def width(self) -> int:
+        """Of the run's prepared rows."""
+        return int(self.layout["facts"]["width"])
+
+    @property
     def columns(self) -> slice:
         """Its share of the run's prepared columns."""
         first = self.layout.get("first_column", 0)
@@ -71,6 +76,8 @@ class Preparer:
 
     def _prepared(self, groups: list[Any]) -> NDArray[np.float16]:
         rows = self.preparation.apply(groups)
+        if self.width > self.preparation.width:
+            rows = np.pad(rows, ((0, 0), (self.columns.start, self.width - self.columns.stop)))
         if self.word_scores is None:
             return rows
         scores = self.vocabulary.words(groups) @ self.word_scores[: len(self.vocabulary)]

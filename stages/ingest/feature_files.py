@@ -28,7 +28,7 @@ class FeatureFile:
     def positions(self) -> int | None:
         """Its number of rows, if row i is node i. May read the file."""
         if not self.table:
-            return self.matrix and self.matrix.shape[0]
+            return self.matrix.shape[0] if self.matrix else None
         return None if self.table.id else sum(map(len, self.table.table.batches(self.table.table.names[:1])))
 
 

@@ -13,6 +13,8 @@ from graphshoal.storage.artifacts.matrix import Blocks, Matrix
 from graphshoal.storage.run.store import Store
 
 MODEL = "model.npz"
+TARGET_SIDE = "target_"
+"""With two kinds of node, the names in `MODEL` of the second one's arrays start with this."""
 SIZES = "sizes.npz"
 RELEASED_MODEL = "block_model.npz"
 """In folders of 0.2.0 and before."""

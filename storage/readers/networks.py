@@ -14,7 +14,7 @@ from scipy import sparse
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.readers import names
-from graphshoal.storage.readers.adjacency import is_dense
+from graphshoal.storage.readers.adjacency import is_biadjacency, is_dense
 from graphshoal.storage.readers.cells import alike, integers
 from graphshoal.storage.readers.edges import (
     Edges,
@@ -25,6 +25,7 @@ from graphshoal.storage.readers.edges import (
     unused_note,
 )
 from graphshoal.storage.readers.frames import as_ids, as_table, comes_from, index_ids, untensored
+from graphshoal.storage.readers.node_types import UNNAMED
 from graphshoal.storage.readers.sources import EdgeBatch
 from graphshoal.storage.scratch.spill import Spill
 from graphshoal.wording import Flag
@@ -43,6 +44,33 @@ class Network:
     """Whether the numbers are rows of X even where X has ids."""
     ignored: tuple[str, ...] = ()
     """Notes on what the object holds but the graph does not use."""
+    sizes: tuple[int, int] | None = None
+    """Of a matrix between two kinds of node, whose sources and targets are each numbered from 0."""
+    node_types: tuple[str, str] = UNNAMED
+    names_differ: bool = False
+    is_target: NDArray[np.bool_] | None = None
+    """For each node of a graph object that marks two kinds. Its edges then lead from sources to targets."""
+
+    def shares_ids(self) -> bool:
+        return bool(np.isin(self.edges.sources, self.edges.targets).any())
+
+    def side(self, side: int) -> "Network":
+        """The nodes of the sources (0) or the targets (1), with that end of each edge as a loop."""
+        ends = (self.edges.sources, self.edges.targets)[side]
+        if self.sizes:
+            return Network(EdgeBatch(ends, ends), None, self.sizes[side], True)
+        if self.ids is None:
+            return Network(EdgeBatch(ends, ends))
+        is_own = np.zeros(len(self.ids), np.bool_) if self.is_target is None else self.is_target == side
+        is_own[ends] = True
+        ends, ids = (np.cumsum(is_own, dtype=np.int32) - np.int32(1))[ends], self.ids.filter(is_own)
+        return Network(EdgeBatch(ends, ends), ids, None if self.is_target is None else len(ids))
+
+    def sample_ids(self) -> set[str] | None:
+        if self.positional:
+            return None
+        ids = pa.array(np.concatenate([ends[:5000] for ends in self.edges[:2]])) if self.ids is None else self.ids
+        return set(map(str, ids[:100_000].to_pylist()))
 
     @classmethod
     def of_file(
@@ -51,7 +79,8 @@ class Network:
         is_text = bool(edges.table and edges.table.text)
         batches = (NamedEdges(_compact(a, is_text), _compact(b, is_text), c) for a, b, c in edges.batches())
         network = cls.of_batches(batches, require_room)
-        return replace(network, ignored=(*edges.ignored, *(edges.table.skipped() if edges.table else ())))
+        ignored = *edges.ignored, *(edges.table.skipped() if edges.table else ())
+        return replace(network, ignored=ignored, node_types=edges.node_types, names_differ=edges.names_differ)
 
     @classmethod
     def of_batches(
@@ -109,9 +138,13 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
         values, is_listed = _as_array(graph)
         if 0 in values.shape:
             return Network(_NO_EDGES)
-        if is_listed or not _is_adjacency(values, known, count):
+        if not is_listed and _is_biadjacency(values, flags, known):
+            entries = sparse.coo_array(values if sparse.issparse(values) else values.astype(np.float32, copy=False))
+            network = Network(EdgeBatch(entries.row, entries.col, entries.data), positional=True, sizes=values.shape)
+        elif is_listed or not _is_adjacency(values, known, count):
             return _of_edge_array(values, is_listed, flags, spill)
-        network = _of_matrix(values, known, count)
+        else:
+            network = _of_matrix(values, known, count)
     sources, targets, weights = network.edges
     if weights is not None and flags.weight_column == names.NONE:  # a stored zero is still no edge
         sources, targets, weights = sources[weights != 0], targets[weights != 0], None
@@ -146,8 +179,15 @@ def _of_networkx(graph: Any, flags: Ingest) -> Network:
         return [data.get(name) for *_, data in edges]
 
     ends = [(places[a], places[b]) for a, b, _ in edges]
+    marks = [str(mark) for _, mark in graph.nodes(data="bipartite")] if flags.bipartite is not False else []
+    is_target = np.array(marks) == max(marks) if len(set(marks)) == 2 and "None" not in marks else None
+    if is_target is not None and all(is_target[a] != is_target[b] for a, b in ends):
+        ends, on_nodes = [(b, a) if is_target[a] else (a, b) for a, b in ends], on_nodes - {"bipartite"}
+    else:
+        is_target = None
     attributes = sorted(map(str, on_edges)), sorted(map(str, on_nodes))
-    return _of_object(ends, as_ids(list(places)), len(places), *attributes, values, flags)
+    network = _of_object(ends, as_ids(list(places)), len(places), *attributes, values, flags)
+    return replace(network, is_target=is_target)
 
 
 def _of_object(
@@ -213,6 +253,13 @@ def _of_edge_array(values: NDArray[Any], is_listed: bool, flags: Ingest, spill: 
         return network
     numbers, (sources, targets, weights) = np.asarray(network.ids), network.edges
     return Network(EdgeBatch(numbers[sources], numbers[targets], weights), ignored=network.ignored)
+
+
+def _is_biadjacency(values: Any, flags: Ingest, known: int) -> bool:
+    if values.ndim != 2 or flags.bipartite is False:
+        return False
+    is_rectangular = not known and values.shape[0] != values.shape[1]
+    return bool(flags.bipartite or is_rectangular) and (sparse.issparse(values) or is_biadjacency(values[:64]))
 
 
 def _is_adjacency(values: Any, known: int, count: int | None) -> bool:

@@ -53,11 +53,16 @@ class IngestResult(StageResult):
     """How repeated edges were combined. None up to release 0.2.0, which took the heaviest."""
     side_features: list[SideFeatures] = []
 
+    def role_of(self, side: int) -> str | None:
+        """The input that has the features of the sources (0) or the targets (1)."""
+        node = side * self.shape.sources
+        return next((file.role for file in self.side_features if file.first <= node < file.stop), None)
+
     @property
     def feature_files(self) -> list[SideFeatures]:
         """With one kind of node, `features` describes them all."""
         columns = {"id_column": self.id_column, "label_column": self.label_column, "has_header": self.has_header}
-        return self.side_features or [SideFeatures(role="features", first=0, stop=self.shape.nodes, **columns)]  # type: ignore[arg-type]
+        return self.side_features or [SideFeatures(role="features", first=0, stop=self.shape.nodes, **columns)]
 
 
 class FeaturesResult(StageResult):

@@ -101,8 +101,8 @@ class IdRuns:
                     loaded, nodes = run, np.empty((sides, self.ledger.runs[run]), np.int32)
                     with self._numbers(run).open("rb") as file:
                         while len(pairs := np.fromfile(file, np.int32, (1 + sides) * _BATCH_ROWS)):
-                            for side, own in enumerate(nodes, 1):
-                                own[pairs[:: 1 + sides]] = pairs[side :: 1 + sides]
+                            for side in range(sides):
+                                nodes[side][pairs[:: 1 + sides]] = pairs[1 + side :: 1 + sides]
                 yield self.store.mapped(_part(number), np.int32).reshape(-1, length)[:, skipped:], nodes
             skipped = max(skipped - length, 0)
 

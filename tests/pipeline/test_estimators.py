@@ -225,7 +225,6 @@ def test_nothing_is_printed_changed_or_left_behind(fitted, tmp_path, monkeypatch
         (X, EDGES + 1, f"no node {N}"),
         (X, EDGES - 1, "no node -1"),
         (X[:-1], A, f"{N - 1} rows"),
-        (X, A[:-1], "is square"),
         (X, -A, "weight -1"),
         (X, NAMES[EDGES], "data frame whose index"),
         (frame()[1:], NAMES[EDGES], f"no row for, such as .'{NAMES[0]}'"),
