@@ -12,6 +12,8 @@ from types import ModuleType
 from graphshoal.settings import Settings
 from graphshoal.settings.inputs import FEATURE_ROLES
 from graphshoal.storage.artifacts.handles import (
+    CARRIED_EMBEDDINGS,
+    CHANGES_TABLE,
     CHECKPOINTS,
     CLUSTERS_TABLE,
     DIFFUSED,
@@ -158,10 +160,39 @@ _STAGES = (
     Stage("report", needs=("ingest", "levels", "summary"), publishes=(REPORT,), describes=True),
 )
 
+_UPDATE_STAGES = (
+    _STAGES[0],
+    Stage(
+        "carry", module_name="update.carry", needs=("ingest",), reads=("update.digest",),
+        intermediates=(CARRIED_EMBEDDINGS,),
+    ),
+    replace(_STAGES[1], module_name="update.features", needs=("ingest", "carry")),
+    Stage(
+        "embed", module_name="update.embed", needs=("ingest", "carry", "features"), publishes=(EMBEDDINGS,),
+        needs_intermediates=(CARRIED_EMBEDDINGS, FEATURES),
+    ),
+    Stage(
+        "follow", module_name="update.follow", needs=("ingest", "carry", "features", "embed"),
+        reads=("update.odds", "levels", "seed"), publishes=(CHANGES_TABLE,), needs_intermediates=(FEATURES, WORDS),
+    ),
+    Stage(
+        "cluster", module_name="update.cluster", needs=("ingest", "carry", "embed", "follow"),
+        publishes=(CLUSTERS_TABLE,),
+    ),
+    Stage(
+        "levels", module_name="update.levels", needs=("ingest", "features", "embed", "follow"),
+        publishes=(LEVELS_TABLE,),
+    ),
+    *(stage for stage in _STAGES if stage.describes),
+)  # fmt: skip
+"""Of a run that starts from an earlier one, by either method."""
+
 OUTPUTS = tuple(dict.fromkeys(output.name for stage in _STAGES for output in stage.publishes))
 
 
 def stages(settings: Settings) -> tuple[Stage, ...]:
+    if settings.update.earlier:
+        return _UPDATE_STAGES
     return tuple(
         # With a width of its own, the autoencoder does not depend on k.
         replace(stage, reads=tuple(name for name in stage.reads if name != "cluster.k"))

@@ -23,7 +23,7 @@ def steps(settings: Settings, data_digest: str, kept: Mapping[str, Step] = {}) -
     given, defaults = dotted(settings.model_dump(mode="json")), dotted(type(settings)().model_dump(mode="json"))
     changed = {key: value for key, value in given.items() if value != defaults[key]}
     first_values = {key: given.get(key, default) for key, default in dotted(format1.DEFAULTS).items()}
-    first_stages, made_from = format1.stages(settings), chain.made_from(settings)
+    first_stages, made_from = {} if settings.update.earlier else format1.stages(settings), chain.made_from(settings)
     found: dict[str, Step] = {}
     hashed: dict[str, set[str]] = {}
     for stage in chain.stages(settings):

@@ -29,7 +29,7 @@ def check_run_folder(root: Path, inputs: Inputs) -> None:
 
 def check_out_file(path: Path, run: RunFolder, also_read: Iterable[str] = ()) -> None:
     """For `export` and `assign`. The inputs of every job that the folder knows are spared."""
-    if _first_owned(run.root, [path]):
+    if _first_owned(run.root, [path]) or path.resolve() in {run.root.resolve() / name for name in run.manifest.outputs}:
         raise InputError(f"{path} is part of the run in {run.root}. Write to another file.")
     fetched = [job.data for job in run.manifest.jobs() if job.data]
     sources = [source for data in fetched for source in Inputs.stored(data.inputs).sources().values()]

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from graphshoal.errors import InputError
+from graphshoal.pipeline import updates
 from graphshoal.pipeline.options import ResourceOptions, RunOptions, declared
 from graphshoal.pipeline.presets import paper_configs, preset
 from graphshoal.resources import Resources
@@ -57,7 +58,8 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
     if inputs.features and (embedding := embedding_path(paths["features"])):
         paths["features"], chosen["features.scaling"] = str(embedding), "none"
     from_file = dotted(_read_toml(config)) if config else {}
-    values = {**chosen, **from_file, **dotted(overrides or {})}
+    asked = from_file | dotted(overrides or {})
+    values = updates.inherited(asked) if asked.get("update.earlier") is not None else chosen | asked
     known = dotted(Settings().model_dump())
 
     def place(key: str) -> str:
@@ -81,6 +83,8 @@ def make_job(inputs: Inputs, config: Path | None = None, overrides: Mapping[str,
         )
         given = f" cannot be {values[key]!r}" if key in values else ""
         raise InputError(f"{place(key)}{key}{given}: {'; or '.join(reasons)}.") from None
+    if settings.update.earlier:
+        updates.require_same_model(settings)
     if settings.method == "s3gc" and not (inputs.dataset or inputs.edges):
         raise InputError("S3GC needs a graph. Give --edges, or use --method segsc.")
     if sided := [role.replace("_", "-") for role in ("source_features", "target_features") if role in paths]:

@@ -16,6 +16,8 @@ class Option:
     help: str
     setting: str | None = None
     """The setting that it stands for. An option that is named like a field of `Inputs` stands for that."""
+    flag: str | None = None
+    """Where Python's keyword cannot be the flag's name."""
 
 
 class ColumnOptions(TypedDict, total=False):
@@ -71,6 +73,10 @@ class MethodOptions(TypedDict, total=False):
         Literal["s3gc", "segsc"] | None, Option(None, "[default: s3gc; segsc for features without edges]", "method")
     ]
     seed: Annotated[int | None, Option("N", "All randomness derives from it. [default: 0]", "seed")]
+    from_run: Annotated[
+        File | None,
+        Option("DIR", "Update this earlier run: reuse its model and keep its cluster ids.", "update.earlier", "--from"),
+    ]
     config: Annotated[File | None, Option("FILE", "A TOML file of settings, or a paper's, like paper/cora.")]
 
 

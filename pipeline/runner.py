@@ -8,7 +8,7 @@ from pathlib import Path
 from graphshoal import devices, progress
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.errors import DamageError, GraphshoalError, InputChangedError, InputError
-from graphshoal.pipeline import chain, format1, guards, plan, targets, upkeep
+from graphshoal.pipeline import chain, format1, guards, plan, targets, updates, upkeep
 from graphshoal.pipeline.meter import metered
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job
@@ -53,6 +53,7 @@ def run(
     folder = local(folder)
     if job:
         guards.check_run_folder(folder, job.inputs)
+        updates.require_apart(folder, job.settings)
     with _explained(folder), locked(folder, chain.OUTPUTS if job else None, durable) as state:
         is_resumed, is_new, job = job is None, state.manifest.target is None, job or state.job
         if is_resumed:  # the folder may have moved, or this version may have more outputs

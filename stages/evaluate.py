@@ -24,7 +24,7 @@ from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import EMBEDDINGS, LABELS
 from graphshoal.storage.artifacts.levels import LEVELS
 from graphshoal.storage.artifacts.matrix import Matrix
-from graphshoal.storage.run.results import EvaluateResult
+from graphshoal.storage.run.results import EvaluateResult, StageResult
 
 _MOST_REFITTED = 100_000
 
@@ -55,6 +55,9 @@ def run(context: Context) -> EvaluateResult:
         scores["labelled_only"] = _among_labelled(
             context, LABELS.open(context), min(scores["clusters"], shape.labelled)
         )
+    if "follow" in context.results:
+        left_out = {*StageResult.model_fields, "chosen_level", "next_ids"}
+        scores["update"] = context.results.follow.model_dump(exclude=left_out)
     return EvaluateResult(backend="scipy", scores=scores | {"chosen_level": chosen, "levels": levels})
 
 

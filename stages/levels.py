@@ -25,9 +25,13 @@ _SAMPLED_VALUES = 2**21
 
 
 def run(context: Context) -> LevelsResult:
-    out, seed = context.out, key(context.settings.seed, "levels")
+    seed = key(context.settings.seed, "levels")
     found, chosen = (_of_graph if context.shape.entries else _of_table)(context, seed)
-    found = _numbered(found, chosen)
+    return write(context, numbered(found, chosen), chosen)
+
+
+def write(context: Context, found: Hierarchy, chosen: int) -> LevelsResult:
+    out, seed = context.out, key(context.settings.seed, "levels")
     save_hierarchy(out, found)
     _means(context, found, tables.SAMPLED_ROWS if chosen < len(found) - 1 else 0, seed).save(out)
     with out.writing(LEVELS_TABLE.name) as path:
@@ -65,7 +69,7 @@ def _of_table(context: Context, seed: int) -> tuple[Hierarchy, int]:
     return tables.limit_size(table, found, context.settings.levels.max_size or len(clusters), seed), chosen
 
 
-def _numbered(hierarchy: Hierarchy, chosen: int) -> Hierarchy:
+def numbered(hierarchy: Hierarchy, chosen: int) -> Hierarchy:
     """The clusters keep their numbers. Every other level is numbered from its largest community down."""
     for place, level in enumerate(hierarchy.levels):
         if place != chosen:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.hierarchy import Hierarchy
-from graphshoal.storage.artifacts.clusters import cluster_batches
+from graphshoal.storage.artifacts.clusters import cluster_batches, cluster_ids
 from graphshoal.storage.artifacts.handles import ASSIGNMENTS
 from graphshoal.storage.artifacts.ids import NodeIds
 from graphshoal.storage.artifacts.levels import level_batches
@@ -39,8 +39,8 @@ def export_clusters(path: Path, ids: NodeIds, cluster_store: Store, levels: Hier
             pa.record_batch({name: part[name] for part in (batch, more) for name in part.column_names})
             for batch, more in zip(batches, level_batches(levels, ids), strict=True)
         )
-    clusters = Matrix.open(cluster_store, ASSIGNMENTS.name)
-    return _export(path, ids, batches, lambda block: clusters.read(block).ravel())
+    clusters, names = Matrix.open(cluster_store, ASSIGNMENTS.name), cluster_ids(cluster_store)
+    return _export(path, ids, batches, lambda block: names[clusters.read(block).ravel()])
 
 
 def export_levels(path: Path, ids: NodeIds, levels: Hierarchy) -> list[Path]:

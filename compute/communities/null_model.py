@@ -74,8 +74,12 @@ def expected_in_parents(degrees: NDArray[np.float32], labels: Labels, parents: L
 
 def resolution(inside: float, expected: float, volume: float) -> float:
     """The one that fits communities with this weight inside, where the null model expects that one."""
-    low = (volume - inside) / max(volume - expected, 1e-9 * expected)
-    return float(logarithmic_mean(inside / expected, max(low, 1e-3)))
+    return float(logarithmic_mean(*rates(inside, expected, volume)))
+
+
+def rates(inside: float, expected: float, volume: float) -> tuple[float, float]:
+    """Inside the communities and between them, as multiples of the null model's."""
+    return inside / expected, max((volume - inside) / max(volume - expected, 1e-9 * expected), 1e-3)
 
 
 def logarithmic_mean(high: Any, low: Any) -> Any:

@@ -25,6 +25,7 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
 from graphshoal.settings.inputs import Ingest
 from graphshoal.stages.features.apply import Preparer
+from graphshoal.storage.artifacts.clusters import cluster_ids
 from graphshoal.storage.artifacts.ids import NODE_IDS, NodeIds
 from graphshoal.storage.artifacts.levels import level_columns
 from graphshoal.storage.readers.cells import alike, integers
@@ -113,7 +114,10 @@ def assign_files(folder: RunFolder, inputs: Inputs, flags: Ingest, resources: Re
             clusters.append(placed.clusters[own].copy())
             confidence.append(placed.confidence[own].copy())
             del placed, both, rows, edges_among
-    answers = {"cluster": np.concatenate(clusters), "confidence": np.concatenate(confidence)}
+    answers = {
+        "cluster": cluster_ids(folder.store("cluster"))[np.concatenate(clusters)],
+        "confidence": np.concatenate(confidence),
+    }
     answers |= level_columns(np.concatenate(levels)) if levels else {}
     types = {"node_type": known.types(known.sources * is_target)} if known.sources else {}
     return pa.record_batch({"node_id": _typed([new.ids for new in sides], known), **types, **answers})

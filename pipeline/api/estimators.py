@@ -25,13 +25,15 @@ from graphshoal.pipeline.api.held_sides import Sides
 from graphshoal.pipeline.api.inductive import Assigner, Assignments, stacked
 from graphshoal.pipeline.api.new_levels import level_assigner
 from graphshoal.pipeline.api.pieces import combined
+from graphshoal.pipeline.api.runs import Run
 from graphshoal.pipeline.api.summaries import display_names, summary_table
+from graphshoal.pipeline.api.warm_start import HeldRun
 from graphshoal.pipeline.jobs import make_job
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.inputs import Ingest, Repeats
 from graphshoal.settings.summary import Summary
-from graphshoal.storage.artifacts.clusters import answers
+from graphshoal.storage.artifacts.clusters import answers, cluster_ids
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
 from graphshoal.storage.readers.frames import Frame, as_matrix, as_table, index_ids, untensored
 from graphshoal.storage.readers.networks import is_data, is_graph, read_network
@@ -57,6 +59,7 @@ _PLAIN_COLUMNS = Ingest(id_column="none", label_column="none").model_dump(exclud
 
 class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     _method: ClassVar[str]
+    _held: HeldRun | None
 
     def __init__(
         self,
@@ -78,6 +81,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         threads: int | None = None,
         device: Device = "auto",
         verbose: bool = False,
+        warm_start: bool = False,
     ) -> None:
         self.n_clusters = n_clusters
         self.id_column = id_column
@@ -96,6 +100,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.threads = threads
         self.device = device
         self.verbose = verbose
+        self.warm_start = warm_start
 
     def fit(
         self,
@@ -139,7 +144,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                     "summary": Summary(),
                 }
             )
-            job = Job(inputs=inputs, settings=settings)
+            job = Job(inputs=inputs, settings=self._warm_settings(settings, nodes, sides, spill))
             folder = runner.run(spill.folder / "run", job, resources, until="levels", durable=False)
             embeddings = EMBEDDINGS.open(folder)
             clusters, confidence = answers(folder.store("cluster"), embeddings.blocks)
@@ -150,7 +155,10 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                 flags,
             )
             self._sides = sides
-            self.labels_: Labels = clusters.read_all().ravel()[places]
+            self._held = HeldRun.of(folder, nodes, sides) if self.warm_start else None
+            self.cluster_ids_: Labels = cluster_ids(folder.store("cluster"))
+            self.labels_: Labels = self.cluster_ids_[clusters.read_all().ravel()[places]]
+            self.changes_ = Run(folder.root).changes() if job.settings.update.earlier else None
             levels = level_assigner(folder)
             self._levels = replace(levels, hierarchy=replace(levels.hierarchy, finest=levels.hierarchy.finest[places]))
             self.levels_: Labels = self._levels.hierarchy.columns(self._levels.hierarchy.finest)
@@ -190,7 +198,9 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         With two kinds of node, the new sources come before the new targets, and a matrix has a row for each new source.
         """
         placed, prepared, links = self._place(X, graph, [source_features, target_features])
-        return self._levels.place(placed.clusters, placed.embeddings, prepared, links) if levels else placed.clusters
+        if levels:
+            return self._levels.place(placed.clusters, placed.embeddings, prepared, links)
+        return self.cluster_ids_[placed.clusters]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -214,6 +224,16 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if self.max_size is not None:
             chosen["levels.max_size"] = self.max_size
         return make_job(Inputs(edges="graph"), None, given | flags | chosen)
+
+    def _warm_settings(self, settings: Settings, nodes: Nodes, sides: Sides | None, spill: Spill) -> Settings:
+        """With `warm_start`, those of an update of the last fit."""
+        if not (self.warm_start and hasattr(self, "_held")):
+            return settings
+        if self._held is None:
+            raise InputError(
+                "warm_start was off in the last fit, which kept nothing to start from. Set it before the first."
+            )
+        return self._held.restored(spill.folder / "earlier", nodes, sides, settings)
 
     def _write_inputs(
         self, X: Any, graph: Any, given: list[Any], ids: pa.Array | None, settings: Settings, spill: Spill
@@ -337,6 +357,9 @@ class S3GC(_Estimator):
     and `labels_` is level number `chosen_level_`, counted from 1. With `max_size`, no cluster of the finest level has
     more nodes than that. `summary_` is an Arrow table with each cluster's name, terms and typical members.
     `node_types_` has each node's type where there are two, and is None otherwise.
+
+    With `warm_start`, each later fit updates the last: clusters keep their ids, which `cluster_ids_` lists in the
+    order of the centres, and `changes_` says what became of each.
 
     >>> edges = [(a, b) for first in (0, 10) for a in range(first, first + 10) for b in range(first, a)]
     >>> model = S3GC(n_clusters=2).fit(graph=[*edges, (0, 10)])

@@ -16,11 +16,11 @@ from graphshoal.compute.clustering.released_model import ReleasedModel
 from graphshoal.compute.clustering.score import UNSUPPORTED_CONFIDENCE
 from graphshoal.compute.graph.new_nodes import Links, Neighbourhood, Rows
 from graphshoal.compute.kernels.float16 import to_float16, to_float32
-from graphshoal.compute.kernels.lengths import unit
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.segsc import model as segsc
 from graphshoal.errors import InputError
+from graphshoal.stages.blockwise.inferred_rows import Smoothing, inferred_rows
 from graphshoal.stages.features.apply import Preparer
 from graphshoal.storage.artifacts.clusters import CENTRES, MODEL, RELEASED_MODEL, TARGET_SIDE
 from graphshoal.storage.artifacts.graph import GRAPH
@@ -54,14 +54,6 @@ class Assignments(NamedTuple):
     embeddings: Rows
 
 
-class Smoothing(NamedTuple):
-    """The last columns of S3GC's embedding are `gain` times the features, averaged over some hops."""
-
-    first_column: int
-    gain: float
-    own_share: float
-
-
 @dataclass(frozen=True)
 class Assigner:
     method: str
@@ -91,14 +83,9 @@ class Assigner:
         factor = 1 if found.has_structure else UNSUPPORTED_CONFIDENCE
         assigner = cls(settings.method, nodes, CENTRES.open(folder).points, preparer, confidence_factor=factor)
         if settings.method == "segsc" and folder.results.landmarks.source == "features":
-            arrays = folder.store("autoencode").load_arrays(segsc.MODEL)
+            arrays = folder.store("carry" if settings.update.earlier else "autoencode").load_arrays(segsc.MODEL)
             return replace(assigner, encoder=segsc.Model.from_arrays(arrays))
-        graph, smoothing = GRAPH.open(folder), None
-        if settings.method == "s3gc" and has_features and settings.embed.keep_features:
-            spread = folder.results.propagate
-            weights = spread.hop_weights
-            gain = spread.diffused_scale * sum(weights)
-            smoothing = Smoothing(folder.results.embed.learned_width, gain, weights[0] / sum(weights))
+        graph = GRAPH.open(folder)
         if folder.results.ingest.shape.sources:
             assigner = replace(assigner, sides=tuple(assigner._of_side(folder, side) for side in (0, 1)))
         elif found.traits:
@@ -111,7 +98,7 @@ class Assigner:
             embeddings=EMBEDDINGS.open(folder),
             clusters=ASSIGNMENTS.open(folder),
             mean_weight=graph.mean_weight if graph.weighted else None,
-            smoothing=smoothing,
+            smoothing=Smoothing.of(settings, folder.results),
         )
 
     def _of_side(self, folder: RunFolder, side: int) -> "Assigner":
@@ -162,7 +149,8 @@ class Assigner:
         own = np.zeros((count, width), np.float32) if prepared is None else to_float32(prepared[:, :width])
         assert self.embeddings and self.clusters
         reached = around.reached()
-        embeddings = self._embed(around.extend(to_float32(self.embeddings.take(around.known))), reached, own)
+        means = around.extend(to_float32(self.embeddings.take(around.known)))
+        embeddings = inferred_rows(self.method, self.smoothing, self.centres, means, reached, own)
         clusters, confidence = nearest_centres(embeddings, self.centres)
         sides = self.sides or (self,)
         if models := [side.model for side in sides if side.model]:
@@ -190,17 +178,6 @@ class Assigner:
         embeddings = to_float32(to_float16(self.encoder.embed(prepared)))  # rounded as the run's own were
         clusters, margins = nearest_centres(embeddings, self.centres)
         return Assignments(clusters, self.confidence_factor * margins, embeddings)
-
-    def _embed(self, rows: Rows, reached: NDArray[np.bool_], own: Rows) -> Rows:
-        """From the mean of each node's neighbours, which also stands in for the row of I that it lacks."""
-        if self.smoothing is None:
-            return unit(rows) if self.method == "segsc" else rows
-        first, gain, own_share = self.smoothing
-        shares = np.where(reached, own_share, 1).astype(np.float32)[:, None]
-        rows[:, first:] = (1 - shares) * rows[:, first:] + shares * gain * own
-        alike = nearest_centres(rows[~reached, first:], np.ascontiguousarray(self.centres[:, first:]))[0]
-        rows[~reached, :first] = self.centres[alike, :first]
-        return rows
 
 
 def stacked(parts: list[NDArray[np.float16]]) -> NDArray[np.float16]:

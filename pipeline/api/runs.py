@@ -20,8 +20,8 @@ from graphshoal.pipeline.options import File, RunOptions, spelled_out
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
 from graphshoal.storage import export, staging
-from graphshoal.storage.artifacts.clusters import CENTRES, cluster_batches
-from graphshoal.storage.artifacts.handles import EMBEDDINGS
+from graphshoal.storage.artifacts.clusters import CENTRES, cluster_batches, cluster_ids
+from graphshoal.storage.artifacts.handles import CHANGES_TABLE, EMBEDDINGS
 from graphshoal.storage.artifacts.ids import NODE_IDS
 from graphshoal.storage.artifacts.levels import LEVELS, level_batches
 from graphshoal.storage.artifacts.summary import summary_batches
@@ -50,6 +50,19 @@ class Run:
     @property
     def centres(self) -> NDArray[np.float32]:
         return CENTRES.open(self._finished("cluster")).points
+
+    @property
+    def cluster_ids(self) -> NDArray[np.int32]:
+        """The id of each row of `centres`. Only after an update are they not 0, 1, 2 and so on."""
+        return cluster_ids(self._finished("cluster").store("cluster"))
+
+    def changes(self) -> pa.Table:
+        """After an update, what became of each cluster of each level."""
+        import pyarrow.parquet as pq
+
+        if not self._folder.job.settings.update.earlier:
+            raise InputError(f"{self.path} did not start from an earlier run, so it has no changes.")
+        return pq.read_table(self._finished("follow").store("follow").checked(CHANGES_TABLE.name), partitioning=None)
 
     def clusters(self) -> pa.Table:
         """`node_id`, `cluster` and `confidence`, with one row for every node."""

@@ -28,7 +28,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instea
 def _flag(name: str, kind: Any, declaration: Option) -> Any:
     """Where Python takes several types, the command line takes text."""
     typed = str | None if str in get_args(kind) else kind
-    return Annotated[typed, option(declaration.metavar, declaration.help, *([f"-{name}"] if len(name) == 1 else []))]
+    flag = f"-{name}" if len(name) == 1 else declaration.flag
+    return Annotated[typed, option(declaration.metavar, declaration.help, *filter(None, [flag]))]
 
 
 with_options = spelled_out(_flag)

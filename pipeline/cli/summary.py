@@ -33,6 +33,11 @@ def summary_lines(results: Results) -> list[str]:
         for place, (number, size, name) in enumerate(largest := results.summary.largest):
             width = len(f"{largest[0][1]:,}")
             lines.append(_row("largest" * (not place), f"{size:>{width},}  {_printable(name)} (cluster {number})"))
+    if "follow" in results:
+        change = results.follow
+        nodes = f"{change.came:,} came, {change.went:,} went, {change.moved:,} moved, {change.stayed:,} stayed"
+        clusters = f"{change.born:,} born, {change.died:,} died, {change.split:,} split off, {change.merged:,} merged"
+        lines += [_row("nodes", nodes), _row("clusters", clusters), *[f"  {change.advice}"] * (not change.fits)]
     scores = results.evaluate.scores if "evaluate" in results else {}
     if "modularity" in scores:
         lines.append(_row("graph", _listed(scores, _GRAPH_SCORES)))

@@ -130,6 +130,10 @@ class Refinement:
         """The model, with `order[c]` as its cluster c."""
         return asdict(self.model.renumbered(order)) | (asdict(self.features.renumbered(order)) if self.features else {})
 
+    def refit(self) -> None:
+        """After the labels have been changed from outside."""
+        self._fit()
+
     def _fit(self) -> None:
         self._fit_partition()
         state = self.state

@@ -88,5 +88,11 @@ class MatrixFeatures:
         group = Group(values, settings.features.scaling, 1.0, name, "Features")
         return Sample(self._first + rows, [group], {"columns": columns})
 
-    def reader(self, _: dict[str, Any]) -> MatrixReader:
+    def reader(self, layout: dict[str, Any]) -> MatrixReader:
+        """In an update, the layout is the earlier run's."""
+        if (columns := layout["columns"]) != self._matrix.shape[1]:
+            had = "a table" if columns is None else f"{columns:,}"
+            raise InputError(
+                f"The features are a matrix of {self._matrix.shape[1]:,} columns, but the earlier run had {had}."
+            )
         return MatrixReader(self._blocks, self._first)

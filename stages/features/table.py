@@ -107,7 +107,16 @@ class TableFeatures:
         return Sample(rows, groups, layout | {"has_header": self._runs.table.has_header}, self._notes + notes)
 
     def reader(self, layout: dict[str, Any]) -> TableReader:
+        """In an update, the layout is the earlier run's."""
+        source = self._runs.table.source
+        if layout["columns"] is not None:
+            raise InputError(f"{source} is a table, but the earlier run's features were a matrix.")
         columns = [Column(**column) for column in layout["table"]]
+        own = self._runs.columns
+        found = _matched(self._runs.table, [column.name for column in columns])
+        if absent := [name for name in found if name not in own]:
+            raise InputError(f"{source} lacks what the run's features had. {listed(absent)}: add them.")
+        columns = [replace(column, name=name) for column, name in zip(columns, found, strict=True)]
         return TableReader(self._runs, columns, layout["piece_rows"])
 
     def _copies_of_ids(self, cells: Cells, nodes: NDArray[np.int64]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ SIZES = "sizes.npz"
 RELEASED_MODEL = "block_model.npz"
 """In folders of 0.2.0 and before."""
 _CENTRES = "centres.npz"
+_IDS = "ids.npz"
 _LABELS = "labels.npz"
 
 
@@ -60,14 +62,26 @@ def answers(store: Store, blocks: Blocks) -> tuple[Matrix, Matrix]:
     return ASSIGNMENTS.create(store, blocks), CONFIDENCE.create(store, blocks)
 
 
+def save_cluster_ids(store: Store, ids: NDArray[Any]) -> None:
+    store.save_arrays(_IDS, {"ids": ids})
+
+
+def cluster_ids(store: Store) -> NDArray[np.int32]:
+    """What users call each cluster. Only after an update is that not its number."""
+    if _IDS in store.names():
+        return store.load_arrays(_IDS)["ids"]
+    return np.arange(len(Centres.open(store).sizes), dtype=np.int32)
+
+
 def cluster_batches(store: Store, ids: NodeIds) -> Iterator[pa.RecordBatch]:
     """`node_id`, `cluster` and `confidence`, a block at a time."""
     clusters, confidence = Matrix.open(store, ASSIGNMENTS.name), Matrix.open(store, CONFIDENCE.name)
+    names = cluster_ids(store)
     for block in range(len(clusters.blocks)):
         yield pa.record_batch(
             {
                 **ids.columns(block),
-                "cluster": clusters.read(block).ravel(),
+                "cluster": names[clusters.read(block).ravel()],
                 "confidence": confidence.read(block).ravel(),
             }
         )

@@ -70,6 +70,9 @@ CONFIDENCE = NodeMatrix("cluster", "confidence.zarr", np.float32)
 CLUSTERS_TABLE = Artifact("cluster", "clusters.parquet")
 LEVELS_TABLE = Artifact("levels", "levels.parquet")
 SUMMARY_TABLE = Artifact("summary", "summary.parquet")
+CARRIED_EMBEDDINGS = NodeMatrix("carry", "earlier.zarr", np.float16)
+"""Each node's row in the run that an update starts from, or zeros."""
+CHANGES_TABLE = Artifact("follow", "changes.parquet")
 REPORT = Artifact("report", "report.html")
 METRICS = Artifact("evaluate", "metrics.json")
 """The run folder writes it, from the scores and each stage's time and memory."""

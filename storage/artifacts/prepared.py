@@ -17,6 +17,7 @@ PREPARATION_JSON = "preparation.json"
 
 _SAMPLE_ARRAYS = "sample.npz"
 _SAMPLE_JSON = "sample.json"
+SAMPLE_FILES = _SAMPLE_ARRAYS, _SAMPLE_JSON
 
 
 def preparation_names(place: int) -> tuple[str, str]:

@@ -165,7 +165,6 @@ class CarryResult(StageResult):
     chosen_level: int
     has_levels: bool
     """False for a run of 0.2.0 or before, whose clusters are its only level."""
-    has_same_features: bool
     next_ids: list[int]
     first_modularity: float | None
     """Of `cluster`, in the last run that was no update."""

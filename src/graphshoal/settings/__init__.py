@@ -12,6 +12,7 @@ from graphshoal.settings.s3gc import Embed, Propagate, Train, Walk
 from graphshoal.settings.section import Section
 from graphshoal.settings.segsc import Autoencode, Landmarks
 from graphshoal.settings.summary import Summary
+from graphshoal.settings.update import Update
 
 __all__ = ["Inputs", "Job", "Settings"]
 
@@ -32,6 +33,7 @@ class Settings(Section):
     cluster: Cluster = Cluster()
     levels: Levels = Levels()
     summary: Summary = Summary()
+    update: Update = Update()
 
 
 class Job(Section):

@@ -1,0 +1,1 @@
+"""Follow an earlier run's clusters into new data, and say what became of each."""
