@@ -160,8 +160,11 @@ def _accepted(small: SweptGraph, own: Labels, proposal: Labels, stakes: Stakes, 
     gains[(expected < 0) & (found < rule.parting_resolution * expected / small.volume)] = 0
 
     sizes = stakes.sizes[moving]
-    is_clear = gains > rule.margin * np.bincount(members, sizes * ~stakes.is_free[moving]).clip(1)
-    is_clear &= (keys >> 32 < count(own)) | (np.bincount(members, sizes) >= stakes.least_size)
+    movers, is_joining = np.bincount(members, sizes * ~stakes.is_free[moving]).clip(1), keys >> 32 < count(own)
+    # A split gains only by the edges that are absent, which is about a nat a node however clean it is. So it has to
+    # beat only what chance would give, which grows with the root.
+    is_clear = gains > rule.margin * np.where(is_joining, movers, np.sqrt(movers))
+    is_clear &= is_joining | (np.bincount(members, sizes) >= stakes.least_size)
     return np.where(np.append(is_clear, False)[groups], targets, own).astype(np.int32)
 
 
