@@ -117,14 +117,15 @@ def speed(arguments, scratch):
     shuffled = np.empty_like(ends)  # each end is swapped for another of its group, of either side
     order = np.argsort(groups[ends] + np.random.default_rng(0).random(len(ends)))
     shuffled[np.argsort(groups[ends], kind="stable")] = ends[order]
-    for name, (first, second) in ("plain", np.split(shuffled, 2)), ("bipartite", (entries.row, entries.col)):
+    graphs = {"plain": np.split(shuffled, 2), "bipartite": (entries.row, entries.col)}
+    for name, (first, second) in {"warm-up": [own[:20000] for own in graphs["bipartite"]], **graphs}.items():
         pd.DataFrame({"source": first, "target": second}).to_parquet(edges := scratch / f"{name}.parquet")
         started = time.process_time()
         run = graphshoal.run(scratch / name, edges=edges, bipartite=name != "plain", threads=arguments.threads)
         seconds, found = time.process_time() - started, run.clusters().to_pandas()
         nodes = found.node_id + users * (found.get("node_type") == "target")
         score = adjusted_mutual_info_score(groups[nodes], found.cluster)
-        print(f"{name}: {entries.nnz:,} edges, {seconds:.1f} CPU s, k={found.cluster.nunique()}, AMI {100 * score:.1f}")
+        print(f"{name}: {len(first):,} edges, {seconds:.1f} CPU s, k={found.cluster.nunique()}, AMI {100 * score:.1f}")
 
 
 if __name__ == "__main__":
