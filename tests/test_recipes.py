@@ -70,6 +70,24 @@ def test_a_lake(follow, monkeypatch):
     assert finds_groups(pd.read_parquet(io.BytesIO(exported)).cluster)
 
 
+@pytest.mark.filterwarnings("ignore::graphshoal.InputWarning")
+def test_users_and_items(follow):
+    chosen = np.random.default_rng(0).random((120, 120)) < np.where(GROUPS[:, None] == GROUPS, 0.4, 0.01)
+    pd.DataFrame(np.argwhere(chosen) + 1, columns=["userId", "movieId"]).to_csv("ratings.csv", index=False)
+    genres = np.array(["Horror|Thriller", "Comedy|Romance", "War|Drama"])[GROUPS]
+    films = {"movieId": range(1, 121), "title": [f"Part {number}" for number in range(120)], "genres": genres}
+    pd.DataFrame(films).to_csv("movies.csv", index=False)
+    Path("new_ratings.csv").write_text("userId,movieId\n500,1\n500,2\n500,3\n")
+    in_memory, on_disk = (
+        follow("Users and items")["found"].cluster,
+        pd.read_parquet("runs/films/clusters.parquet").cluster,
+    )
+    for clusters in (in_memory, on_disk):
+        assert finds_groups(clusters[:120])
+        assert list(clusters[:120]) == list(clusters[120:])
+    assert pd.read_csv("new_users.csv").cluster.tolist() == [on_disk[0]]
+
+
 def test_gephi(follow):
     nx.write_gexf(nx.Graph(GRAPH.edges), "characters.gexf")
     follow("Gephi")

@@ -51,6 +51,24 @@ def between(adjacency, labels):
     return weights - np.diag(weights.diagonal())
 
 
+def test_moves_in_a_bipartite_graph_end_at_a_peak_of_barbers_modularity(team):
+    chosen = np.random.default_rng(0).random((30, 70)) < 0.1
+    adjacency = symmetric(np.argwhere(chosen) + np.array([0, 30]), 100, None)
+    graph = replace(swept(adjacency, team), tilts=np.repeat(np.float32([1, -1]), [30, 70]))
+    surplus = (chosen - np.outer(chosen.sum(axis=1), chosen.sum(axis=0)) / chosen.sum()) / chosen.sum()
+    labels = singletons(100)
+    mover, moved = Mover(graph, labels, 0), -1
+    while moved < (moved := mover.moved):
+        mover.state.active[...] = graph.degrees > 0
+        mover.sweep(1.0)
+    labels = compact(labels)
+    gains = sparse.block_array([[None, surplus], [surplus.T, None]]).toarray() @ members(labels)
+    is_better = gains > gains[np.arange(100), labels, None] + 1e-7
+    assert not (is_better & (adjacency @ members(labels)).toarray().astype(bool)).any()
+    coarse = aggregate(graph, labels, 0)
+    assert coarse.tilts * coarse.degrees == pytest.approx(np.bincount(labels, graph.tilts * graph.degrees), abs=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_moves_end_where_no_node_gains_by_joining_a_neighbour(team, seed):
     adjacency, random = small_graph(seed)
