@@ -122,6 +122,10 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             adata = X if cells.are_components else None
             X, graph = cells.features, cells.graph if graph is None else graph
         X, graph = _split(X, graph)
+        if graph is None and not (source_features is None and target_features is None):
+            raise InputError(
+                "source_features and target_features describe the two sides of a graph. Give it as graph=."
+            )
         if graph is None and self._method == "s3gc":
             if cells:
                 raise no_graph("The AnnData", "use SEGSC")
@@ -173,8 +177,12 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             self.summary_ = summary_table(folder, ids, names, adata, resources, spill.folder / "summary")
             self.node_types_ = np.array(sides.node_types, object)[sides.is_target.astype(np.intp)] if sides else None
             self.node_ids_ = nodes.names().to_numpy(zero_copy_only=False)
-        if frame and not self.verbose:
-            progress.warn(frame.unused(self._assigner.preparer.layout if self._assigner.preparer else {}, job.settings))
+        tables = (
+            zip(sides.frames, self._assigner.sides, strict=True) if sides and sides.nodes else [(frame, self._assigner)]
+        )
+        for own, assigner in tables:
+            if own and not self.verbose:
+                progress.warn(own.unused(assigner.preparer.layout if assigner.preparer else {}, job.settings))
         return self
 
     def fit_predict(self, X: Any = None, y: Any = None, *, graph: Any = None, **features: Any) -> Labels:
