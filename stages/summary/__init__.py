@@ -67,14 +67,17 @@ def summarise(context: Context, naming: Naming, genes: FeatureSample | None) -> 
     with library_threads(1):
         profiles = level_profiles(hierarchy, found, has_edges=bool(context.shape.entries))
     shown = _shown_nodes(context, hierarchy, found, profiles)
+    measures = _measures(shown, hierarchy, found)
+    del found
     is_mentioned = np.zeros(context.shape.nodes + 1, np.bool_)  # the last stands for -1
     is_mentioned[shown] = True
     for profile in profiles:
         for nodes in (profile.leading, profile.typical, *(leading for _, leading in profile.sides)):
             is_mentioned[nodes] = True
     members = Members.of(context.shape, np.flatnonzero(is_mentioned[:-1]).astype(np.int32), naming)
-    save_shown_nodes(context.out, _node_columns(shown, hierarchy, found, members))
-    del found, is_mentioned
+    places = members.places(shown)
+    texts = {"id": members.ids.take(places).cast(pa.string()), "name": members.names.take(places)}
+    save_shown_nodes(context.out, pa.record_batch({"node": shown, **texts, **measures}))
     words = vocabulary(context, hierarchy, genes)
     for number in range(1, len(hierarchy) + 1):
         yield from level_rows(number, hierarchy, profiles.pop(0), words, members, _labels(context, number))
@@ -93,23 +96,17 @@ def _shown_nodes(context: Context, hierarchy: Hierarchy, found: Survey, profiles
     return nodes[nodes >= 0]
 
 
-def _node_columns(nodes: NDArray[np.int32], hierarchy: Hierarchy, found: Survey, members: Members) -> pa.RecordBatch:
+def _measures(nodes: NDArray[np.int32], hierarchy: Hierarchy, found: Survey) -> dict[str, pa.Array]:
     """A leading member that was not sampled stands at the mean of its cluster."""
     at, clusters = found.nodes.searchsorted(nodes).clip(max=len(found.nodes) - 1), hierarchy.finest[nodes]
     is_sampled, is_leading = found.nodes[at] == nodes, found.leading.items[clusters] == nodes[:, None]
     means = found.sums[clusters] / hierarchy.levels[-1].sizes[clusters, None].astype(np.float32)
     components = np.where(is_sampled[:, None], to_float32(found.components[at]), means)
     degrees = np.where(is_leading, found.leading.scores[clusters], 0).sum(axis=1) * bool(found.degrees.any())
-    places = members.places(nodes)
-    return pa.record_batch(
-        {
-            "node": nodes,
-            "id": members.ids.take(places).cast(pa.string()),
-            "name": members.names.take(places),
-            "degree": np.where(is_sampled, found.degrees[at], degrees),
-            "components": pa.FixedSizeListArray.from_arrays(components.ravel(), components.shape[1]),
-        }
-    )
+    return {
+        "degree": pa.array(np.where(is_sampled, found.degrees[at], degrees)),
+        "components": pa.FixedSizeListArray.from_arrays(components.ravel(), components.shape[1]),
+    }
 
 
 def _labels(context: Context, level: int) -> dict[str, pa.Array]:
@@ -128,9 +125,9 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     """The finest level is not known beforehand. Its clusters seldom have under 32 nodes, unless the user says so."""
     clusters = min(max(settings.cluster.planned_k, shape.nodes // min(settings.levels.max_size or 32, 32)), shape.nodes)
     mentioned = min(2 * Detail.of(clusters).members * clusters, shape.nodes) * (16 + 2 * shape.id_bytes)
-    surveying = sample_bytes(shape.nodes, shape.entries, clusters) + 160 * clusters
-    writing = 200 * clusters + 64 * min(shape.values, 2**21)
-    held = 32 * 2**20 + 5 * shape.nodes + 120 * clusters + mentioned + max(surveying, writing)
+    surveying = sample_bytes(shape.nodes, shape.entries, clusters) + 100 * clusters
+    writing = mentioned + (200 + 4 * shape.id_bytes) * clusters + 64 * min(shape.values, 2**21)
+    held = 32 * 2**20 + 5 * shape.nodes + 100 * clusters + max(surveying, writing)
     task = task_bytes(min(settings.ingest.block_rows, shape.nodes))
     seconds = 0.1 + (shape.nodes / 1e7 + shape.entries / 1e9) / resources.threads + clusters / 3e5
     return Need(held + task, held + resources.threads * task, 80 * clusters + mentioned, 0, seconds, _BACKEND)

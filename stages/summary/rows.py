@@ -16,7 +16,7 @@ from graphshoal.stages.summary.vocabulary import Vocabulary
 from graphshoal.storage.artifacts.summary import BATCH_ROWS
 
 _TERMS = 8
-_NAMING_SHARE, _NAMING_COVER = 0.05, 0.06
+_NAMING_SHARE, _NAMING_COVER = 0.1, 0.06
 """A term joins a name if it has this share of the best one's score, and this share of the members have it."""
 _TELLING_SCORE = 0.25
 """Terms that score less together get leading members beside them, if those have more than a number."""

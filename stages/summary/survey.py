@@ -34,7 +34,7 @@ class Detail(NamedTuple):
 
     @classmethod
     def of(cls, clusters: int) -> "Detail":
-        return cls(5, 10, 32) if clusters <= _MANY_CLUSTERS else cls(3, 4, 16)
+        return cls(5, 10, 32) if clusters <= _MANY_CLUSTERS else cls(3, 3, 8)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def take_survey(context: Context, hierarchy: Hierarchy) -> Survey:
     rates = np.clip(detail.sampled / np.maximum(sizes, 1), min(_SAMPLE_NODES / context.shape.nodes, 1), 1).astype("f4")
     with library_threads(1):
         pca = PCA.fit(to_float32(embeddings.take(_pca_rows(context))), detail.components)
-    step = -(-context.shape.entries // max(_SAMPLE_ENTRIES, _ENTRIES_A_CLUSTER * count))
+    step = -(-context.shape.entries // _sampled_entries(count))
     task = partial(_survey_block, context, hierarchy.finest, rates, pca, step, seed)
     leading, confidence = Ranking.empty(count, detail.members), np.zeros(count)
     sides = [(np.zeros(count, np.int64), Ranking.empty(count, detail.members)) for _ in context.shape.node_types]
@@ -94,6 +94,7 @@ def take_survey(context: Context, hierarchy: Hierarchy) -> Survey:
         sampled.append((nodes[part.sampled], part.degrees[part.sampled], part.components))
         links.append(part.links)
     weights, *ends = map(np.concatenate, zip(*links, strict=True))
+    del links
     between = sparse.coo_array((weights, ends), (count, count))
     return Survey(leading, sides, confidence, between, rates, sums, *map(np.concatenate, zip(*sampled, strict=True)))
 
@@ -106,7 +107,11 @@ def sample_bytes(nodes: int, entries: int, clusters: int) -> int:
     """With the copies that are made while the samples are joined and merged."""
     detail = Detail.of(clusters)
     rows = min(nodes, _SAMPLE_NODES + detail.sampled * clusters)
-    return rows * (24 + 4 * detail.components) + 32 * min(entries, max(_SAMPLE_ENTRIES, _ENTRIES_A_CLUSTER * clusters))
+    return rows * (24 + 4 * detail.components) + 24 * min(entries, _sampled_entries(clusters))
+
+
+def _sampled_entries(clusters: int) -> int:
+    return max(_SAMPLE_ENTRIES, min(_ENTRIES_A_CLUSTER * clusters, 4 * _SAMPLE_ENTRIES))
 
 
 def _pca_rows(context: Context) -> NDArray[np.int64]:

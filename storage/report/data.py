@@ -83,4 +83,4 @@ def _cluster(row: dict[str, Any], places: dict[tuple[int, int], int], length: in
 
 
 def _short(value: float | None) -> float | None:
-    return None if value is None else round(value, 3)
+    return None if value is None else int(1000 * value + 0.5) / 1000
