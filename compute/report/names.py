@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 from numpy.typing import NDArray
-
-from graphshoal.hierarchy import Level
 
 JOINT = " · "
 PARTS = 3
@@ -23,54 +22,68 @@ def listed(values: pa.Array, places: NDArray[Any]) -> pa.Array:
     )
 
 
-def clipped(texts: pa.Array, length: int) -> pa.Array:
+def _clipped(texts: pa.Array, length: int) -> pa.Array:
     short = pc.binary_join_element_wise(pc.utf8_slice_codeunits(texts, 0, length - 1), "…", "")
     return pc.if_else(pc.greater(pc.utf8_length(texts), length), short, texts)
 
 
-def cluster_names(
-    texts: pa.Array, terms: NDArray[Any], members: NDArray[Any], is_telling: NDArray[np.bool_], level: Level
-) -> pa.Array:
-    """`terms` and `members` have a row of places in `texts` for each cluster, best first and filled up with -1.
+class Namer:
+    """Names the clusters of one level, a batch at a time. Of earlier batches it keeps only hashes."""
 
-    Terms that are not telling alone get a member beside them. So do those that a sibling has too.
-    """
-    codes = np.append(pc.dictionary_encode(pc.utf8_lower(texts)).indices.to_numpy(), -1)
-    lengths = np.append(pc.utf8_length(texts).to_numpy(), 0).astype(np.int32) + len(JOINT)
+    def __init__(self) -> None:
+        self._term_sets, self._names = _Taken(), _Taken()
 
-    def joined(first: NDArray[Any], then: NDArray[Any]) -> pa.Array:
-        """The first two parts are always taken, and a third if it fits."""
-        places = np.hstack([first, then])
+    def names(
+        self, texts: pa.Array, terms: NDArray[Any], members: NDArray[Any], is_telling: NDArray[np.bool_],
+        parents: NDArray[Any], ids: NDArray[Any],
+    ) -> pa.Array:  # fmt: skip
+        """`terms` and `members` have a row of places in `texts` for each cluster, best first and filled up with -1.
+
+        Terms that are not telling alone get members beside them. So do those that an earlier sibling has too. A name
+        that is still taken ends with the cluster's id.
+        """
+        texts = pc.replace_substring_regex(_clipped(texts, _LONGEST_PART), r"[\p{Cc}\p{Zl}\p{Zp}]+", " ")
+        lengths = np.append(pc.utf8_length(texts).to_numpy() + len(JOINT), 0)
+        # The same terms in another order are no other name.
+        own = np.flatnonzero(is_telling)
+        term_sets = pc.binary_join(listed(texts, np.sort(terms[own])), JOINT)
+        is_alike, terms = np.zeros(len(terms), np.bool_), terms.copy()
+        is_alike[own] = self._term_sets.repeated(hashes := _hashes(term_sets, parents[own]))
+        self._term_sets.add(hashes)
+        terms[is_alike | ~is_telling, 2:] = -1
+        terms[is_alike & (lengths[terms].sum(axis=1) + lengths[members[:, 0]] > _LONGEST_NAME), 1:] = -1
+
+        places = np.hstack([terms, np.where((is_telling & ~is_alike)[:, None], -1, members)])
+        codes = np.append(pc.dictionary_encode(pc.utf8_lower(texts)).indices.to_numpy(), -1)
         for part in range(1, places.shape[1]):  # nothing is said twice
             places[(codes[places[:, :part]] == codes[places[:, part, None]]).any(axis=1), part] = -1
-        there = places >= 0
-        ranks, ends = there.cumsum(axis=1, dtype=np.int8), (lengths[places] * there).cumsum(axis=1, dtype=np.int32)
+        ranks, ends = (places >= 0).cumsum(axis=1), lengths[places].cumsum(axis=1)
         places[(ranks > PARTS) | ((ranks > 2) & (ends > _LONGEST_NAME))] = -1
-        return pc.binary_join(listed(texts, places), JOINT)
-
-    terms, members = terms[:, :PARTS].copy(), members[:, :PARTS].copy()
-    terms[~is_telling, 2:] = -1
-    names = joined(terms, np.where(is_telling[:, None], -1, members))
-    # The same terms in another order are no other name.
-    alike = _repeated(pc.binary_join(listed(texts, np.sort(terms)), JOINT), level.parents) & is_telling
-    if alike.any():
-        terms[:, 2:] = -1
-        terms[lengths[terms].sum(axis=1) + lengths[members[:, 0]] > _LONGEST_NAME, 1:] = -1
-        names = pc.if_else(alike, joined(terms, members), names)
-    while (alike := _repeated(names, level.parents)).any():
-        numbers = pa.array(level.names(np.arange(len(names)))).cast(pa.string())
-        names = pc.if_else(alike, pc.binary_join_element_wise(names, numbers, " #"), names)
-    return names
+        names = pc.binary_join(listed(texts, places), JOINT)
+        while (is_alike := self._names.repeated(hashes := _hashes(names, parents))).any():
+            names = pc.if_else(
+                is_alike, pc.binary_join_element_wise(names, pa.array(ids).cast(pa.string()), " #"), names
+            )
+        self._names.add(hashes)
+        return names
 
 
-def name_parts(texts: pa.Array) -> pa.Array:
-    """Texts as they stand in a name: short, and on one line."""
-    return pc.replace_substring_regex(clipped(texts, _LONGEST_PART), r"[\p{Cc}\p{Zl}\p{Zp}]+", " ")
+class _Taken:
+    def __init__(self) -> None:
+        self._ascending = np.zeros(1, np.uint64)
+
+    def repeated(self, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        """Whether each was added before, or stands earlier among these."""
+        distinct, firsts = np.unique(hashes, return_index=True)
+        repeated = np.ones(len(hashes), np.bool_)
+        repeated[firsts] = self._ascending.take(self._ascending.searchsorted(distinct), mode="clip") == distinct
+        return repeated
+
+    def add(self, hashes: NDArray[np.uint64]) -> None:
+        hashes = np.sort(hashes)
+        self._ascending = np.insert(self._ascending, self._ascending.searchsorted(hashes), hashes)
 
 
-def _repeated(names: pa.Array, parents: NDArray[Any]) -> NDArray[np.bool_]:
-    """Whether an earlier sibling has the same name."""
-    keys = parents.astype(np.int64) << 32 | pc.dictionary_encode(names).indices.to_numpy()
-    repeated = np.ones(len(keys), np.bool_)
-    repeated[np.unique(keys, return_index=True)[1]] = False
-    return repeated
+def _hashes(names: pa.Array, parents: NDArray[Any]) -> NDArray[np.uint64]:
+    spelled = names.cast(pa.binary()).to_numpy(zero_copy_only=False)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, spelled, parents.tolist()), np.uint64, len(names))

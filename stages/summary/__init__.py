@@ -26,7 +26,7 @@ from graphshoal.storage.artifacts.clusters import COMMONEST_LABELS
 from graphshoal.storage.artifacts.handles import SUMMARY_TABLE
 from graphshoal.storage.artifacts.levels import LEVELS
 from graphshoal.storage.artifacts.prepared import FeatureSample
-from graphshoal.storage.artifacts.summary import save_shown_nodes, write_summary
+from graphshoal.storage.artifacts.summary import BATCH_ROWS, save_shown_nodes, write_summary
 from graphshoal.storage.run.results import SummaryResult
 from graphshoal.storage.single_cell.genes import stored_genes
 from graphshoal.storage.single_cell.h5ad import is_h5ad
@@ -125,8 +125,13 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     """The finest level is not known beforehand. Its clusters seldom have under 32 nodes, unless the user says so."""
     clusters = min(max(settings.cluster.planned_k, shape.nodes // min(settings.levels.max_size or 32, 32)), shape.nodes)
     mentioned = min(2 * Detail.of(clusters).members * clusters, shape.nodes) * (16 + 2 * shape.id_bytes)
-    surveying = sample_bytes(shape.nodes, shape.entries, clusters) + 100 * clusters
-    writing = mentioned + (200 + 4 * shape.id_bytes) * clusters + 64 * min(shape.values, 2**21)
+    surveying = sample_bytes(shape.nodes, shape.entries, clusters) + 140 * clusters
+    writing = (
+        mentioned
+        + 48 * clusters
+        + min(clusters, BATCH_ROWS) * (1000 + 30 * shape.id_bytes)
+        + 64 * min(shape.values, 2**21)
+    )
     held = 32 * 2**20 + 5 * shape.nodes + 100 * clusters + max(surveying, writing)
     task = task_bytes(min(settings.ingest.block_rows, shape.nodes))
     seconds = 0.1 + (shape.nodes / 1e7 + shape.entries / 1e9) / resources.threads + clusters / 3e5

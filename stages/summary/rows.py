@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from graphshoal.compute.report.names import PARTS, cluster_names, listed, name_parts
+from graphshoal.compute.report.names import PARTS, Namer, listed
 from graphshoal.compute.report.terms import Terms
-from graphshoal.hierarchy import Hierarchy, Level
+from graphshoal.hierarchy import Hierarchy
 from graphshoal.stages.summary.members import Members
 from graphshoal.stages.summary.profiles import Profile
 from graphshoal.stages.summary.vocabulary import Vocabulary
@@ -33,11 +34,15 @@ def level_rows(
     """`number` counts from 1. `more` has further columns, with a value for each cluster."""
     level, above = hierarchy.levels[number - 1], hierarchy.levels[max(number - 2, 0)]
     terms, total = vocabulary.contrasts.terms(number - 1, _TERMS), level.volumes.sum()
-    places = vocabulary.places(terms)
-    names, cuts = _names(level, profile, vocabulary, terms, members, has_edges=bool(total)), level.cuts
+    # Of two kinds of node, the one that has names leads: films say more than the numbers of their viewers.
+    choices = [profile.leading if total else profile.typical, *(leading for _, leading in profile.sides)]
+    chosen = max(choices, key=lambda nodes: round(members.worded_share(nodes[:1000]), 1))
+    namer, has_words, cuts = Namer(), members.worded_share(chosen[:1000]) > 0.5, level.cuts
     present = np.flatnonzero(level.sizes).astype(np.int32)
     for own in np.split(present, range(BATCH_ROWS, len(present), BATCH_ROWS)):
         rows, volumes, nearest = terms.rows[own], level.volumes[own], profile.nearest.items[own]
+        leading = np.where(chosen[own, :1] < 0, choices[0][own], chosen[own])
+        parts = _name_parts(vocabulary, terms, rows, members, leading, has_words)
         smaller = np.minimum(volumes, total - volumes)
         leaving = cuts[own] / np.maximum(volumes, 1e-300)
         shares = np.maximum(profile.nearest.scores[own], 0) * leaving[:, None]
@@ -47,8 +52,8 @@ def level_rows(
                 "cluster": level.names(own),
                 "parent": pa.array(above.names(level.parents[own]), mask=np.full(len(own), number == 1)),
                 "size": level.sizes[own],
-                "name": names.take(own),
-                "terms": listed(vocabulary.texts, places[rows]),
+                "name": namer.names(*parts, level.parents[own], level.names(own)),
+                "terms": listed(vocabulary.texts, vocabulary.places(terms, rows)),
                 **members.columns("typical", profile.typical[own]),
                 **members.columns("best_connected", profile.leading[own, : None if total else 0]),
                 "nearest": _lists(level.names(nearest), nearest >= 0),
@@ -66,28 +71,23 @@ def level_rows(
         )
 
 
-def _names(
-    level: Level, profile: Profile, vocabulary: Vocabulary, terms: Terms, members: Members, has_edges: bool
-) -> pa.Array:
+def _name_parts(
+    vocabulary: Vocabulary, terms: Terms, rows: NDArray[np.int32], members: Members, leading: NDArray[np.int32],
+    has_words: bool,
+) -> tuple[pa.Array, NDArray[Any], NDArray[Any], NDArray[np.bool_]]:  # fmt: skip
     """A term is left out if it says little beside the best, or is a bare number while the members have names."""
-    places, scores = vocabulary.places(terms), terms.scores.clip(0)
-    # Of two kinds of node, the one that has names leads: films say more than the numbers of their viewers.
-    choices = [profile.leading if has_edges else profile.typical, *(leading for _, leading in profile.sides)]
-    chosen = max(choices, key=lambda nodes: round(members.worded_share(nodes[:1000, :PARTS]), 1))
-    chosen, has_words = (
-        np.where(chosen[:, :1] < 0, choices[0], chosen)[:, :PARTS],
-        members.worded_share(chosen[:1000]) > 0.5,
-    )
-    kept = (places >= 0) & (vocabulary.is_named[terms.columns] | (not has_words))
-    kept &= (terms.inside >= _NAMING_COVER) | ~vocabulary.flags[terms.columns]
+    columns, scores = terms.columns[rows], terms.scores[rows].clip(0)
+    kept = (columns >= 0) & (vocabulary.is_named[columns] | (not has_words))
+    kept &= (terms.inside[rows] >= _NAMING_COVER) | ~vocabulary.flags[columns]
     kept &= scores >= _NAMING_SHARE * (scores * kept).max(axis=1, keepdims=True)
     first = np.argsort(~kept, stable=True)[:, :PARTS]
-    places, scores, kept = (np.take_along_axis(values, first, 1) for values in (places, scores, kept))
-    is_telling = (scores * kept).sum(axis=1) > _TELLING_SCORE * has_words
-    used, leading = np.unique(members.places(chosen), return_inverse=True)
-    leading = np.where(used[leading] < 0, -1, leading + len(vocabulary.texts)).astype(np.int32)
-    texts = name_parts(pa.concat_arrays([vocabulary.texts, members.names.take(used.clip(0))]))
-    return cluster_names(texts, np.where(kept, places, -1)[terms.rows], leading, is_telling[terms.rows], level)
+    places = np.take_along_axis(np.where(kept, vocabulary.places(terms, rows), -1), first, 1)
+    is_telling = np.take_along_axis(scores * kept, first, 1).sum(axis=1) > _TELLING_SCORE * has_words
+    own = members.places(leading[:, : PARTS if has_words else 1])
+    names = members.names.take(own.clip(0).ravel())
+    texts = pa.concat_arrays([vocabulary.texts, names if has_words else pc.utf8_replace_slice(names, 0, 0, "around ")])
+    own = np.where(own < 0, -1, len(vocabulary.texts) + np.arange(own.size).reshape(own.shape))
+    return texts, places, own, is_telling
 
 
 def _sides(profile: Profile, members: Members, own: NDArray[np.int32]) -> dict[str, Any]:

@@ -30,9 +30,10 @@ class Vocabulary:
     is_named: NDArray[np.bool_]
     """False for a column, or a short word, that is only a number."""
 
-    def places(self, terms: Terms) -> NDArray[np.int32]:
-        """Of each term in `texts`."""
-        return np.where(terms.columns < 0, -1, 2 * terms.columns + (terms.inside < terms.outside)).astype(np.int32)
+    def places(self, terms: Terms, rows: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Of the terms of these rows, in `texts`."""
+        columns = terms.columns[rows]
+        return np.where(columns < 0, -1, 2 * columns + (terms.inside[rows] < terms.outside[rows])).astype(np.int32)
 
 
 def vocabulary(context: Context, hierarchy: Hierarchy, genes: FeatureSample | None) -> Vocabulary:

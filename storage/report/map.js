@@ -6,6 +6,7 @@ function startMap() {
   const [xs, ys] = [nodes.x, nodes.y].map((values) => Float32Array.from(values, (value) => value / data.grid));
   const everyNode = Array.from(xs.keys());
   const byDegree = [...everyNode].sort((a, b) => nodes.degree[b] - nodes.degree[a]);
+  const largestRadiusDegree = Math.max(nodes.degree[byDegree[0]], 8 * nodes.degree[byDegree[nodeCount >> 1]]) || 1;
   const bySize = clusters.filter((cluster) => cluster.members.length).sort((a, b) => b.size - a.size);
   const view = { x: 0.5, y: 0.5, scale: 1 };
   let width = 0, height = 0, whole = null, groups = [], waiting = 0, flight = 0, isClose = false;
@@ -15,7 +16,7 @@ function startMap() {
   const isInView = (x, y) => x > -9 && y > -9 && x < width + 9 && y < height + 9;
   const zoom = () => view.scale / whole.scale;
   const baseRadius = () => Math.min(Math.max(0.17 * view.scale / Math.sqrt(nodeCount), 0.7), 4.5);
-  const radiusOf = (node, base) => base * (nodeCount > 3000 ? 1 : 0.8 + 1.6 * Math.sqrt(nodes.degree[node] / (nodes.degree[byDegree[0]] || 1)));
+  const radiusOf = (node, base) => base * (nodeCount > 3000 ? 1 : 0.75 + 1.4 * (nodes.degree[node] / largestRadiusDegree) ** 0.7);
 
   // The box around some nodes, without a share of the farthest on each side.
   function boxOf(members, spared) {
@@ -26,7 +27,7 @@ function startMap() {
   }
 
   function viewOf(box, fill) {
-    const least = 6 / Math.sqrt(nodeCount + 36);
+    const least = 4 / Math.sqrt(nodeCount + 36);
     return { x: box.x, y: box.y, scale: fill * Math.min(width / Math.max(box.width, least), height / Math.max(box.height, least)) };
   }
 
@@ -124,7 +125,9 @@ function startMap() {
       if (isOutgrown || !isWithin(cluster, chosen)) continue;
       if (cluster !== chosen && span < (!isFine ? 8 : chosen.level ? 22 : zoom() < 1.3 ? 1e9 : 28)) continue;
       if (cluster === chosen && parts(cluster).length > 1 && span > 150) continue;
-      if (ancestors(cluster).some((above) => labelled.has(above) && cluster.size > 0.6 * above.size)) continue;
+      // A place has at most two labels over it, and no second one for nearly the same nodes.
+      const over = ancestors(cluster).filter((above) => labelled.has(above));
+      if (over.length > 1 || over.some((above) => cluster.size > 0.6 * above.size)) continue;
       const size = Math.round(small * Math.min(10.5 + span / 45, isFine ? 14 : 17));
       const lines = wrapped(cluster.name), look = { kind: "cluster", weight: isFine && !chosen.level ? 500 : 650 };
       const reach = Math.min(span / 3, 30);

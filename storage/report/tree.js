@@ -5,7 +5,7 @@ function startTree() {
 
   function item(cluster) {
     const bar = element("i", { className: "share" });
-    bar.style.cssText = `width:${(100 * cluster.size) / cluster.parent.size}%;background:${cluster.colour}`;
+    bar.style.cssText = `width:${(100 * cluster.size) / cluster.parent.children[0].size}%;background:${cluster.colour}`;
     const row = element("div", { className: "row", title: cluster.name },
       element("span", { className: "twist" }), swatch(cluster), element("bdi", {}, cluster.name),
       element("span", { className: "n dim" }, count(cluster.size)), bar);

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from described import describe, save_features
 from embedded import Embedded, blobs, planted_graph
-from graphshoal.compute.report.names import cluster_names
+from graphshoal.compute.report.names import Namer
 from graphshoal.compute.report.ranking import Ranking
 from graphshoal.compute.report.terms import Contrasts
 from graphshoal.hierarchy import Hierarchy, Level
@@ -61,7 +61,7 @@ def test_every_row_matches_a_direct_computation(tmp_path):
         assert row["size"] == len(own) and row["radius"] == pytest.approx(np.sqrt(squares.mean()), rel=0.01)
         assert squares[own.searchsorted(row["typical"])] == pytest.approx(np.sort(squares)[:5], rel=0.01)
         assert row["best_connected"] == own[np.argsort(-graph[own].sum(axis=1))[:5]].tolist()
-        assert row["name"] == " · ".join(map(str, row["best_connected"][:3]))
+        assert row["name"] == f"around {row['best_connected'][0]}"
         assert [row["cluster"], *row["nearest"]] == np.argsort(-shares).tolist()
         assert [row["edges_inside"], *row["nearest_shares"]] == pytest.approx(sorted(shares, reverse=True), rel=1e-4)
         assert row["label"] == f"number {np.bincount(finest[own]).argmax()}"
@@ -114,9 +114,11 @@ def test_terms_are_present_words_that_tell_siblings_apart_and_no_stop_words():
 def test_siblings_names_differ_whatever_their_terms_and_members(seed):
     random, texts = np.random.default_rng(seed), pa.array(["a", "b", "c", "A", "a #3", "a · b", "x" * 40])
     terms, members = -np.sort(-random.integers(-1, 3, (300, 3))), random.integers(3, 7, (300, 3))
-    level = Level(random.integers(3, size=300).astype("i4"), *np.ones((3, 300)))
-    names = cluster_names(texts, terms, members, (terms[:, 0] >= 0) & (random.random(300) < 0.7), level).to_pylist()
-    assert all(names) and len(set(zip(level.parents, names, strict=True))) == 300
+    parents, is_telling, namer = random.integers(3, size=300), (terms[:, 0] >= 0) & (random.random(300) < 0.7), Namer()
+    names = []
+    for own in np.split(np.arange(300), 3):
+        names += namer.names(texts, terms[own], members[own], is_telling[own], parents[own], own).to_pylist()
+    assert all(names) and len(set(zip(parents, names, strict=True))) == 300
 
 
 def test_a_table_is_named_by_its_numbers_and_the_terminal_shows_the_names(tmp_path):
