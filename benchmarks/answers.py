@@ -2,7 +2,7 @@
 
 planted   whole runs with k left open, on separable block models
 real      whole runs on public graphs: NMI with k left open beside the true k, and accuracy by confidence
-scale     cluster, evaluate and report on a generated embedding, with no training before them
+scale     the stages from communities to report on a generated embedding, with no training before them
 """
 
 import argparse
@@ -96,18 +96,20 @@ def generate(stores, nodes, k):
 
 
 def scale(folder, options):
-    names = ("ingest", "features", "embed", "cluster", "evaluate", "report")
+    names = ("ingest", "features", "embed", "communities", "cluster", "levels", "evaluate", "summary", "report")
     stores = {name: Store(folder / name) for name in names}
     shape = generate(stores, options.nodes, options.k)
     settings = Settings(cluster={"k": options.k, "sweeps": 0})
     resources = Resources.resolve(options.memory, options.threads, "cpu")
     facts = {
         "ingest": {"backend": "generated", "shape": asdict(shape)},
+        "features": {"backend": "generated", "width": 0},
+        "embed": {"backend": "generated"},
         "propagate": {"backend": "generated", "width": 0, "closure": 0},
         "train": {"backend": "generated", "uses_encoder": False, "loss": [], "walks_per_second": {}},
     }
     header("stage", "seconds", "CPU seconds", "planned seconds", "peak MiB", "MiB added", "MiB planned")
-    for stage in chain.stages(settings)[-3:]:
+    for stage in chain.stages(settings)[-6:]:
         module, name = stage.module(), stage.name
         need, started, held = module.estimate(shape, settings, resources), time.process_time(), anonymous_bytes()
         with metered() as readings:

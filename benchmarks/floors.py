@@ -179,8 +179,8 @@ def terms(run, machine):
         ],
         # One such sweep.
         "evaluate": [machine.read(graph_bytes + 4 * (n + shape.labelled)), lookups(entries)],
-        # Finding the most central members takes every row.
-        "report": [machine.read(2 * n * whole)],
+        # Every node's degree and confidence. The rest is sampled.
+        "summary": [machine.read(12 * n)],
     }
 
 

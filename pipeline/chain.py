@@ -183,7 +183,8 @@ _UPDATE_STAGES = (
         "levels", module_name="update.levels", needs=("ingest", "features", "embed", "follow"),
         publishes=(LEVELS_TABLE,),
     ),
-    *(stage for stage in _STAGES if stage.describes),
+    *(stage for stage in _STAGES[:-1] if stage.describes),
+    replace(_STAGES[-1], needs=(*_STAGES[-1].needs, "follow")),
 )  # fmt: skip
 """Of a run that starts from an earlier one, by either method."""
 

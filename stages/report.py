@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -19,7 +20,7 @@ from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import GRAPH
-from graphshoal.storage.artifacts.handles import REPORT
+from graphshoal.storage.artifacts.handles import CHANGES_TABLE, REPORT
 from graphshoal.storage.artifacts.levels import LEVELS
 from graphshoal.storage.artifacts.summary import SHOWN_NODES, summary_batches
 from graphshoal.storage.report import Report
@@ -49,7 +50,7 @@ def run(context: Context) -> StageResult:
         results=results,
         losses={stage: getattr(results, stage).loss for stage in ("train", "autoencode") if stage in results},
         largest=sorted(largest, key=lambda row: -row["size"]),
-        clusters=rows.result(),
+        clusters=_with_changes(context, rows.result()),
         map=drawn,
     )
     context.out.put(REPORT.name, report.html())
@@ -65,6 +66,18 @@ def _rows(context: Context, hierarchy: Hierarchy, wanted: dict[int, NDArray[Any]
             rows += batch.filter(
                 pa.array(np.isin(batch["cluster"], hierarchy.levels[level].names(wanted[level])))
             ).to_pylist()
+    return rows
+
+
+def _with_changes(context: Context, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """After an update, each row gets its row of changes.parquet as `change`."""
+    if "follow" in context.results:
+        wanted = {row["level"] << 32 | row["cluster"]: row for row in rows}
+        with pq.ParquetFile(context.store("follow").checked(CHANGES_TABLE.name)) as file:
+            for batch in file.iter_batches():
+                keys = batch["level"].to_numpy().astype(np.int64) << 32 | batch["cluster"].to_numpy()
+                for change in batch.filter(pa.array(np.isin(keys, list(wanted)))).to_pylist():
+                    wanted[change["level"] << 32 | change["cluster"]]["change"] = change
     return rows
 
 

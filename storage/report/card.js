@@ -40,7 +40,7 @@ function startCard() {
     }));
   }
 
-  function change({ change: { kind, before, stayed, movedIn, movedOut, came, went, related } }) {
+  function change({ change: { change: kind, size_before: before, stayed, moved_in: movedIn, moved_out: movedOut, came, went, related } }) {
     const flows = [[stayed, "stayed"], [movedIn, "moved in"], [came, "new"], [movedOut, "moved out"], [went, "gone"]];
     const said = { kept: "Kept", born: "New", split: "Split", merged: "Merged" }[kind];
     return part("Since the earlier run", element("p", {},

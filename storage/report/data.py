@@ -14,6 +14,7 @@ from graphshoal.storage.report.formats import clip, term_values
 _MOST_BYTES = 8_500_000
 _LONGEST_TEXTS = (120, 60, 30, 12, 5, 2)
 """Texts are cut at the first of these lengths at which the data fits."""
+_CHANGES = ("change", "size_before", "stayed", "moved_in", "moved_out", "came", "went")
 _GRID = 99_999
 
 
@@ -76,6 +77,8 @@ def _cluster(row: dict[str, Any], places: dict[tuple[int, int], int], length: in
     }
     if row.get("label") is not None:
         found["label"] = [clip(row["label"], length), _short(row["label_share"])]
+    if change := row.get("change"):
+        found["change"] = {name: change[name] for name in _CHANGES} | {"related": change["related"][:8]}
     if "source_size" in row:
         sides = ("source", "target")
         found["sides"] = [[row[f"{side}_size"], cut(row[f"{side}_best_connected_names"])] for side in sides]

@@ -8,6 +8,7 @@ function startTree() {
     bar.style.cssText = `width:${(100 * cluster.size) / cluster.parent.children[0].size}%;background:${cluster.colour}`;
     const row = element("div", { className: "row", title: cluster.name },
       element("span", { className: "twist" }), swatch(cluster), element("bdi", {}, cluster.name),
+      cluster.change && cluster.change.change !== "kept" && element("span", { className: "badge" }, cluster.change.change),
       element("span", { className: "n dim" }, count(cluster.size)), bar);
     const made = element("li", { tabIndex: -1, cluster }, row);
     made.setAttribute("role", "treeitem");

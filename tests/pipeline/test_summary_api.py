@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 
 import graphshoal
 from embedded import planted_graph
@@ -63,6 +64,49 @@ def test_a_wrong_name_column_is_refused_before_training(files, lacking, message)
     given = {name: value for name, value in files.items() if name not in ("out", lacking)}
     with pytest.raises(InputError, match=message):
         graphshoal.run(files["out"], **given, name_column="nmae", until="ingest")
+
+
+def test_after_an_update_the_summary_has_the_lasting_ids_and_the_page_says_what_changed(files, tmp_path):
+    earlier = graphshoal.run(**files, threads=1)
+    edges = pd.read_csv(files["edges"])
+    edges[~(edges["source"] + edges["target"]).str.contains("Of-b")].to_csv(files["edges"], index=False)
+    nodes = pd.read_csv(files["features"])
+    nodes[~nodes["Id"].str.contains("Of-b")].to_csv(files["features"], index=False)
+    run = graphshoal.run(
+        tmp_path / "later", edges=files["edges"], features=files["features"], from_run=earlier.path, threads=1
+    )
+    rows = [row for row in run.summary().to_pylist() if row["level"] == run.scores["chosen_level"]]
+    assert [(row["cluster"], row["size"], row["nearest"]) for row in rows] == [(0, 120, [2]), (2, 40, [0])]
+    page = (run.path / "report.html").read_text()
+    assert "<b>80</b> went" in page and "died: 1" in page and '"size_before":40,"stayed":40' in page
+
+
+def test_two_kinds_of_node_are_described_apart_and_named_by_the_kind_that_has_names(tmp_path):
+    users, films = np.nonzero(np.arange(40)[:, None] % 2 == np.arange(10) % 2)
+    pd.DataFrame({"user": users, "film": films}).to_csv(tmp_path / "seen.csv", index=False)
+    pd.DataFrame({"film": range(10), "title": list("ABCDEFGHIJ")}).to_csv(tmp_path / "films.csv", index=False)
+    inputs = {"edges": tmp_path / "seen.csv", "target_features": tmp_path / "films.csv"}
+    run = graphshoal.run(tmp_path / "run", **inputs, bipartite=True, k=2, threads=1)
+    rows = sorted(run.summary().to_pylist()[:2], key=lambda row: row["name"])
+    assert [(row["name"], row["source_size"], row["target_size"]) for row in rows] == [
+        ("A · C · E", 20, 5),
+        ("B · D · F", 20, 5),
+    ]
+    assert rows[1]["source_best_connected_names"][0] == "user 1" and rows[1]["best_connected_types"] == ["film"] * 5
+    assert '"sides":[[20,["user 1"' in (run.path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
+def test_cells_are_named_by_their_genes_in_a_file_and_in_memory(tmp_path, layout):
+    anndata, random = pytest.importorskip("anndata"), np.random.default_rng(0)
+    cells = anndata.AnnData(layout(random.poisson(8 * np.eye(3)[TOPICS]).astype("f4")))
+    cells.var_names, cells.obsm["X_pca"] = ["CD3D", "LYZ", "NKG7"], random.normal(9 * np.eye(3)[TOPICS])
+    cells.obsp["connectivities"] = sparse.csr_matrix(planted_graph(TOPICS, degree=12, inside=0.9))
+    cells.obs_names, cells.var_names = (names.astype(object) for names in (cells.obs_names, cells.var_names))
+    cells.write_h5ad(path := tmp_path / "cells.h5ad")
+    stored = graphshoal.run(tmp_path / "run", edges=path, k=3, threads=1).summary()
+    for table in (stored, graphshoal.S3GC(3, threads=1).fit(cells).summary_):
+        assert [terms[0] for terms in table["terms"].to_pylist()[:3]] == ["CD3D+", "LYZ+", "NKG7+"]
 
 
 def test_an_estimator_has_the_summary_by_its_own_ids():
