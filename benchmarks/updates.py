@@ -72,6 +72,8 @@ def bitcoin(folder, options):
     earlier = run(folder, edges[times <= start])
     for end in np.arange(start + week, times.max() + week, week)[: options.weeks]:
         shares.append(kept(earlier, earlier := run(folder, edges[times <= end], earlier))[0])
+        if options.verbose and shares[-1] < 99:
+            print(len(shares), earlier.scores["update"])
     header("weeks", "mean kept, %", "worst week, %", "weeks under 99%")
     row(len(shares), np.mean(shares), min(shares), sum(share < 99 for share in shares))
 
@@ -119,6 +121,8 @@ def planted(folder, options):
         found = [first.levels()[name].to_numpy() for name in first.levels().column_names[1:]]
         level = int(np.argmax([ami(labels, each) for each in found]))
         changes = [each for each in second.changes().to_pylist() if each["level"] == level + 1]
+        if options.verbose:
+            print(*(each for each in changes if each["change"] != "kept"), sep="\n")
         counts = [sum(each["change"] == name for each in changes) for name in ("born", "died", "split", "merged")]
         nodes, now = (second.levels()[at].to_numpy() for at in (0, level + 1))
         others = np.isin(nodes, np.flatnonzero(~np.isin(labels, [gone, parted, joined, other])))

@@ -65,17 +65,17 @@ def picked_rows(adjacency: Sequence[NDArray[Any]], rows: NDArray[Any], nodes: in
 
 def rows_of(graph: SweptGraph, ascending_nodes: NDArray[Any]) -> sparse.csr_array:
     parts = []
-    for first, *adjacency in graph.windows():
-        own = slice(*np.searchsorted(ascending_nodes, [first, first + len(adjacency[0]) - 1]))
-        parts.append(picked_rows(adjacency, ascending_nodes[own] - first, graph.nodes))
+    for window in graph.windows():
+        own = slice(*np.searchsorted(ascending_nodes, [window.first, window.first + len(window.offsets) - 1]))
+        parts.append(picked_rows(window[1:], ascending_nodes[own] - window.first, graph.nodes))
     return sparse.vstack(parts, "csr")
 
 
 def neighbours_of(graph: SweptGraph, chosen: Mask) -> Mask:
     found = np.zeros(graph.nodes, np.bool_)
-    for first, *adjacency in graph.windows():
-        rows = np.flatnonzero(chosen[first : first + len(adjacency[0]) - 1])
-        found[picked_rows(adjacency, rows, graph.nodes).indices] = True
+    for window in graph.windows():
+        rows = np.flatnonzero(chosen[window.first : window.first + len(window.offsets) - 1])
+        found[picked_rows(window[1:], rows, graph.nodes).indices] = True
     return found
 
 

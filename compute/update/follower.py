@@ -20,6 +20,8 @@ from graphshoal.hierarchy import Hierarchy
 
 _DUE_SHARE = 0.1
 """A community is searched once this share of its edges' weight has changed since the last time."""
+_ABRUPT_SHARE = 0.03
+"""So is one that has changed by this much more than twice the median share, in one update."""
 _LOOSE_SHARE = 0.5
 """So is a single node, if this share of its own has changed in one update."""
 _LEAST_SIZE = 0.25
@@ -149,10 +151,10 @@ class Follower:
         drifts = self.drifts[level]
         shares = changed_shares(sums(before, changed, len(drifts)), sums(before, degrees, len(drifts)))
         drifts += shares
-        is_due = is_searched = drifts >= _DUE_SHARE
+        is_due, is_searched = drifts >= _DUE_SHARE, shares >= _ABRUPT_SHARE + 2 * np.median(shares)
         drifts[is_due] = 0
-        if not self.rules[level].is_modular:
-            is_searched = shares >= _DUE_SHARE + 2 * np.median(shares)
+        if self.rules[level].is_modular:
+            is_searched |= is_due
         is_loose = changed_shares(changed, degrees) >= _LOOSE_SHARE
         return np.append(is_due, False)[before], np.append(is_searched, False)[before] | is_loose
 

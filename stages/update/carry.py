@@ -146,8 +146,8 @@ def _hierarchy(earlier: RunFolder) -> tuple[Hierarchy, int]:
     results = earlier.results
     if "levels" not in results:
         clusters = ASSIGNMENTS.open(earlier).read_all().ravel()
-        sizes = CENTRES.open(earlier).sizes
-        return Hierarchy(clusters, (Level(np.zeros(len(sizes), np.int32), sizes, 0.0 * sizes, 0.0 * sizes),)), 0
+        zeros = np.zeros(len(sizes := CENTRES.open(earlier).sizes))
+        return Hierarchy(clusters, (Level(np.zeros(len(sizes), np.int32), sizes, zeros, zeros),)), 0
     found, chosen = LEVELS.open(earlier), results.levels.chosen_level - 1
     if "communities" not in results:
         return found, chosen

@@ -86,7 +86,7 @@ def _refresh(context: Context, carried: Matrix, out: Matrix) -> tuple[NDArray[np
         weights = [spread.diffused_scale * weight for weight in spread.hop_weights]
         exact = diffuse(context, FEATURES.open(context), weights, f"{graph_rows.SPREAD}/diffused")
     batches = _inferred(context, carried, np.flatnonzero(is_due), is_new, smoothing, nodes.points)
-    first, due, inferred = smoothing.first_column if smoothing else out.width, np.empty(0, np.intp), np.empty((0, 0))
+    first, due, inferred = smoothing.first_column if smoothing else out.width, np.empty(0, np.intp), nodes.points[:0]
     for block in range(len(blocks)):
         (start, stop), rows = blocks.span(block), carried.read(block)
         left = np.count_nonzero(is_due[start:stop])
