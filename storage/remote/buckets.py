@@ -15,7 +15,8 @@ from pyarrow import fs
 
 from graphshoal.errors import InputError
 from graphshoal.storage.remote import urls
-from graphshoal.storage.remote.listing import Listing, RemoteFile, TransferError, changed
+from graphshoal.storage.remote.listing import Listing, RemoteFile, changed
+from graphshoal.storage.remote.retries import TransferError
 
 MOST_FILES = 10**6
 _REQUESTS_AT_ONCE = 16

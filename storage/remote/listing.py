@@ -6,10 +6,6 @@ from dataclasses import dataclass
 from graphshoal.errors import InputError
 
 
-class TransferError(Exception):
-    """A failure that another try may get past. Its text holds no address."""
-
-
 @dataclass(frozen=True)
 class RemoteFile:
     name: str

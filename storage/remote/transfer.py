@@ -8,41 +8,35 @@ import glob
 import os
 import shutil
 import threading
-import time
 import uuid
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, copy_context
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import xxhash
 
 from graphshoal import progress
-from graphshoal.errors import GraphshoalError, InputError
+from graphshoal.errors import InputError
 from graphshoal.storage.remote import buckets, urls, web
-from graphshoal.storage.remote.listing import Listing, RemoteFile, TransferError
+from graphshoal.storage.remote.listing import Listing, RemoteFile
+from graphshoal.storage.remote.retries import TransferError, patiently
 from graphshoal.storage.run.store import sync
-
-T = TypeVar("T")
 
 FILES = "files"
 _PATTERN = "pattern"
 _FILES_AT_ONCE = 4
-_PAUSES_SECONDS = (0, 1, 4, 15)
-"""The waits before each new try. They start again whenever new bytes arrive."""
 
 
 def list_files(url: str) -> Listing:
-    listing = _patiently(url, partial(web.list_files if urls.split(url)[0] in urls.WEB else buckets.list_files, url))
+    listing = patiently(url, partial(web.list_files if urls.split(url)[0] in urls.WEB else buckets.list_files, url))
     if any({"", ".", ".."}.intersection(file.name.split("/")) or "\0" in file.name for file in listing.files):
         raise InputError(f"{url} holds a name that is no local path, such as one with `..` in it. Rename that file.")
     return listing
 
 
 def upload(path: Path, url: str) -> None:
-    _patiently(url, partial(web.upload if urls.split(url)[0] in urls.WEB else buckets.upload, path, url))
+    patiently(url, partial(web.upload if urls.split(url)[0] in urls.WEB else buckets.upload, path, url))
 
 
 def copied(folder: Path) -> str | None:
@@ -116,24 +110,8 @@ def _download(
                 raise TransferError("its length is not the stated one")
 
     part.touch()
-    _patiently(url, attempt, lambda: part.stat().st_size)
+    patiently(url, attempt, lambda: part.stat().st_size)
     sync(part)
     path.parent.mkdir(parents=True, exist_ok=True)
     part.replace(path)
     part.with_suffix(".receipt").write_text(_stamp(path))
-
-
-def _patiently(url: str, attempt: Callable[[], T], arrived_bytes: Callable[[], int] = lambda: 0) -> T:
-    failures, most_bytes = 0, arrived_bytes()
-    while True:
-        try:
-            return attempt()
-        except TransferError as error:
-            if arrived_bytes() > most_bytes:
-                failures, most_bytes = 0, arrived_bytes()
-            if failures == len(_PAUSES_SECONDS):
-                raise GraphshoalError(
-                    f"{url} could not be transferred ({error}). Run the same command again: what has arrived is kept."
-                ) from None
-            time.sleep(_PAUSES_SECONDS[failures])
-            failures += 1

@@ -2,6 +2,7 @@ import errno
 import gzip
 import hashlib
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -10,8 +11,8 @@ import pytest
 
 import twin
 from graphshoal.errors import GraphshoalError
-from graphshoal.storage.datasets import download as downloads
 from graphshoal.storage.datasets.download import Remote, download
+from graphshoal.storage.remote import retries, transfer
 
 CONTENT = gzip.compress(np.random.default_rng(0).bytes(400_000), mtime=0)
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -25,7 +26,7 @@ def no_mirror(monkeypatch):
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     """The waits that were asked for, none of which is spent."""
-    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=(asked := []).append))
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=(asked := []).append))
     return asked
 
 
@@ -85,6 +86,12 @@ def test_a_busy_server_is_waited_for(tmp_path, pauses):
     with faulty(tmp_path, [429, *[503] * 6]) as (url, _):
         assert download(Remote(url, "file.gz"), tmp_path).read_bytes() == CONTENT
     assert pauses[0] == 77 and sum(pauses[1:]) > 100
+
+
+def test_so_is_the_server_of_an_input(tmp_path, pauses):
+    with faulty(tmp_path, [429, None, *[503] * 6]) as (url, _):
+        assert Path(transfer.copy(url, transfer.list_files(url), tmp_path / "copy")).read_bytes() == CONTENT
+    assert pauses[0] == 77 and sum(pauses[1:]) > 50
 
 
 @pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), MemoryError()])

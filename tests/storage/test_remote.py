@@ -28,8 +28,9 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
 from graphshoal.storage import staging
 from graphshoal.storage.readers.sources import files
-from graphshoal.storage.remote import transfer, urls
-from graphshoal.storage.remote.listing import Listing, RemoteFile, TransferError
+from graphshoal.storage.remote import retries, transfer, urls
+from graphshoal.storage.remote.listing import Listing, RemoteFile
+from graphshoal.storage.remote.retries import TransferError
 from servers import environment, s3_server, web_server
 
 ONE_THREAD = Resources.resolve(threads=1)
@@ -51,7 +52,7 @@ def web(s3, monkeypatch):
     with web_server() as server:
         for name, value in environment(s3, server.url).items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(transfer, "_PAUSES_SECONDS", (0, 0))
+        monkeypatch.setattr(retries, "_PAUSES_SECONDS", (0, 0))
         yield server
 
 
