@@ -40,7 +40,9 @@ def spread_signals(context: Context) -> tuple[Matrix, int]:
     while hops < (asked or signals.MOST_HOPS) and (asked or not mixing.enough):
         spent, step = rows, min(signals.HOPS_A_LOOK, (asked or signals.MOST_HOPS) - hops)
         hops += step
-        rows = diffuse(context, spent, [0] * step + [1], f"{SPREAD}/{hops}")
+        # A walk alternates between two sides, so only an odd and an even hop together give them the same signals.
+        weights = [0] * (step - 1) + ([0.5, 0.5] if context.shape.sources else [0, 1])
+        rows = diffuse(context, spent, weights, f"{SPREAD}/{hops}")
         mixing = mixing.after(to_float32(rows.take(chosen)))
         out.save_json(_note(hops), mixing)
         out.remove(spent.name)
