@@ -57,7 +57,7 @@ class Plan:
 def make(job: Job, resources: Resources, folder: Path | None = None) -> Plan:
     """The plan for a run in `folder`, or on the disk of the working directory. It writes nothing."""
     notes = devices.notes(resources.device)
-    seen = Preview(guess_shape(job)) if job.inputs.dataset else preview(job, resources)
+    seen = _preview(job, resources, folder)
     shape, planned = seen.shape, needs(job, seen.shape, resources)
     stages = [
         PlannedStage(
@@ -80,6 +80,15 @@ def make(job: Job, resources: Resources, folder: Path | None = None) -> Plan:
         notes=[*notes, *seen.notes],
         refusal=_refusal(planned, disk_bytes + copy_bytes - written_bytes, folder or Path.cwd(), resources, download),
     )
+
+
+def _preview(job: Job, resources: Resources, folder: Path | None) -> Preview:
+    try:
+        return Preview(guess_shape(job)) if job.inputs.dataset else preview(job, resources)
+    except InputError:  # a run would not read the columns again, if the folder has the graph of these very files
+        if folder and RunFolder.exists(folder) and (shape := targets.ingested_shape(RunFolder.open(folder), job)):
+            return Preview(shape)
+        raise
 
 
 def render(plan: Plan) -> str:

@@ -2,6 +2,7 @@
 
 from graphshoal.pipeline import chain, fingerprints
 from graphshoal.settings import Job
+from graphshoal.shape import Shape
 from graphshoal.stages import fetch
 from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.run.manifest import Data, Step, Target
@@ -31,6 +32,14 @@ def make_target(state: RunFolder, job: Job, data: Data, is_resumed: bool = False
         ]
         placed[name] = step._replace(folder=shared[0]) if shared else step.apart_from(jobs)
     return Target(job.model_dump(mode="json"), data, placed)
+
+
+def ingested_shape(state: RunFolder, job: Job) -> Shape | None:
+    """If the folder has finished the job's ingest. Input files whose times have changed are hashed."""
+    if not (state.manifest.target and state.target.data and (inputs := fetch.at_hand(job.inputs))):
+        return None
+    aimed = state.as_of(make_target(state, job, fetch.run(inputs, state.target.data)))
+    return aimed.results.ingest.shape if aimed.record("ingest") else None
 
 
 def reusable_bytes(state: RunFolder, job: Job) -> int:

@@ -33,7 +33,7 @@ class RunFolder:
             raise InputError(f"{root / MANIFEST} is damaged or not graphshoal's. Run again with another --out.")
         folder = RunFolder(root.absolute(), manifest)
         if manifest.metrics is None:
-            manifest.outputs, manifest.metrics = folder._as_of(manifest.fallback).finished_outputs()
+            manifest.outputs, manifest.metrics = folder.as_of(manifest.fallback).finished_outputs()
         return folder
 
     @staticmethod
@@ -42,7 +42,7 @@ class RunFolder:
 
     def published(self) -> "RunFolder":
         """As of the job that the outputs are from, while another is unfinished."""
-        return self._as_of(self.manifest.fallback if self.manifest.outputs else None)
+        return self.as_of(self.manifest.fallback if self.manifest.outputs else None)
 
     @property
     def is_published(self) -> bool:
@@ -121,7 +121,7 @@ class RunFolder:
         hashes = {METRICS.name: xxhash.xxh3_64(text.encode()).hexdigest()}
         return outputs | {METRICS.name: Output(self.target.steps[METRICS.stage].folder, hashes)}, text
 
-    def _as_of(self, job: Target | None) -> "RunFolder":
+    def as_of(self, job: Target | None) -> "RunFolder":
         return RunFolder(self.root, replace(self.manifest, target=job, fallback=None), self.durable) if job else self
 
 

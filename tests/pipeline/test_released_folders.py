@@ -1,6 +1,7 @@
 """Run folders that earlier releases wrote open, whole, and none of their finished work is done again."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,11 @@ import pytest
 
 from forks import contents
 from graphshoal import open_run
-from graphshoal.pipeline import status, upkeep
+from graphshoal.errors import InputError
+from graphshoal.pipeline import plan, status, upkeep
+from graphshoal.resources import Resources
+from graphshoal.stages.ingest import survey
+from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.run.lock import locked
 from released import DESCRIBING, facts, job, resume, run_again, unpack
 
@@ -73,6 +78,17 @@ def test_a_new_k_keeps_the_embedding(release, name, is_cleaned):
     assert run_again(name, k=2).scores["clusters"] == 2
     assert run_again(name, k=3).scores["nmi"] > 0.9
     assert facts(name)["train"] == trained and np.array_equal(open_run(name).embeddings(), embeddings)
+
+
+def test_the_plan_asks_nothing_about_a_graph_that_the_folder_has(monkeypatch):
+    folder, resources = unpack("0.2.0", "graph"), Resources.resolve(threads=1)
+    asked = RunFolder.open(folder).job
+    monkeypatch.setattr(survey, "open_edges", Mock(side_effect=InputError("which column?")))
+    assert plan.make(asked, resources, folder).shape.nodes == 180
+    with Path(asked.inputs.edges).open("a") as file:
+        file.write("\n")
+    with pytest.raises(InputError, match="which column"):
+        plan.make(asked, resources, folder)
 
 
 def test_a_new_k_keeps_the_landmarks():
