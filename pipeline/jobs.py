@@ -17,7 +17,7 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.section import dotted
 from graphshoal.storage import staging
-from graphshoal.storage.paths import local
+from graphshoal.storage.paths import local, named
 from graphshoal.storage.remote import urls
 from graphshoal.storage.run.earlier_run import embedding_path
 
@@ -25,21 +25,22 @@ from graphshoal.storage.run.earlier_run import embedding_path
 def job_from(options: RunOptions, settings: Mapping[str, Any]) -> Job:
     """An option wins over the setting that it stands for."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    inputs = Inputs(**{role: _path(role, given[role]) for role in Inputs.model_fields if role in given})
-    named = {
+    inputs = Inputs(**{role: path_of(role, given[role]) for role in Inputs.model_fields if role in given})
+    flagged = {
         option.setting: given[name]
         for name, (_, option) in declared(RunOptions).items()
         if option.setting and name in given
     }
-    return make_job(inputs, local(given["config"]) if "config" in given else None, dotted(settings) | named)
+    config = local(path_of("config", given["config"])) if "config" in given else None
+    return make_job(inputs, config, dotted(settings) | flagged)
 
 
-def _path(role: str, value: Any) -> str:
+def path_of(role: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise InputError(
             f"{role} is a {type(value).__name__}, not a file, folder or glob. For data in memory, use S3GC or SEGSC."
         )
-    return os.fspath(value)
+    return named(value, f"--{role.replace('_', '-')}")
 
 
 def resources_from(options: ResourceOptions) -> Resources:

@@ -16,8 +16,15 @@ def is_url(path: str | os.PathLike[str]) -> bool:
     return bool(_URL.match(os.fspath(path)))
 
 
+def named(path: str | os.PathLike[str], role: str = "A path") -> str:
+    """An unset shell variable leaves empty text, which would pass for no file or for the working directory."""
+    if not (text := os.fspath(path)):
+        raise InputError(f"{role} is empty. If a variable stands for it, set that.")
+    return text
+
+
 def local(path: str | os.PathLike[str]) -> Path:
-    if is_url(path):
+    if is_url(named(path)):
         url = stripped(_URL.sub(r"\1://", os.fspath(path), count=1))
         raise InputError(f"{url} is a URL, and a path on this machine is needed here.")
     return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises for a file named like ~draft.csv

@@ -256,7 +256,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         sides, asked = None, settings.ingest.bipartite
         if network and held_sides.has_own_ids(network, asked, given, X):
             progress.warn(network.ignored)
-            inputs, sides, nodes = held_sides.write_sides(network, X, given, settings, self.name_column, spill)
+            wanted = self.name_column or settings.summary.name_column
+            inputs, sides, nodes = held_sides.write_sides(network, X, given, settings, wanted, spill)
             return inputs, nodes, None, sides
         if table is not None:
             frame = Frame.of(table, X, settings, network.sample_ids() if network else None, spill)

@@ -17,10 +17,11 @@ from graphshoal.pipeline.api.summaries import display_names
 from graphshoal.settings import Inputs, Settings
 from graphshoal.storage.readers.cells import alike
 from graphshoal.storage.readers.frames import Frame, as_table, index_ids, untensored
-from graphshoal.storage.readers.names import NONE
+from graphshoal.storage.readers.names import NONE, plain, require_on_a_side
 from graphshoal.storage.readers.networks import Network
 from graphshoal.storage.readers.node_types import question, side_named
 from graphshoal.storage.scratch.spill import Spill
+from graphshoal.wording import Flag
 
 Mask = NDArray[np.bool_]
 ROLES = "source_features", "target_features"
@@ -96,7 +97,7 @@ def write_sides(
 ) -> tuple[Inputs, Sides, Nodes]:
     """The inputs of the pipeline, the sides, and all nodes: the sources and then the targets."""
     given, inputs, frames, nodes, ends = _with_x(network, X, given), {}, [], [], []
-    names = []
+    names, columns = [], list[str]()
     for side, (role, features) in enumerate(zip(ROLES, given, strict=True)):
         own, frame, rows = network.side(side), None, None
         if (table := as_table(features, role)) is not None:
@@ -107,12 +108,14 @@ def write_sides(
             values, rows = _rows(features, role, frame)
             inputs[role] = spill.write(role, values)
         found, links = line_up(own, Nodes(0), rows)
-        is_there = table is not None and name_column in (*table.column_names, NONE)
+        columns += (own_columns := [] if table is None else table.column_names)
+        is_there = name_column is not None and plain(name_column) in (*map(plain, own_columns), NONE)
         shown = display_names(table, frame, name_column if is_there else None)
         names.append(pa.nulls(found.count, pa.string()) if shown is None else shown)
         frames.append(frame)
         nodes.append(found)
         ends.append(links.sources)
+    require_on_a_side(name_column, columns, Flag.NAME_COLUMN.value)
     sides = Sides(
         network.node_types, np.repeat([False, True], [each.count for each in nodes]), tuple(nodes), tuple(frames)
     )

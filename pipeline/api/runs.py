@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import fspath
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -15,7 +14,7 @@ from graphshoal import progress
 from graphshoal.errors import InputError
 from graphshoal.pipeline import runner
 from graphshoal.pipeline.api.destinations import Destination
-from graphshoal.pipeline.jobs import job_from, resources_from
+from graphshoal.pipeline.jobs import job_from, path_of, resources_from
 from graphshoal.pipeline.options import File, RunOptions, spelled_out
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
@@ -136,7 +135,8 @@ class Run:
             "source_features": source_features,
             "target_features": target_features,
         }
-        inputs = Inputs(**{role: staging.source_name(fspath(path)) for role, path in typed.items() if path})
+        given = {role: path_of(role, path) for role, path in typed.items() if path is not None}
+        inputs = Inputs(**{role: staging.source_name(path) for role, path in given.items()})
         place = None if out is None else Destination.checked(out, RunFolder.open(self.path), inputs.sources().values())
         columns = Ingest(
             id_column=id_column,

@@ -49,7 +49,7 @@ def _options(
 @flags.with_options
 def run(
     context: typer.Context,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", parser=flags.parse_folder, help="The run folder.")] = None,
     changes: flags.Set = None,
     as_json: flags.Json = False,
     **options: Unpack[RunOptions],
@@ -162,7 +162,9 @@ def clean(folder: flags.Folder) -> None:
 
 @app.command()
 def synth(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the generated files.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", parser=flags.parse_folder, help="The folder for the generated files.")
+    ],
     nodes: Annotated[int, flags.count("How many nodes, like 50000 or 40M.")],
     edges: Annotated[int | None, flags.count("How many distinct edges, like 1.1B. Degrees follow a power law.")] = None,
     features: Annotated[int, flags.option("D", "Gaussian features of each node; 0 for none.")] = 64,

@@ -10,6 +10,7 @@ import typer
 
 from graphshoal.errors import InputError
 from graphshoal.pipeline.options import Option, ResourceOptions, declared, spelled_out
+from graphshoal.storage.paths import named
 
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
@@ -18,7 +19,14 @@ def option(metavar: str | None, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
 
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")]
+def parse_folder(text: str) -> Path:
+    try:
+        return Path(named(text, "it"))
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", parser=parse_folder, help="The run folder.")]
 OutFile = Annotated[str, option("FILE", "The file or URL to write. Its ending picks the format.")]
 
 Set = Annotated[list[str] | None, option("KEY=VALUE", "One setting, like train.epochs=5. Repeatable.", "--set")]

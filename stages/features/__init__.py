@@ -26,6 +26,7 @@ from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.artifacts.prepared import PREPARATION_JSON, SPOOL, FeatureSample, preparation_names
 from graphshoal.storage.artifacts.words import Words
 from graphshoal.storage.readers.matrices import open_matrix
+from graphshoal.storage.readers.names import NAMING, require_on_a_side
 from graphshoal.storage.run.results import FeaturesResult, SideFeatures
 from graphshoal.storage.run.store import Store
 
@@ -51,6 +52,11 @@ def run(context: Context) -> FeaturesResult:
     }
     if not files:
         return FeaturesResult(backend="none", width=0)
+    if len(files) > 1:
+        columns = [name for file in files.values() if not isinstance(file, MatrixFeatures) for name in file.names]
+        for key in NAMING:
+            for wanted in getattr(context.settings.features, key):
+                require_on_a_side(wanted, columns, f"features.{key}")
     if not (result := _saved(store) or _fit(context, files)).width:
         store.remove(SPOOL)
         if not context.shape.entries:

@@ -31,7 +31,6 @@ from graphshoal.storage.run.results import SideFeatures
 from graphshoal.storage.scratch.prepared_runs import TableRuns
 from graphshoal.wording import Flag
 
-_NAMING = "ignore", "categories", "text"
 _PIECE_VALUES = 2**20
 _MOST_PIECE_ROWS = 16384
 _MOST_WEIGHT = 16  # however many numbers there are, a category beside them is still heard
@@ -57,10 +56,11 @@ class TableFeatures:
         table = open_table(source, header=ingested.has_header)
         if len(context.results.ingest.feature_files) > 1:  # a setting may name a column of the other side's table
             chosen, there = context.settings.features, set(map(names.plain, table.names))
-            own = {key: [name for name in getattr(chosen, key) if names.plain(name) in there] for key in _NAMING}
+            own = {key: [name for name in getattr(chosen, key) if names.plain(name) in there] for key in names.NAMING}
             context = replace(
                 context, settings=context.settings.model_copy(update={"features": chosen.model_copy(update=own)})
             )
+        self.names = table.names
         ignored = [table.column(name, "features.ignore") for name in context.settings.features.ignore]
         roles = {"the id": [ingested.id_column or ""], "the label": [ingested.label_column or ""], "ignored": ignored}
         if table.index in table.names and table.index != ingested.id_column:

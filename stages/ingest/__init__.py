@@ -56,7 +56,7 @@ def run(context: Context) -> IngestResult:
     from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
     from graphshoal.stages.ingest.survey import Survey, require_limits
     from graphshoal.storage.artifacts.ids import NodeIds
-    from graphshoal.storage.readers.display_names import name_column
+    from graphshoal.storage.readers.display_names import check_name_column
     from graphshoal.storage.scratch.buckets import Tally
     from graphshoal.storage.scratch.id_runs import remove_runs
 
@@ -66,9 +66,7 @@ def run(context: Context) -> IngestResult:
     survey = Survey.open(context.inputs, flags)
     edges, features = survey.edges, survey.features
     tables = [file.table.table for file in survey.feature_files if file.table]
-    name_column(
-        next(iter(tables), None), context.settings.summary.name_column, (), len(tables) > 1
-    )  # a mistake shows now
+    check_name_column(tables, context.settings.summary.name_column)  # a mistake shows now
     if size := survey.size():
         require_limits(size.nodes, size.source, flags.block_rows)
     by_rows = NamedRows if has_named_rows(survey) else Positions

@@ -8,21 +8,22 @@ from graphshoal.stages.context import Context
 from graphshoal.stages.summary.members import Naming
 from graphshoal.storage.artifacts.handles import FEATURE_ROWS
 from graphshoal.storage.artifacts.ids import NODE_IDS
-from graphshoal.storage.readers.display_names import name_column, read_names
+from graphshoal.storage.readers.display_names import check_name_column, name_column, read_names
 from graphshoal.storage.readers.tables import open_table
 
 
 def input_naming(context: Context) -> tuple[Naming, list[str]]:
     """Also returns notes on where the names come from."""
     files, wanted = context.results.ingest.feature_files, context.settings.summary.name_column
+    files, sources = [file for file in files if file.has_header is not None], context.inputs.sources()
+    opened = [(file, open_table(sources[file.role], header=file.has_header)) for file in files if file.role in sources]
     tables, notes = [], []
-    for file in files:
-        is_table, source = file.has_header is not None, context.inputs.sources().get(file.role)
-        if is_table and not source:
-            notes.append("A node table is gone or has changed, so its nodes are shown by their ids.")
-            continue
-        table = open_table(source, header=file.has_header) if is_table and source else None
-        if (column := name_column(table, wanted, (file.id_column, file.label_column), len(files) > 1)) and table:
+    if len(opened) < len(files):
+        notes.append("A node table is gone or has changed, so its nodes are shown by their ids.")
+    else:
+        check_name_column([table for _, table in opened], wanted)
+    for file, table in opened:
+        if column := name_column(table, wanted, (file.id_column, file.label_column), len(files) > 1):
             tables.append((file, table, column))
             notes.append(f"Nodes are named by column {column}.")
 

@@ -15,14 +15,37 @@ from graphshoal.storage.readers.bundles import sparse_parts
 from graphshoal.storage.readers.market import MarketFile
 from graphshoal.storage.readers.npz_stream import Npz
 from graphshoal.storage.readers.sources import EdgeBatch, EdgeList
+from graphshoal.wording import Flag
 
 Size = tuple[int, int]
+
+_GLANCE_ENTRIES, _LEAST_MIRRORED = 2**18, 8
 
 
 def is_biadjacency(matrix: NDArray[Any]) -> bool:
     """Unlike a list of edges with several attributes, a rectangular matrix has many zeros. Its first rows tell."""
     is_shaped = matrix.ndim == 2 and matrix.dtype.kind in "biuf" and min(matrix.shape) > 3
     return is_shaped and bool(np.count_nonzero(matrix) < 0.75 * matrix.size and (matrix == 0).any(axis=0)[:2].all())
+
+
+def require_two_sides(source: str, shape: Size, first: EdgeBatch | None) -> None:
+    """Refuse an adjacency matrix that lacks rows or columns, going by its first entries.
+
+    In its square part, entries have their mirror images and the diagonal is empty. Between two kinds of node, row i
+    has nothing to do with column i, so the diagonal is as full as the mirror images are.
+    """
+    if first is None or not len(first.sources):
+        return
+    rows, columns = (ends[:_GLANCE_ENTRIES].astype(np.int64) for ends in first[:2])
+    side = int(min(rows.max(), columns.max())) + 1
+    apart = (np.maximum(rows, columns) < side) & (rows != columns)
+    mirrored = np.isin(rows[apart] * side + columns[apart], columns[apart] * side + rows[apart])
+    if mirrored.sum() > _LEAST_MIRRORED and mirrored.mean() > 0.4 + np.count_nonzero(rows == columns) / side:
+        raise InputError(
+            f"{source} is a {shape[0]:,} x {shape[1]:,} matrix, but looks like a square one that lacks "
+            f"{'rows' if shape[0] < shape[1] else 'columns'}. Give all of it, or {Flag.BIPARTITE.given(True)} if its "
+            "rows and columns are two kinds of node."
+        )
 
 
 def is_dense(shape: tuple[int, ...], corner: NDArray[Any]) -> bool:

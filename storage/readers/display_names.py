@@ -18,16 +18,20 @@ _USUAL = tuple(map(re.compile, ("(display|full|node)?name", "title", "label|capt
 GLANCE_ROWS = 2000
 
 
-def name_column(
-    table: Table | None, wanted: str | None, taken: Collection[str | None], is_one_of_two: bool = False
-) -> str | None:
+def check_name_column(tables: Sequence[Table], wanted: str | None) -> None:
+    """`tables` are all that hold features."""
+    if not tables and wanted not in (None, names.NONE):
+        raise InputError(f"{Flag.NAME_COLUMN} needs a table of the nodes as their features, and there is none.")
+    if len(tables) > 1:
+        names.require_on_a_side(wanted, (name for table in tables for name in table.names), Flag.NAME_COLUMN)
+    for table in tables:
+        name_column(table, wanted, (), len(tables) > 1)
+
+
+def name_column(table: Table, wanted: str | None, taken: Collection[str | None], is_one_of_two: bool) -> str | None:
     """The column that the user named, or else one with a usual name that has no other role."""
-    if table and is_one_of_two and wanted and names.plain(wanted) not in (*map(names.plain, table.names), names.NONE):
+    if is_one_of_two and wanted and names.plain(wanted) not in (*map(names.plain, table.names), names.NONE):
         wanted = None  # it is in the other side's table
-    if table is None:
-        if wanted not in (None, names.NONE):
-            raise InputError(f"{Flag.NAME_COLUMN} needs a table of the nodes as their features, and there is none.")
-        return None
     column = table.flagged(wanted, Flag.NAME_COLUMN) if wanted else usual_name_column(table.sample, taken)
     if column and pa.types.is_nested(table.head(column).type):
         raise InputError(f"{table.source}: column {column} holds lists. Give {Flag.NAME_COLUMN} a column of text.")

@@ -120,6 +120,8 @@ def checked_weights(
 def _of_matrix(source: str, entries: EdgeList, shape: tuple[int, int], flags: Ingest) -> Edges:
     if shape[0] != shape[1] and flags.bipartite is False:
         raise InputError(f"{source} is a {shape[0]} x {shape[1]} matrix, but with one kind of node it must be square.")
+    if shape[0] != shape[1] and flags.bipartite is None:
+        adjacency.require_two_sides(source, shape, next(iter(entries.batches(BATCH_EDGES)), None))
     weighted = entries.weighted and flags.weight_column != NONE
 
     def read() -> Iterator[NamedEdges]:

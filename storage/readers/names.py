@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from graphshoal.errors import InputError
+
 _END = r"(node|vertex|user|account)?(id|name|idx|index|key)?"
 SOURCE = re.compile(rf"(source|src|from|start|head|sender|origin|citing|follower){_END}|u|(node|id|user|v)[1a]")
 TARGET = re.compile(
@@ -12,6 +14,8 @@ WEIGHT = re.compile(r"(edge)?weights?|w|wt|strength")
 ID = re.compile(r"(node|vertex)?(id|idx|index|identifier)|node|vertex|nodename|uuid")
 LABEL = re.compile(r"(true|node|class)?label|class|groundtruth|target")
 TIME = re.compile(r"t|ts|time|timestamp|unixtime|date|datetime|day|year|step|timestep|when|created(at)?")
+NAMING = "ignore", "categories", "text"
+"""The settings under `features` that name columns."""
 _NODE = re.compile(r"user|item|product|customer|member|author|movie")
 _OTHER = re.compile(r"name|user|item|key|type|category|cluster|community|group|title|text|description|value|labels")
 _ONE_OF_A_PAIR = re.compile(r"(node|id|user|v)[12ab]")
@@ -64,3 +68,11 @@ def is_usual(name: str) -> bool:
     if len(word) < 2 or _ONE_OF_A_PAIR.fullmatch(word):
         return False
     return ends_in_id(name) or any(kind.fullmatch(word) for kind in (SOURCE, TARGET, WEIGHT, ID, LABEL, _OTHER))
+
+
+def require_on_a_side(wanted: str | None, columns: Iterable[str], flag: object) -> None:
+    """Where each side has features, a setting names a column of either. `columns` are those of both."""
+    there = list(dict.fromkeys(columns))
+    if wanted is not None and plain(wanted) not in (*map(plain, there), NONE):
+        fix = f"Give {flag} one of: {', '.join(there[:24])}{' ...' * (len(there) > 24)}" if there else f"Unset {flag}"
+        raise InputError(f"The features of neither side have a column {wanted!r}. {fix}.")

@@ -14,7 +14,7 @@ from scipy import sparse
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.readers import names
-from graphshoal.storage.readers.adjacency import is_biadjacency, is_dense
+from graphshoal.storage.readers.adjacency import is_biadjacency, is_dense, require_two_sides
 from graphshoal.storage.readers.cells import alike, integers
 from graphshoal.storage.readers.edges import (
     Edges,
@@ -141,6 +141,8 @@ def read_network(graph: Any, flags: Ingest, spill: Spill, known: int, count: int
         if not is_listed and _is_biadjacency(values, flags, known):
             entries = sparse.coo_array(values if sparse.issparse(values) else values.astype(np.float32, copy=False))
             network = Network(EdgeBatch(entries.row, entries.col, entries.data), positional=True, sizes=values.shape)
+            if not flags.bipartite:
+                require_two_sides("graph", values.shape, network.edges)
         elif is_listed or not _is_adjacency(values, known, count):
             return _of_edge_array(values, is_listed, flags, spill)
         else:

@@ -76,6 +76,36 @@ def test_new_users_and_items_are_assigned(finished, tmp_path):
     assert placed["cluster"] == finished.clusters()["cluster"].take([1, 2, 3]).to_pylist()
     with pytest.raises(InputError, match="--source-features"):
         finished.assign(edges=edges, features=items)
+    with pytest.raises(InputError, match="--edges is empty"):
+        finished.assign(edges="", target_features=items)
+
+
+@pytest.mark.parametrize("setting", ["features.ignore", "features.categories", "features.text", "summary.name_column"])
+def test_a_column_that_neither_side_has_is_refused(tmp_path, setting):
+    users = pd.DataFrame({"user_id": range(USERS), "age": AGES[:, 0]})
+    frames, files = {"edges": RATINGS, "source_features": users, "target_features": ITEM_TABLE}, {}
+    for role, frame in frames.items():
+        frame.to_csv(files.setdefault(role, tmp_path / f"{role}.csv"), index=False)
+    wrong, right = ({setting: name if "summary" in setting else [name]} for name in ("gernes", "Genres"))
+    with pytest.raises(InputError, match=r"'gernes'.* age, .*genres"):
+        graphshoal.run(tmp_path / "run", **files, settings=wrong, threads=1)
+    with pytest.raises(InputError, match=r"'gernes'.* age, .*genres"):
+        graphshoal.S3GC(settings=wrong, threads=1).fit(graph=frames.pop("edges"), **frames)
+    graphshoal.run(tmp_path / "run", **files, settings=right, threads=1, until="features")
+
+
+def test_a_square_matrix_that_lacks_a_row_is_not_taken_for_two_sides(tmp_path):
+    square = sparse.csr_array(nx.to_scipy_sparse_array(nx.karate_club_graph()))
+    with pytest.raises(InputError, match=r"lacks rows.*bipartite=True"):
+        graphshoal.S3GC().fit(np.eye(34), graph=square[:-1])
+    sparse.save_npz(edges := tmp_path / "edges.npz", square[:, :20])
+    with pytest.raises(InputError, match=r"lacks columns.*--bipartite"):
+        graphshoal.run(tmp_path / "run", edges=edges)
+    graphshoal.run(tmp_path / "run", edges=edges, bipartite=True, until="ingest", threads=1)
+
+
+def test_segsc_keeps_users_with_their_items():
+    assert adjusted_rand_score(TRUTH, graphshoal.SEGSC(threads=1).fit_predict(graph=MATRIX)) > 0.9
 
 
 def test_estimators_take_a_rectangular_matrix():

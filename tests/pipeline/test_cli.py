@@ -151,6 +151,21 @@ def test_every_flag_of_run_is_a_keyword_in_python(tmp_path):
         run(tmp_path / "run", edges=tmp_path / "edges.csv", sorce_column="b")
 
 
+@pytest.mark.parametrize("flag", ["edges", "features", "labels", "target_features", "config", "out"])
+def test_an_empty_path_is_neither_no_file_nor_the_working_directory(tmp_path, monkeypatch, flag):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="is empty"):
+        run(**{"out": "run", "edges": "e.csv", "features": "x.csv", flag: ""})
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("words", [["run", "--edges", "e.csv", "--out", ""], ["clean", ""]])
+def test_an_empty_folder_name_is_refused(tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(typer.BadParameter, match="is empty"):
+        app(words, standalone_mode=False)
+
+
 def test_set_reads_toml_values_and_bare_words():
     typed = ["train.epochs=5", "train.loss = paper", "features.ignore=['a', 'b=c']", "train.joint=true"]
     assert list(flags.parse_settings(typed).values()) == [5, "paper", ["a", "b=c"], True]
