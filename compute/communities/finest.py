@@ -104,12 +104,15 @@ def _shuffled(graph: SweptGraph, found: Hierarchy, seed: int) -> SweptGraph:
     inside = inside[np.argsort(labels[edges[inside, 0]], kind="stable")]
     ends = edges[inside].ravel()
     order = labels[ends].astype(np.int64) << 31 | generator(seed, "shuffle").integers(2**31, size=len(ends))
-    edges[inside] = np.sort(ends[np.argsort(order, kind="stable")].reshape(-1, 2))
+    if len(graph.tilts):  # each source keeps its place, and gets another target
+        edges[inside, 1] = ends[1::2][np.argsort(order[1::2], kind="stable")]
+    else:
+        edges[inside] = np.sort(ends[np.argsort(order, kind="stable")].reshape(-1, 2))
     kept = np.unique(edges.view(np.int64).ravel(), return_index=True)[1]
     kept = kept[edges[kept, 0] != edges[kept, 1]]
     half = sparse.csr_array((weights[kept], tuple(edges[kept].T)), (graph.nodes, graph.nodes))
     whole = half + half.T
-    return in_memory(whole.indptr, whole.indices, whole.data, graph.team)
+    return replace(in_memory(whole.indptr, whole.indices, whole.data, graph.team), tilts=graph.tilts)
 
 
 def _is_finer(hierarchy: Hierarchy, other: Hierarchy) -> bool:
@@ -140,5 +143,6 @@ def _sample(graph: SweptGraph, found: Hierarchy, seed: int) -> tuple[SweptGraph,
     numbers, finest = np.full(graph.nodes, -1, np.int32), found.finest[nodes]
     numbers[nodes] = singletons(len(nodes))
     sample = swept(aggregate(graph, numbers, seed).windows, graph.team)
+    sample = replace(sample, tilts=graph.tilts[nodes]) if len(graph.tilts) else sample
     above = beneath(None, sample, compact(found.ancestors(level)[finest]), 0.0) if has_small_parents else None
     return sample, beneath(above, sample, compact(finest), 0.0)

@@ -3,7 +3,7 @@
 A planted partition multiplies that weight by one rate inside communities and by another between them. Its most
 likely partition is the one of highest modularity, at a resolution that the two rates give (Newman 2016).
 
-In a bipartite graph, moves follow Barber's null model (2007), which expects twice that weight between nodes of
+A bipartite graph has Barber's null model (2007), which expects twice that weight between nodes of
 different sides and none within a side. With a tilt t of 1 or -1 for the side, that is d_u d_v (1 - t_u t_v) / 2m.
 """
 
@@ -113,6 +113,54 @@ class Ends(NamedTuple):
 
     def merged(self, parents: Labels) -> "Ends":
         return Ends(*(np.bincount(parents, values).astype(np.float64) for values in self))
+
+
+class SidedEnds(NamedTuple):
+    """The same for each side of a bipartite graph. A member that stands for a community has ends on both."""
+
+    sources: Ends
+    targets: Ends
+    loops: NDArray[np.float64]
+    """The pairs of a source's and a target's end that belong to one member."""
+    members: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, degrees: NDArray[Any], surplus: NDArray[Any], labels: Labels, unit: float) -> "SidedEnds":
+        """`surplus` is by how much each member's ends at sources exceed those at targets."""
+        first = ((degrees + surplus) / 2).clip(0, degrees)
+        loops = sums(labels, first * (degrees - first)) / unit**2
+        sides = (Ends.of(own, labels, unit) for own in (first, degrees - first))
+        return cls(next(sides), next(sides), loops, sums(labels, degrees > 0))
+
+    def merged(self, parents: Labels) -> "SidedEnds":
+        loops, members = (np.bincount(parents, values).astype(np.float64) for values in self[2:])
+        return SidedEnds(self.sources.merged(parents), self.targets.merged(parents), loops, members)
+
+
+def sided_evidence(ends: SidedEnds, cuts: NDArray[Any], is_simple: bool) -> float:
+    """`evidence`, where the null model pairs each end at a source with one at a target."""
+    used = ends.members > 0
+    members, loops, first, second = (each[used] for each in (*ends[:1:-1], ends.sources.totals, ends.targets.totals))
+    if len(members) in (0, 1, members.sum()):
+        return 0.0
+    most = np.minimum(first, second) * (members > 1)
+    staying = ((first + second - cuts[used]) / 2).clip(0, most)
+    total, leaving = first.sum(), max((first - staying).sum(), 0)
+    ways = sum(gammaln(own + 1) - gammaln(own - staying + 1) for own in (first, second)) - gammaln(staying + 1)
+    log_chance = (
+        np.sum(ways + _no_loop(staying, loops, first * second))
+        + (gammaln(leaving + 1) + _no_loop(leaving, (first - staying) @ (second - staying), leaving**2))
+        - (gammaln(total + 1) + _no_loop(total, loops.sum(), total**2))
+    )
+    if is_simple:
+        sources, targets = ends.sources.members[used], ends.targets.members[used]
+        pairs, all_pairs = sources * targets, sources.sum() * targets.sum()
+        log_chance += _repeats(total, all_pairs) - _repeats(staying, pairs) - _repeats(leaving, all_pairs - pairs.sum())
+    return float(-log_chance - _counts_length(staying[most > 0], most[most > 0]) - partition_length(members))
+
+
+def _no_loop(edges: Any, loops: Any, pairs: Any) -> Any:
+    return edges * np.log(np.clip(1 - loops / np.maximum(pairs, 1e-30), 1e-30, 1))
 
 
 def evidence(ends: Ends, cuts: NDArray[Any], is_simple: bool) -> float:

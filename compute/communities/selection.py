@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.graph import SweptGraph
 from graphshoal.hierarchy import Hierarchy
@@ -17,6 +19,8 @@ MODULARITY_SLACK = 0.008
 """A modularity that is lower by less counts as equal."""
 _LEAST_ENTROPY = 0.3
 """A level with less is one community and some fringes."""
+_EVEN_WEIGHTS = 1.1
+"""Up to here, the mean squared weight over the squared mean is that of a graph without weights."""
 
 
 Evidence = Callable[[int, int | None], float]
@@ -24,15 +28,35 @@ Evidence = Callable[[int, int | None], float]
 
 
 def graph_evidence(graph: SweptGraph, hierarchy: Hierarchy) -> Evidence:
-    of_nodes, unit = null_model.Ends.of(graph.degrees, hierarchy.finest, graph.unit), graph.unit
+    # A heavy edge counts as several, so with unequal weights a pair of nodes may hold more than one.
+    unit, is_simple = graph.unit, graph.unit * graph.entries < _EVEN_WEIGHTS * graph.volume
+    if len(graph.tilts):
+        return _sided_evidence(graph, hierarchy, is_simple)
+    of_nodes = null_model.Ends.of(graph.degrees, hierarchy.finest, unit)
 
     @cache
     def evidence(level: int, below: int | None) -> float:
         cuts = hierarchy.levels[level].cuts
         if below is None:
-            return null_model.evidence(of_nodes.merged(hierarchy.ancestors(level)), cuts / unit, is_simple=True)
+            return null_model.evidence(of_nodes.merged(hierarchy.ancestors(level)), cuts / unit, is_simple)
         ends = null_model.Ends.of(hierarchy.levels[below].cuts, hierarchy.ancestors(level, below), unit)
         return null_model.evidence(ends, cuts / unit, is_simple=False)
+
+    return evidence
+
+
+def _sided_evidence(graph: SweptGraph, hierarchy: Hierarchy, is_simple: bool) -> Evidence:
+    of_nodes = null_model.SidedEnds.of(graph.degrees, graph.degrees * graph.tilts, hierarchy.finest, graph.unit)
+    finest = (of_nodes.sources.totals - of_nodes.targets.totals) * graph.unit
+
+    @cache
+    def evidence(level: int, below: int | None) -> float:
+        cuts = hierarchy.levels[level].cuts / graph.unit
+        if below is None:
+            return null_model.sided_evidence(of_nodes.merged(hierarchy.ancestors(level)), cuts, is_simple)
+        surplus, parents = np.bincount(hierarchy.ancestors(below), finest), hierarchy.ancestors(level, below)
+        ends = null_model.SidedEnds.of(hierarchy.levels[below].cuts, surplus, parents, graph.unit)
+        return null_model.sided_evidence(ends, cuts, is_simple=False)
 
     return evidence
 

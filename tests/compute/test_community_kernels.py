@@ -147,3 +147,13 @@ def test_the_evidence_follows_the_exact_chance_of_the_inside_counts():
     costs = null_model.partition_length(np.full(3, 4.0)) + 3 * np.log(3)
     surprise = null_model.evidence(null_model.Ends.of(np.ones(12), labels, 1.0), cuts, is_simple=False) + costs
     assert surprise == pytest.approx(-np.log(216 / 10395), abs=0.5)
+
+
+def test_so_does_the_evidence_of_two_sides():
+    """Three groups have two sources and two targets of degree 1. Those have 2, 1 and 1 edges inside in 2 * 4 * 4 of
+    6! pairings."""
+    labels, cuts = singletons(12) // 4, np.array([0.0, 2, 2])
+    costs = null_model.partition_length(np.full(3, 4.0)) + 3 * np.log(3)
+    ends = null_model.SidedEnds.of(np.ones(12), np.tile([1.0, -1], 6), labels, 1.0)
+    surprise = null_model.sided_evidence(ends, cuts, is_simple=False) + costs
+    assert surprise == pytest.approx(-np.log(32 / 720), abs=0.75)

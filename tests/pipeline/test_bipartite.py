@@ -104,6 +104,14 @@ def test_a_square_matrix_that_lacks_a_row_is_not_taken_for_two_sides(tmp_path):
     graphshoal.run(tmp_path / "run", edges=edges, bipartite=True, until="ingest", threads=1)
 
 
+@pytest.mark.parametrize(("inside", "levels"), [(0.6, 2), (0.15, 1)])
+def test_a_level_is_judged_against_edges_between_the_sides(inside, levels):
+    """With few items, most pairs of nodes are two users, which no edge could join."""
+    chances = np.where(np.arange(1200)[:, None] % 4 == np.arange(20) % 4, inside, 0.15)
+    matrix = sparse.coo_array(np.random.default_rng(0).random(chances.shape) < chances)
+    assert graphshoal.S3GC(1, settings=QUICK, threads=1).fit(graph=matrix).levels_.shape[1] == levels
+
+
 def test_segsc_keeps_users_with_their_items():
     assert adjusted_rand_score(TRUTH, graphshoal.SEGSC(threads=1).fit_predict(graph=MATRIX)) > 0.9
 
