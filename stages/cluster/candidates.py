@@ -142,6 +142,10 @@ class Pool:
             return False
         return bool(np.count_nonzero(np.square(top.sizes) >= max(top.sizes.max(), 2)) > 1)
 
+    def supported_levels(self) -> list[int]:
+        """The number of communities of each level that shortens the graph's description."""
+        return [len(level) for level in self._hierarchy.levels if level.evidence > 0] if self._hierarchy else []
+
     def add_all(self, k: int) -> None:
         """Every kind of candidate, with k clusters."""
         restarts, seed = self.context.settings.cluster.restarts, self.context.settings.seed

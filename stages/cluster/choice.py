@@ -22,7 +22,9 @@ def choose(pool: Pool) -> tuple[Candidate, Weights, ClusterResult]:
 
     @cache
     def chance() -> float:
-        return 0 if pool.is_in_pieces() else graph_chance(evidence, pool.sample.weights, seed)
+        # Groups that show only in the weights are faint under their roots. A few heavy edges can feign small groups.
+        is_in_weights = context.shape.weighted and any(k * k <= context.shape.nodes for k in pool.supported_levels())
+        return 0 if is_in_weights or pool.is_in_pieces() else graph_chance(evidence, pool.sample.weights, seed)
 
     def weigh() -> Weights:
         """A table's edges are made from its features, so those do not count again."""
@@ -35,11 +37,15 @@ def choose(pool: Pool) -> tuple[Candidate, Weights, ClusterResult]:
     levels, best = list(found), None
     top = max(min(max(_MOST_SEARCHED, 4 * least), most, len(evidence.own) // 2), least)
     if least < most and top <= kmeans.MOST_CENTRES:
-        views = pool.views if pool.sample.has_features or not levels else []
+        is_doubtful = context.shape.weighted and not pool.supported_levels()
+        views = pool.views if pool.sample.has_features or is_doubtful or not levels else []
         first = [pool.add_quick(view, min(max(_FIRST_K, least), top)) for view in views]
         # Where only the edges count, their own levels are the natural scales.
         if levels and not (weights := weigh()).features:
             best = _best(weights, levels)
+            if is_doubtful:  # the levels follow the weights in full, so a few heavy edges may have decided them
+                _search(pool, weights, views[first.index(_best(weights, first))], least, top)
+                best = _best(weigh(), [best, *(each for each in found if each.gains.edges > best.gains.edges)])
         else:
             _search(pool, weigh(), views[first.index(_best(weigh(), first))], least, top)
             best = _best(weigh(), found)

@@ -88,6 +88,27 @@ def test_a_category_that_is_often_wrong_helps_but_does_not_become_the_clusters(t
     assert nmi(labels, clusters) > 0.8 > 2 * nmi(labels, told) and "and the features" in said
 
 
+@pytest.mark.parametrize("kind", ["one huge", "long tail"])
+def test_a_few_heavy_edges_do_not_decide_the_clusters(kind):
+    labels = np.arange(600) % 6
+    graph = sparse.triu(planted_graph(labels, 20, 0.75)).astype(float)
+    if kind == "one huge":
+        graph.data[np.argmax(labels[graph.row] != labels[graph.col])] = 1e6
+    else:
+        graph.data = np.random.default_rng(0).zipf(2, graph.nnz).astype(float)
+    model = graphshoal.S3GC(threads=1).fit(graph=graph)
+    assert model.n_clusters_ == 6 and ami(labels, model.labels_) > 0.75
+
+
+@pytest.mark.parametrize(("inside", "between", "k"), [(4, 0.1, 4), (1, 1, 1)])
+def test_counts_on_a_random_graph_give_their_own_groups_and_no_finer_ones(inside, between, k):
+    labels, random = np.arange(300) % 4, np.random.default_rng(0)
+    graph = sparse.coo_array(np.triu(random.random((300, 300)) < 0.1, 1), dtype=float)
+    graph.data += random.poisson(np.where(labels[graph.row] == labels[graph.col], inside, between))
+    model = graphshoal.S3GC(threads=1).fit(graph=graph)
+    assert model.levels_.shape[1] == 1 and model.n_clusters_ == k and ami(labels % k, model.labels_) > 0.85
+
+
 def test_names_do_no_harm(tmp_path):
     edges, nodes = real("jobs/gephi/book1-edges.csv"), real("jobs/gephi/book1-nodes.csv")
     assert graphshoal.run(tmp_path, edges=edges, features=nodes, threads=1).scores["modularity"] > 0.45
