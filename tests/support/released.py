@@ -17,7 +17,7 @@ from graphshoal.pipeline import runner
 from graphshoal.resources import Resources
 from graphshoal.storage.run.folder import RunFolder
 
-DESCRIBING = ("evaluate", "report")
+DESCRIBING = ("evaluate", "summary", "report")
 
 
 @functools.cache
