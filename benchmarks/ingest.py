@@ -3,10 +3,12 @@
     python benchmarks/ingest.py --edges 100e6 --memory 2GiB --folder /big/disk
 
 The graph has power-law degrees, with ids and edges shuffled. Each line is measured in a fresh process, with the
-kernels already compiled. Input files are removed as soon as they are spent.
+kernels already compiled. Input files are removed as soon as they are spent. Serial is the main thread's share
+of the CPU time. The last two lines compare 3,000 small CSV files with one that has the same rows.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import shutil
@@ -21,17 +23,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from graphshoal.pipeline import runner
 from graphshoal.pipeline.cli.synth import synthesize
 from graphshoal.progress import size
 from graphshoal.resources import Resources, anonymous_bytes
-from graphshoal.settings import Inputs, Settings
+from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.stages import ingest
 from graphshoal.stages.context import Context
 from graphshoal.storage.run.results import Results
 from graphshoal.storage.run.store import Store
 
+FORMATS = ["npy", "csv", "parquet", "parts"]
 PIECE_EDGES = 2**20
-WARM_UP_EDGES = 1000
+WARM_UP_EDGES = 1_000_000
+PARTS, PART_EDGES = 3000, 10_000_000
 
 
 def pieces(npy, edges):
@@ -54,6 +59,21 @@ def write_parquet(npy, path, edges):
         for ends in pieces(npy, edges):
             names = [pc.binary_join_element_wise("user-", end.cast(pa.string()), "") for end in ends]
             file.write(pa.record_batch(names, schema=schema))
+
+
+def write_parts(npy, root, edges):
+    """The same rows as one CSV file and as many."""
+    write_csv(npy, root / "whole.csv", edges)
+    (root / "parts").mkdir()
+    with (root / "whole.csv").open("rb") as whole:
+        header = whole.readline()
+        for part in range(PARTS):
+            rows = itertools.islice(whole, edges * (part + 1) // PARTS - edges * part // PARTS)
+            (root / "parts" / f"part-{part:05}.csv").write_bytes(header + b"".join(rows))
+
+
+def run_until_ingest(folder, path, resources):
+    runner.run(folder, Job(inputs=Inputs(edges=str(path)), settings=Settings()), resources, until="ingest")
 
 
 def run_ingest(folder, path, resources):
@@ -110,9 +130,10 @@ def folder_bytes(folder):
 
 
 def measure(job, root, path, small, resources):
-    """Wall and CPU seconds, and the peaks of anonymous memory and of disk."""
+    """Wall seconds, CPU seconds in all and of the main thread, and the peaks of anonymous memory and of disk."""
     with tempfile.TemporaryDirectory(dir=root) as folder:
         job(Path(folder), small, resources)
+    pa.default_memory_pool().release_unused()
     memory, disk, over = [0], [0], threading.Event()
     with tempfile.TemporaryDirectory(dir=root) as folder:
 
@@ -124,12 +145,12 @@ def measure(job, root, path, small, resources):
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu, main = time.perf_counter(), time.process_time(), time.thread_time()
         job(Path(folder), path, resources)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        wall, cpu, main = time.perf_counter() - wall, time.process_time() - cpu, time.thread_time() - main
         over.set()
         watcher.join()
-        return wall, cpu, max(memory), max(*disk, folder_bytes(folder))
+        return wall, cpu, main, max(memory), max(*disk, folder_bytes(folder))
 
 
 def main():
@@ -140,19 +161,19 @@ def main():
     parser.add_argument("--memory", default="2GiB")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--folder", type=Path, help="where the files go; the system's temporary folder by default")
-    parser.add_argument("--formats", nargs="+", choices=["npy", "csv", "parquet"], default=["npy", "csv", "parquet"])
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     args = parser.parse_args()
     edges, nodes = int(args.edges), int(args.nodes or args.edges / 10)
     resources = Resources.resolve(args.memory, args.threads)
     print(f"{edges:,} edges, {nodes:,} nodes, {resources.threads} threads, --memory {args.memory}")
-    print(f"{'':<28}{'wall':>9}{'CPU':>9}{'memory':>10}{'disk':>10}")
+    print(f"{'':<28}{'wall':>9}{'CPU':>9}{'serial':>9}{'memory':>10}{'disk':>10}")
     root = Path(tempfile.mkdtemp(dir=args.folder))
 
     def line(name, job, suffix, path=None):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             files = path or root / f"edges.{suffix}", root / f"small.{suffix}"
-            wall, cpu, memory, disk = pool.submit(measure, job, root, *files, resources).result()
-        print(f"{name:<28}{wall:>7.1f} s{cpu:>7.1f} s{size(memory):>10}{size(disk):>10}", flush=True)
+            wall, cpu, main, memory, disk = pool.submit(measure, job, root, *files, resources).result()
+        print(f"{name:<28}{wall:>7.1f} s{cpu:>7.1f} s{main / cpu:>9.1%}{size(memory):>10}{size(disk):>10}", flush=True)
         return wall
 
     try:
@@ -169,6 +190,13 @@ def main():
                 seconds = line(f"ingest {suffix}" + ", string ids" * (suffix == "parquet"), run_ingest, suffix)
                 print(f"  {seconds / (parsing + from_npy):.2f} times the reader plus the npy path")
                 (root / f"edges.{suffix}").unlink()
+        if "parts" in args.formats:
+            write_csv(npy, root / "small.csv", WARM_UP_EDGES)
+            write_parts(npy, root, min(edges, PART_EDGES))
+            print(f"fetch, plan and ingest of {min(edges, PART_EDGES):,} edges")
+            whole = line("one CSV file", run_until_ingest, "csv", root / "whole.csv")
+            parts = line(f"{PARTS:,} CSV parts", run_until_ingest, "csv", root / "parts")
+            print(f"  {parts / whole:.2f} times one file")
     finally:
         shutil.rmtree(root)
 

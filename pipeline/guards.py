@@ -1,6 +1,8 @@
 """No command writes over an input, or writes a file that would become part of one."""
 
+import os
 from collections.abc import Iterable
+from functools import cache
 from itertools import filterfalse
 from pathlib import Path
 
@@ -46,8 +48,18 @@ def check_out_file(path: Path, run: RunFolder, also_read: Iterable[str] = ()) ->
 def _first_owned(root: Path, candidates: Iterable[Path]) -> Path | None:
     """The first that lies where a run in `root` writes."""
     owned = {root.resolve() / name for name in (MANIFEST, SPARE_MANIFEST, WORK, staging.FOLDER, *chain.OUTPUTS)}
+
+    @cache
+    def real(folder: str) -> tuple[Path, bool]:
+        """Many files share a folder."""
+        place = Path(folder).resolve()
+        return place, not owned.isdisjoint((place, *place.parents))
+
+    names = {path.name for path in owned}
     for path in candidates:
-        for place in (path.resolve(), path.parent.resolve() / path.name):
-            if owned.intersection((place, *place.parents)):
-                return path
+        folder, is_owned = real(os.path.dirname(path))  # noqa: PTH120
+        if is_owned or (path.name in names and folder / path.name in owned):
+            return path
+        if (path.is_symlink() or path.name == "..") and real(str(path))[1]:
+            return path
     return None

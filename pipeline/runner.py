@@ -107,7 +107,7 @@ def _data(state: RunFolder, job: Job, copies: Staging, wanted: list[str], is_res
             return earlier
         if job.inputs.dataset:  # refuse before a long download, not after it
             plan.require_room(state.root, job, plan.guess_shape(job), copies.resources, wanted)
-    data = fetch.run(inputs, earlier)
+    data = fetch.run(inputs, earlier, copies.resources.threads)
     if earlier and earlier.digest != data.digest:
         progress.say(f"The input is not the one that {state.root} was started on, so every stage runs again.")
     return data

@@ -1,12 +1,14 @@
 """Find or download the input files, fingerprint them, and notice when they change."""
 
 import os
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
@@ -18,6 +20,8 @@ from graphshoal.storage.readers.sources import files
 from graphshoal.storage.run.earlier_run import EarlierRun
 from graphshoal.storage.run.manifest import Data
 from graphshoal.storage.run.store import digest
+
+_LARGE_BYTES = 2**20
 
 
 def at_hand(inputs: Inputs) -> Inputs | None:
@@ -31,18 +35,16 @@ def at_hand(inputs: Inputs) -> Inputs | None:
     return inputs
 
 
-def run(inputs: Inputs, earlier: Data | None) -> Data:
+def run(inputs: Inputs, earlier: Data | None, threads: int = 1) -> Data:
     started = time.perf_counter()
     if inputs.dataset:
         inputs = catalogue.fetch(inputs.dataset)
     by_role = _files(inputs)
     states = _states(by_role.values())
-    hashes: dict[str, list[Any]] = {}
-    with progress.bar("hash inputs", sum(state[0] for state in states.values()) / 2**20, "MiB") as advance:
-        for name, state in states.items():
-            known = earlier.hashes.get(name, []) if earlier else []
-            hashes[name] = known if known[:-1] == state else [*state, digest(Path(name))]
-            advance(state[0] / 2**20)
+    known = earlier.hashes if earlier else {}
+    new = {name: state[0] for name, state in states.items() if known.get(name, [])[:-1] != state}
+    digests = dict(zip(new, _digests(new, threads), strict=True))
+    hashes = {name: [*state, digests[name]] if name in new else known[name] for name, state in states.items()}
     roles = {
         role: _role_hash(role, paths, [hashes[str(path)][-1] for path in paths], earlier)
         for role, paths in by_role.items()
@@ -101,11 +103,27 @@ def may_differ(inputs: Inputs, earlier: Data) -> bool:
     return found is None or _states(_files(found).values()) != states
 
 
+def _digests(sizes: dict[str, int], threads: int) -> list[str]:
+    """Of some files. One file's hash cannot be shared out, so there are no more threads than large files."""
+    from graphshoal.compute.kernels.threads import Team
+
+    turn, large = threading.Lock(), sum(size >= _LARGE_BYTES for size in sizes.values())
+    with progress.bar("hash inputs", sum(sizes.values()) / 2**20, "MiB") as advance:
+        context = copy_context()  # it says whether progress is shown
+
+        def count(size_bytes: int) -> None:
+            with turn:
+                context.run(advance, size_bytes / 2**20)
+
+        with Team(max(min(threads, large), 1)) as team:
+            return team.each(partial(digest, count=count), sizes)
+
+
 def _role_hash(role: str, paths: list[Path], contents: list[str], earlier: Data | None) -> str:
     """Names decide how files are read: a single file's ending, and the paths of several below the folder that they
     share, such as `country=fr/part-0.parquet`."""
-    shared = os.path.commonpath(paths)
-    names = [f"/{path.relative_to(shared)}" for path in paths] if paths[1:] else [paths[0].suffix]
+    shared = len(Path(os.path.commonpath(paths)).parts)
+    names = ["/" + "/".join(path.parts[shared:]) for path in paths] if paths[1:] else [paths[0].suffix]
     if earlier and earlier.roles.get(role) == _hash(contents):  # 0.2.0 hashed no names, but it listed them
         listed = defaultdict(list)
         for name, known in earlier.hashes.items():

@@ -4,6 +4,8 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from graphshoal.errors import InputError
@@ -30,10 +32,27 @@ def local(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises for a file named like ~draft.csv
 
 
-def existing_files(source: str) -> Iterator[Path]:
-    """Every file that a file name, a folder or a glob reaches."""
-    for match in [Path(source)] if os.path.lexists(source) else _globbed(source):
-        yield from (path for path in (match.rglob("*") if match.is_dir() else [match]) if path.is_file())
+def existing_files(source: str) -> tuple[Path, ...]:
+    """Every file that a file name, a folder or a glob reaches, in order."""
+    found = set[str]()
+    for match in [source] if os.path.lexists(source) else glob.iglob(source, recursive=True):  # noqa: PTH207
+        found.update([match] if os.path.isfile(match) else _files_under(match))  # noqa: PTH113
+    return _as_paths(frozenset(found))
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    with suppress(PermissionError, NotADirectoryError, FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files_under(entry.path)
+            elif os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file():  # noqa: PTH113
+                yield entry.path
+
+
+@lru_cache(4)
+def _as_paths(names: frozenset[str]) -> tuple[Path, ...]:
+    """A run lists its inputs many times, and making paths takes far longer than listing does."""
+    return tuple(sorted(set(map(Path, names))))
 
 
 def ends_in_wildcard(source: str) -> bool:

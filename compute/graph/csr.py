@@ -12,13 +12,16 @@ from itertools import chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal.compute.kernels.atomics import set_bits
 from graphshoal.compute.kernels.jit import inline, kernel
+from graphshoal.compute.kernels.simd import prefetch
 
 Entries = NDArray[np.uint32]
 NEIGHBOUR, ROW, WEIGHT = range(3)
 _SUM_EACH_WAY, _SUM, _MAX = range(3)
 _RULES = {"auto": _SUM_EACH_WAY, "sum": _SUM, "max": _MAX, "once": _MAX}
 _HEAVIEST = 1e30
+_AHEAD = 64
 
 
 def partition(
@@ -194,6 +197,16 @@ def _combine(
 
 
 @kernel
-def mark(nodes: NDArray[np.int64], bits: NDArray[np.uint8]) -> None:
+def mark(nodes: NDArray[np.int32], bits: NDArray[np.uint8]) -> None:
+    """Set the bit of each node. Threads may share `bits`."""
     for node in nodes:
-        bits[node >> 3] |= 1 << (node & 7)
+        if not bits[np.uint32(node >> 3)] & 1 << (node & 7):
+            set_bits(bits, node >> 3, np.uint8(1 << (node & 7)))
+
+
+@kernel
+def renumber(codes: NDArray[np.int32], nodes: NDArray[np.int32], out: Entries) -> None:
+    """`nodes[codes]`, which NumPy would fetch with fewer cache misses under way at a time."""
+    for at in range(len(codes)):
+        prefetch(nodes, np.int64(codes[min(at + _AHEAD, len(codes) - 1)]))
+        out[at] = nodes[np.uint32(codes[at])]

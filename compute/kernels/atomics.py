@@ -45,6 +45,15 @@ def _claim(_: Any, counters: Any, which: Any, expected: Any) -> Any:
     return types.boolean(counters, types.intp, types.int64), emit
 
 
+def _set_bits(_: Any, values: Any, which: Any, bits: Any) -> Any:
+    """`values[which] |= bits`, in an array of bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.atomic_rmw("or", address(context, builder, signature, args), args[2], "monotonic")
+
+    return types.void(values, types.intp, types.uint8), emit
+
+
 def _give_way(_: Any) -> Any:
     """Yield the core, in case the thread that this one waits for needs it."""
 
@@ -58,4 +67,5 @@ def _give_way(_: Any) -> Any:
 read: Any = intrinsic(_read)
 add_one: Any = intrinsic(_add_one)
 claim: Any = intrinsic(_claim)
+set_bits: Any = intrinsic(_set_bits)
 give_way: Any = intrinsic(_give_way)

@@ -1,7 +1,6 @@
 """Read the user's edges, ids and labels, and build the graph."""
 
 from dataclasses import replace
-from functools import partial
 
 from graphshoal import progress
 from graphshoal.resources import Resources
@@ -31,11 +30,11 @@ def probe(inputs: Inputs, settings: Settings) -> Shape:
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     """A shape does not tell whether ids need mapping or an input is text, so there is room for both."""
     from graphshoal.compute.graph.csr import sort_bytes
-    from graphshoal.stages.ingest.csr import segment_edges
+    from graphshoal.stages.ingest.scatter import segment_edges
 
     words, edges = 2 + shape.weighted, shape.entries // 2
     least = _LEAST_BYTES + (8 if shape.labelled else 4) * shape.nodes
-    grouping = 16 * words * min(edges, segment_edges(edges) * resources.threads)
+    grouping = 16 * words * min(edges, segment_edges(edges, resources.threads) * resources.threads)
     sorting = sort_bytes(words) * min(shape.entries, 2**24 * resources.threads)
     # Buckets shrink as the CSR grows, and codes, which are half their size, go before it starts.
     scratch = max(6 * words * shape.entries - shape.graph_bytes, 0)
@@ -50,10 +49,12 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
 
 
 def run(context: Context) -> IngestResult:
+    from graphshoal.compute.kernels.threads import Team
     from graphshoal.stages.ingest import csr
     from graphshoal.stages.ingest.joins import join
     from graphshoal.stages.ingest.named_rows import NamedRows, has_named_rows
     from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
+    from graphshoal.stages.ingest.scatter import Stream
     from graphshoal.stages.ingest.survey import Survey, require_limits
     from graphshoal.storage.artifacts.ids import NodeIds
     from graphshoal.storage.readers.display_names import check_name_column
@@ -67,15 +68,20 @@ def run(context: Context) -> IngestResult:
     edges, features = survey.edges, survey.features
     tables = [file.table.table for file in survey.feature_files if file.table]
     check_name_column(tables, context.settings.summary.name_column)  # a mistake shows now
-    if size := survey.size():
+    if size := survey.size(context.resources):
         require_limits(size.nodes, size.source, flags.block_rows)
     by_rows = NamedRows if has_named_rows(survey) else Positions
     numbering = by_rows(context, survey, size) if size else Names(context, survey)
     joined = join(context, survey, numbering)
-    nodes, release = joined.nodes, partial(remove_runs, context.out)
+    nodes = joined.nodes
+
+    def release() -> None:
+        with Team(context.resources.threads) as team:
+            remove_runs(context.out, team.each)
+
     notes, entries, weighted, duplicates, isolated, tally = [], 0, False, 0, 0, Tally()
     if edges:
-        stream = csr.Stream(edges.estimate, edges.weighted, edges.repeats, numbering.edges, release)
+        stream = Stream(edges.estimate, edges.weighted, edges.repeats, numbering.edges, release, numbering.is_portable)
         graph, tally, isolated = csr.build(context, blocks_of(context, nodes), stream)
         entries, weighted = graph.entries, graph.weighted
         duplicates = tally.edges - tally.loops - tally.weightless - entries // 2

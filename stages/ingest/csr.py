@@ -2,48 +2,30 @@
 
 import math
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial, reduce
-from itertools import chain, cycle
+from threading import Semaphore
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from graphshoal import progress
 from graphshoal.compute.graph import csr
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.settings.inputs import Repeats
 from graphshoal.stages.context import Context
+from graphshoal.stages.ingest.scatter import Stream, scatter
 from graphshoal.storage.artifacts.graph import Graph, has_block, part_name
 from graphshoal.storage.artifacts.matrix import Blocks
-from graphshoal.storage.readers.sources import EdgeBatch
 from graphshoal.storage.run.store import Store
 from graphshoal.storage.scratch.buckets import Buckets, Segment, Share, Tally
 
 MOST_BUCKETS = 32
-SEGMENT_EDGES = 2**24
 SORT_ENTRIES = 2**24
-_SEGMENTS = 48
 _ONES_AT_ONCE = 2**20
 _STRAY_REPEATS = 0.01
 """Repeats that add less than this share to the edges are not worth weights, which double the graph's size."""
 _TALLY = "graph/tally.json"
-
-
-class Stream(NamedTuple):
-    """Edges between numbered nodes, checked, and always in the same order."""
-
-    estimate: int
-    weighted: bool
-    repeats: Repeats
-    after: Callable[[int], Iterator[EdgeBatch]]
-    """Streams all but the first so many edges."""
-    release: Callable[[], None] = lambda: None
-    """Called once the edges are no longer needed."""
 
 
 class _Counts(NamedTuple):
@@ -71,7 +53,7 @@ def build(context: Context, blocks: Blocks, edges: Stream) -> Built:
     buckets, segments = Buckets.resume(out, 2 + edges.weighted, -(-len(blocks) // count), missing)
     tally = Tally(*out.load_json(_TALLY)) if out.has(_TALLY) else None
     if tally is None or (missing and _total(segments).edges < tally.edges):
-        _scatter(context, blocks, edges, buckets, segments, missing)
+        scatter(context, blocks, edges, buckets, segments, missing)
         tally = _total(segments)
         out.save_json(_TALLY, tally)
     edges.release()
@@ -95,83 +77,8 @@ def build(context: Context, blocks: Blocks, edges: Stream) -> Built:
     return Built(graph, tally, isolated)
 
 
-def segment_edges(edges: int) -> int:
-    """Each block's task opens a file of every segment, so a larger graph has larger ones."""
-    return min(max(edges // _SEGMENTS, 2**20), SEGMENT_EDGES)
-
-
 def _total(segments: list[Segment]) -> Tally:
     return reduce(Tally.plus, (segment.tally for segment in segments), Tally())
-
-
-def _scatter(
-    context: Context, blocks: Blocks, edges: Stream, buckets: Buckets, segments: list[Segment], missing: list[int]
-) -> None:
-    """Add the rest of the input to `segments`. This thread reads while others group and write."""
-    wanted = np.zeros(len(blocks), np.bool_)
-    wanted[missing] = True
-    done = _total(segments).edges
-    batches = edges.after(done)
-    batches = chain([first] if (first := next(batches, None)) else [], batches)  # the reader takes its memory
-    threads, size = context.resources.threads, segment_edges(edges.estimate)
-    fitting = context.resources.spare_bytes() // 2 // (4 * buckets.words)
-    writers = max(min(threads, fitting // (3 * size)), min(threads, 2))  # small segments make many files
-    size = max(min(size, fitting // (3 * writers + 1)), 2**16)
-    # Fresh pages cost more than the grouping does, so buffers are used again.
-    buffers = [np.empty((buckets.words, size), np.uint32) for _ in range(writers + (threads > 1))]
-    rooms = [np.empty((2 * size, buckets.words), np.uint32) for _ in range(writers)]
-    pending: deque[Future[Segment]] = deque()
-    with Team(writers) as team, progress.bar("reading edges", edges.estimate, "edges", done) as advance:
-        for number, segment in enumerate(_cut(batches, cycle(buffers)), len(segments)):
-            pending.append(team.submit(_save, buckets, blocks.block_rows, wanted, rooms, number, segment))
-            advance(segment.shape[1])
-            if len(pending) == len(buffers):
-                segments.append(pending.popleft().result())
-        segments.extend(future.result() for future in pending)
-
-
-def _cut(batches: Iterator[EdgeBatch], buffers: Iterator[csr.Entries]) -> Iterator[csr.Entries]:
-    segment, filled = next(buffers), 0
-    size = segment.shape[1]
-    for sources, targets, weights in batches:
-        start = 0
-        while start < len(sources):
-            count = min(len(sources) - start, size - filled)
-            into, part = segment[:, filled : filled + count], slice(start, start + count)
-            into[0], into[1] = sources[part], targets[part]
-            if weights is not None:
-                np.abs(weights[part], out=into[csr.WEIGHT].view(np.float32))  # -0.0 has a bit set
-            start, filled = start + count, filled + count
-            if filled == size:
-                yield segment
-                segment, filled = next(buffers), 0
-    if filled:
-        yield segment[:, :filled]
-
-
-def _save(
-    buckets: Buckets,
-    block_rows: int,
-    wanted: NDArray[np.bool_],
-    rooms: list[csr.Entries],
-    number: int,
-    edges: csr.Entries,
-) -> Segment:
-    links = edges[0] != edges[1]
-    tally = Tally(len(links), len(links) - int(np.count_nonzero(links)))
-    if len(edges) > csr.WEIGHT:
-        weights = edges[csr.WEIGHT].view(np.float32)
-        links &= weights > 0
-        tally = tally._replace(
-            weightless=tally.edges - tally.loops - int(np.count_nonzero(links)),
-            lightest=float(weights.min(where=links, initial=tally.lightest)),
-            heaviest=float(weights.max(where=links, initial=0)),
-        )
-    room = rooms.pop()
-    try:
-        return buckets.write(number, tally, *csr.partition(edges, block_rows, wanted, room))
-    finally:
-        rooms.append(room)
 
 
 def _sort(
@@ -182,14 +89,32 @@ def _sort(
     largest = max(int(share.counts.sum()) for share in shares)
     capacity = max(min(fitting, SORT_ENTRIES, largest), 2**16)
     task = partial(_write_block, context.out, buckets, blocks, repeats, weighted, capacity)
+    if context.is_distributed or not context.out.durable:
+        written = context.map(partial(task, nullcontext()), shares, "sorting edges", capacity * entry_bytes)
+    else:  # while one thread waits for the disk to sync its block, another takes its core
+        workers = context.workers(capacity * entry_bytes)
+        threads = min(2 * workers, len(shares))
+        written = context.executor.on_threads(partial(task, Semaphore(workers)), shares, "sorting edges", threads)
     last = {share.block // buckets.bucket_blocks: share.block for share in shares}
-    for block in context.map(task, shares, "sorting edges", capacity * entry_bytes):
-        if last[bucket := block // buckets.bucket_blocks] == block:
-            buckets.spend(bucket)
+    with Team(min(context.resources.threads, len(last))) as team:
+        spent = [
+            team.submit(buckets.spend, bucket)
+            for block in written
+            if last[bucket := block // buckets.bucket_blocks] == block
+        ]
+        for future in spent:
+            future.result()
 
 
 def _write_block(
-    out: Store, buckets: Buckets, blocks: Blocks, repeats: Repeats, weighted: bool, capacity: int, share: Share
+    out: Store,
+    buckets: Buckets,
+    blocks: Blocks,
+    repeats: Repeats,
+    weighted: bool,
+    capacity: int,
+    core: AbstractContextManager[object],
+    share: Share,
 ) -> int:
     """Where all of the block's weights are 1, their file stays empty."""
     start, stop = blocks.span(share.block)
@@ -199,6 +124,7 @@ def _write_block(
         out.writing(part_name(share.block, "weights")) as weights_path,
         neighbours_path.open("wb") as neighbours,
         weights_path.open("wb") as weights,
+        core,
     ):
         pieces: Iterator[csr.Entries] = map(csr.sort, buckets.read(share, capacity))
         pieces = pieces if share.counts.sum() <= capacity else _merged(out, pieces, capacity)
@@ -208,6 +134,7 @@ def _write_block(
                 _fill_with_ones(weights, written)
                 weights.write(values.data)
             written += len(found)
+        del found, values  # the next task on this core needs the memory
         _fill_with_ones(weights, written if weights.tell() else 0)
     out.put(part_name(share.block, "offsets"), np.maximum.accumulate(offsets))
     return share.block

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from graphshoal.errors import InputError
 from graphshoal.stages.ingest.coding import LABELS
 from graphshoal.stages.ingest.numbering import Positions, blocks_of
+from graphshoal.stages.ingest.scatter import Piece
 from graphshoal.stages.ingest.survey import Survey
 from graphshoal.storage.artifacts.ids import NodeIds, write_ids
 from graphshoal.storage.readers.node_columns import NodeTable
@@ -37,7 +38,7 @@ class NamedRows(Positions):
         pieces = [ids.cast(pa.string()) for ids in nodes.table.id_batches(str(nodes.id))]
         yield self._find(pa.chunked_array(pieces), None if role == LABELS else nodes.table.source)
 
-    def edges(self, skipped: int) -> Iterator[EdgeBatch]:
+    def edges(self, skipped: int) -> Iterator[Piece]:
         edges = self.survey.edges
         assert edges
         if not edges.table or edges.table.is_array:
@@ -47,7 +48,7 @@ class NamedRows(Positions):
             if skipped < (count := len(batch.sources)):
                 ends = pa.chunked_array([ids[skipped:].cast(pa.string()) for ids in batch[:2]])
                 sources, targets = self._find(ends, edges.source).reshape(2, -1)
-                yield EdgeBatch(sources, targets, None if batch.weights is None else batch.weights[skipped:])
+                yield Piece.of(EdgeBatch(sources, targets, None if batch.weights is None else batch.weights[skipped:]))
             skipped = max(skipped - count, 0)
 
     @cached_property

@@ -48,7 +48,7 @@ def _parts(edges: Edges, is_bipartite: bool) -> Iterator[tuple[int, NDArray[np.i
     """The number of edges in each part of the sample, and the hashes of its distinct ids."""
     step = max(min(edges.estimate, _SAMPLED_EDGES) // _PARTS, 1)
     count = size_bytes = 0
-    for sources, targets, _ in edges.read():
+    for sources, targets, _ in edges.read(None):
         for start in range(0, len(sources), step):
             ends = sources[start : start + step], targets[start : start + step]
             first, second = (column.cast(pa.string()) for column in ends)

@@ -1,7 +1,7 @@
 """Number the nodes. Either the inputs' ids are the numbers, or the nodes are all their ids in ascending order."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from graphshoal.compute.graph.csr import Entries, renumber
 from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
 from graphshoal.stages.ingest.coding import (
@@ -21,17 +22,21 @@ from graphshoal.stages.ingest.coding import (
     TARGETS,
     Batch,
     Column,
-    ahead,
     encode,
 )
+from graphshoal.stages.ingest.reading import reading_team
+from graphshoal.stages.ingest.scatter import Piece
 from graphshoal.stages.ingest.sides import ONE_KIND, Sides, find_sides
 from graphshoal.stages.ingest.survey import MOST_NODES, Size, Survey, require_limits
 from graphshoal.storage.artifacts.ids import NodeIds, write_ids
 from graphshoal.storage.artifacts.matrix import Blocks
+from graphshoal.storage.readers.arrays import FlatFile
 from graphshoal.storage.readers.cells import integers
-from graphshoal.storage.readers.edges import NamedEdges
+from graphshoal.storage.readers.edges import Edges, NamedEdges, with_rows
 from graphshoal.storage.readers.node_columns import NodeTable
+from graphshoal.storage.readers.pieces import Readers
 from graphshoal.storage.readers.sources import EdgeBatch
+from graphshoal.storage.readers.tables import Table
 from graphshoal.storage.scratch.id_runs import IdRuns
 from graphshoal.wording import Flag
 
@@ -63,44 +68,66 @@ class Positions:
             if role == LABELS and not self.size.stated and values is not None:
                 yield np.where((values >= 0) & (values < self.size.nodes), values.astype(np.int64), -1)
             else:
-                yield self._checked(ids, row, nodes.table.place)
+                yield _checked(ids, self.size, row, nodes.table.place)
             row += len(ids)
 
-    def edges(self, skipped: int) -> Iterator[EdgeBatch]:
-        edges = self.survey.edges
+    @property
+    def is_portable(self) -> bool:
+        return bool(self.survey.edges and self.survey.edges.arrays)
+
+    def edges(self, skipped: int) -> Iterator[Piece]:
+        edges, row = self.survey.edges, 0
         assert edges
+        if edges.table and edges.arrays:
+            place = Table(edges.source, edges.table.parts).place  # without the rows that the table has cached
+            for array in edges.arrays:
+                for start in range(max(skipped - row, 0), array.shape[0], _EDGES_AT_ONCE):
+                    count = min(_EDGES_AT_ONCE, array.shape[0] - start)
+                    yield Piece(count, partial(_read_pairs, array, start, self.size, row + start, place))
+                row += array.shape[0]
+            return
 
-        def placed() -> Iterator[tuple[int, NamedEdges]]:
-            row = 0
-            for batch in edges.batches():
-                if row + len(batch.sources) > max(skipped, row):
-                    yield row, batch
-                row += len(batch.sources)
-
-        def checked(piece: tuple[int, NamedEdges]) -> EdgeBatch:
-            row, batch = piece
+        def checked(placed: tuple[NamedEdges, int]) -> Piece:
+            batch, row = placed
             start = max(skipped - row, 0)
-            sources, targets = (self._checked(ids, row, edges.place)[start:] for ids in batch[:2])
-            return EdgeBatch(sources, targets, None if batch.weights is None else batch.weights[start:])
+            ends = (_checked(ids, self.size, row, edges.place)[start:].astype(np.uint32) for ids in batch[:2])
+            return Piece.of(EdgeBatch(next(ends), next(ends), None if batch.weights is None else batch.weights[start:]))
 
-        return ahead(placed(), checked, self.context.resources.threads)
+        with reading_team(self.context.resources) as (_, readers):
+            placed = with_rows(edges.batches(readers))
+            yield from readers.stream(
+                checked, ((b, row) for b, row in placed if len(b.sources) > max(skipped - row, 0))
+            )
 
-    def _checked(self, ids: pa.Array, first_row: int, place: Callable[[int], str]) -> NDArray[Any]:
-        values, nodes = integers(ids), self.size.nodes
-        if values is not None and values.min() >= 0 and values.max() < nodes:
-            return values
-        texts = ids.cast(pa.string()).to_pylist()
-        bad = next(at for at, text in enumerate(texts) if not _is_below(text, nodes))
-        fix = "Number the nodes from 0, as the rows are" if texts[bad] == str(nodes) else "Correct it"
-        raise InputError(
-            f"{place(first_row + bad)}: there is no node {texts[bad][:60]!r}, since {self.size.source} has the nodes "
-            f"0 to {nodes - 1}. {fix}, or use tables with an id column ({Flag.ID_COLUMN})."
-        )
+
+def _read_pairs(
+    array: FlatFile, start: int, size: Size, first_row: int, place: Callable[[int], str], into: Entries
+) -> None:
+    pairs = array.read(start, start + into.shape[1])
+    if pairs.min() < 0 or pairs.max() >= size.nodes:
+        for ids in pairs.T:
+            _checked(pa.array(ids), size, first_row, place)
+    into[0], into[1] = pairs.T
+
+
+def _checked(ids: pa.Array, size: Size, first_row: int, place: Callable[[int], str]) -> NDArray[Any]:
+    values, nodes = integers(ids), size.nodes
+    if values is not None and values.min() >= 0 and values.max() < nodes:
+        return values
+    texts = ids.cast(pa.string()).to_pylist()
+    bad = next(at for at, text in enumerate(texts) if not _is_below(text, nodes))
+    fix = "Number the nodes from 0, as the rows are" if texts[bad] == str(nodes) else "Correct it"
+    raise InputError(
+        f"{place(first_row + bad)}: there is no node {texts[bad][:60]!r}, since {size.source} has the nodes "
+        f"0 to {nodes - 1}. {fix}, or use tables with an id column ({Flag.ID_COLUMN})."
+    )
 
 
 class Names:
     """The ids of the edges and of the features, with two kinds of node one side after the other. Nothing is read
     until it is asked for."""
+
+    is_portable = False
 
     def __init__(self, context: Context, survey: Survey) -> None:
         self.context, self.survey = context, survey
@@ -115,14 +142,12 @@ class Names:
         for codes, nodes in self.runs.parts(role, len(self.sides.members)):
             yield nodes.take(codes[0], axis=1).max(axis=0) if side is None else nodes[side].take(codes[0])
 
-    def edges(self, skipped: int) -> Iterator[EdgeBatch]:
+    def edges(self, skipped: int) -> Iterator[Piece]:
         self.save_ids()
-        pieces = (
-            (part[:, start : start + _EDGES_AT_ONCE], nodes)
-            for part, nodes in self.runs.parts(EDGES, len(self.sides.members), skipped)
-            for start in range(0, part.shape[1], _EDGES_AT_ONCE)
-        )
-        return ahead(pieces, _renumbered, self.context.resources.threads)
+        for part, nodes in self.runs.parts(EDGES, len(self.sides.members), skipped):
+            for start in range(0, part.shape[1], _EDGES_AT_ONCE):
+                codes = part[:, start : start + _EDGES_AT_ONCE]
+                yield Piece(codes.shape[1], partial(_renumber, codes, nodes))
 
     @cached_property
     def sides(self) -> Sides:
@@ -179,9 +204,7 @@ class Names:
         columns = []
         if edges:
             typed = edges.table is None or not edges.table.text
-            columns.append(
-                Column(EDGES, edges.estimate, typed, lambda: (([a, b], weights) for a, b, weights in edges.batches()))
-            )
+            columns.append(Column(EDGES, edges.estimate, typed, partial(_edge_batches, edges)))
             columns += map(_counting_column, (ROWS, COLUMNS), edges.sizes or ())
         for role, file in zip(FEATURE_BITS, self.survey.feature_files, strict=False):
             if file.table and file.table.id:
@@ -200,14 +223,18 @@ class Names:
         return pa.string() if ledger.textual or "string" in ledger.types else pa.int64()
 
 
-def _renumbered(piece: tuple[NDArray[np.int32], NDArray[np.int32]]) -> EdgeBatch:
-    codes, nodes = piece
-    weights = codes[2].view(np.float32) if len(codes) > 2 else None
-    return EdgeBatch(nodes[0].take(codes[0]), nodes[-1].take(codes[1]), weights)
+def _renumber(codes: NDArray[np.int32], nodes: NDArray[np.int32], into: Entries) -> None:
+    for end, numbers in enumerate((nodes[0], nodes[-1])):
+        renumber(codes[end], numbers, into[end])
+    into[2:] = codes[2:]
+
+
+def _edge_batches(edges: Edges, readers: Readers) -> Iterator[Batch]:
+    return (([sources, targets], weights) for sources, targets, weights in edges.batches(readers))
 
 
 def _counting_column(role: int, count: int) -> Column:
-    def batches() -> Iterator[Batch]:
+    def batches(_: Readers) -> Iterator[Batch]:
         for start in range(0, count, _EDGES_AT_ONCE):
             yield [pa.array(np.arange(start, min(start + _EDGES_AT_ONCE, count)))], None
 
@@ -217,7 +244,10 @@ def _counting_column(role: int, count: int) -> Column:
 def _id_column(role: int, nodes: NodeTable) -> Column:
     table = nodes.table
     return Column(
-        role, table.estimate_rows(), not table.text, lambda: (([ids], None) for ids in table.id_batches(str(nodes.id)))
+        role,
+        table.estimate_rows(),
+        not table.text,
+        lambda _: (([ids], None) for ids in table.id_batches(str(nodes.id))),
     )
 
 

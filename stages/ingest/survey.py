@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphshoal.errors import InputError
+from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
 from graphshoal.settings.inputs import Ingest
 from graphshoal.shape import Shape
@@ -14,7 +15,7 @@ from graphshoal.stages.ingest.coding import FEATURE_BITS
 from graphshoal.stages.ingest.feature_files import FeatureFile, open_feature_files
 from graphshoal.stages.ingest.node_count import estimate_nodes
 from graphshoal.storage.readers.cells import integers
-from graphshoal.storage.readers.edges import Edges, open_edges
+from graphshoal.storage.readers.edges import Edges, NamedEdges, open_edges
 from graphshoal.storage.readers.labels import Labels, open_labels
 from graphshoal.storage.readers.matrices import SeekableMatrix
 from graphshoal.storage.readers.node_columns import NodeTable, beside_labels
@@ -86,7 +87,7 @@ class Survey:
             (role for role, file in roles if file.table and self.labels and file.table is self.labels.table), None
         )
 
-    def size(self) -> Size | None:
+    def size(self, resources: Resources) -> Size | None:
         """How many nodes there are, if they are numbered from 0; None if they go by their ids. May read a file."""
         if self.edges and self.edges.is_bipartite:
             return None
@@ -103,7 +104,7 @@ class Survey:
             return sizes[0] if sizes else None
         if (labels := self.labels) and not (labels.table and labels.table.id):
             return Size(sum(map(len, labels.values())) if labels.table else labels.rows, labels.source)
-        return _dense_size(self.edges) if self.edges.table and self.edges.table.is_array else None
+        return _dense_size(self.edges, resources) if self.edges.table and self.edges.table.is_array else None
 
     def shape(self, nodes: int, entries: int, weighted: bool, labelled: int) -> Shape:
         matrices = [file.matrix for file in self.feature_files if file.matrix]
@@ -190,21 +191,31 @@ def _guess_nodes(edges: Edges) -> int:
     return max(len(ids), largest + 1) if largest < 2 * edges.estimate else estimate_nodes(edges)
 
 
-def _dense_size(edges: Edges) -> Size | None:
+def _dense_size(edges: Edges, resources: Resources) -> Size | None:
     """An array of edges numbers its nodes from 0 to its largest id, as long as it uses at least half of those.
 
     If it uses them all and none in both columns, it has two kinds of node, which go by their ids.
     """
     from graphshoal.compute.graph.csr import mark
+    from graphshoal.stages.ingest.reading import reading_team
 
     limit = min(4 * edges.estimate, MOST_NODES)
     used, largest = np.zeros((2, limit // 8 + 1), np.uint8), -1
-    for batch in edges.batches():
+
+    def marked(batch: NamedEdges) -> int:
+        """The largest id, or the limit."""
+        most = -1
         for ids, own in zip(batch[:2], used, strict=True):
             values = integers(ids) if pa.types.is_integer(ids.type) else None
-            if values is None or values.min() < 0 or (largest := max(largest, int(values.max()))) >= limit:
+            if values is None or values.min() < 0 or (most := max(most, int(values.max()))) >= limit:
+                return limit
+            mark(values.astype(np.int32), own)
+        return most
+
+    with reading_team(resources) as (_, readers):
+        for most in readers.stream(marked, edges.batches(readers)):
+            if (largest := max(largest, most)) == limit:
                 return None
-            mark(values.astype(np.int64), own)
     first, second = used[:, : largest // 8 + 1]
     count = int(np.bitwise_count(first | second).sum())
     if edges.is_bipartite is None and count == largest + 1 and not (first & second).any():

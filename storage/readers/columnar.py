@@ -49,12 +49,14 @@ def bounded(batch: pa.RecordBatch, most_bytes: int = BATCH_BYTES) -> Batches:
         yield from bounded(batch[start:stop], most_bytes)
 
 
-def parquet_batches(path: Path, names: list[str], rows: int, scratch: Path | None, only_first: bool) -> Batches:
-    """With `only_first`, a wide file gives only the first rows of each row group, which is enough for a sample."""
+def parquet_batches(
+    path: Path, names: list[str], rows: int, scratch: Path | None, only_first: bool, metadata: Any, chosen: slice
+) -> Batches:
+    """The chosen row groups. With `only_first`, a wide file gives only the first rows of each, for a sample."""
     from pyarrow import parquet
 
-    with parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
-        groups = [group for group in range(file.num_row_groups) if file.metadata.row_group(group).num_rows]
+    with parquet.ParquetFile(path, metadata=metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+        groups = [group for group in range(file.num_row_groups)[chosen] if file.metadata.row_group(group).num_rows]
         if not groups:
             return
         largest = max(map(file.metadata.row_group, groups), key=lambda group: group.total_byte_size)

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest, Repeats
 from graphshoal.storage.readers import adjacency
+from graphshoal.storage.readers.arrays import FlatFile
 from graphshoal.storage.readers.bundles import open_bundle
 from graphshoal.storage.readers.cells import first_refused, sample_ids
 from graphshoal.storage.readers.edge_columns import ClockCheck, open_edge_table, require_no_size_line
 from graphshoal.storage.readers.names import NONE
 from graphshoal.storage.readers.node_types import UNNAMED, name_different_things, says_bipartite
+from graphshoal.storage.readers.pieces import Readers, converted
 from graphshoal.storage.readers.sources import EdgeList, data_files
 from graphshoal.storage.readers.tables import Table
 from graphshoal.wording import Flag
@@ -37,7 +39,7 @@ class Edges:
     source: str
     estimate: int
     weighted: bool
-    read: Callable[[], Iterator[NamedEdges]]
+    read: Callable[[Readers | None], Iterator[NamedEdges]]
     place: Callable[[int], str]
     nodes: int | None = None
     """Known where the format is a matrix over the nodes."""
@@ -52,6 +54,8 @@ class Edges:
     node_types: tuple[str, str] = UNNAMED
     sizes: tuple[int, int] | None = None
     """The nodes of each side, where the format is a matrix between two kinds of node."""
+    arrays: tuple[FlatFile, ...] = ()
+    """The files, where they are arrays of integers with just a source and a target in each row."""
 
     @cached_property
     def names_differ(self) -> bool:
@@ -60,14 +64,16 @@ class Edges:
             return False
         return name_different_things(*self.node_types, all(text.lstrip("-").isdecimal() for text in self.sample()))
 
-    def batches(self) -> Iterator[NamedEdges]:
+    def batches(self, readers: Readers | None = None) -> Iterator[NamedEdges]:
         """All edges in order, with their weights checked."""
-        row = 0
-        for batch in self.read():
-            if batch.weights is not None:
-                batch = batch._replace(weights=checked_weights(batch.weights, self.min_weight, self.place, row))
-            row += len(batch.sources)
-            yield batch
+
+        def checked(placed: tuple[NamedEdges, int]) -> NamedEdges:
+            batch, row = placed
+            assert batch.weights is not None
+            return batch._replace(weights=checked_weights(batch.weights, self.min_weight, self.place, row))
+
+        batches = self.read(readers)
+        return (readers.stream if readers else map)(checked, with_rows(batches)) if self.weighted else batches
 
     def sample(self, side: int | None = None) -> set[str]:
         """The ids of the first edges: of their sources (0), their targets (1) or both."""
@@ -75,8 +81,16 @@ class Edges:
 
     @cached_property
     def _first_ids(self) -> list[set[str]]:
-        first = next(self.read(), None)
+        first = next(self.read(None), None)
         return [sample_ids(ids[:5000]) for ids in first[:2]] if first else [set(), set()]
+
+
+def with_rows(batches: Iterator[NamedEdges]) -> Iterator[tuple[NamedEdges, int]]:
+    """Each batch with its first row."""
+    row = 0
+    for batch in batches:
+        yield batch, row
+        row += len(batch.sources)
 
 
 def open_edges(source: str, flags: Ingest) -> Edges:
@@ -124,7 +138,7 @@ def _of_matrix(source: str, entries: EdgeList, shape: tuple[int, int], flags: In
         adjacency.require_two_sides(source, shape, next(iter(entries.batches(BATCH_EDGES)), None))
     weighted = entries.weighted and flags.weight_column != NONE
 
-    def read() -> Iterator[NamedEdges]:
+    def read(_: Readers | None) -> Iterator[NamedEdges]:
         for sources, targets, weights in entries.batches(BATCH_EDGES):
             if weights is not None and not weighted:  # a stored zero is still no edge
                 sources, targets, weights = sources[weights != 0], targets[weights != 0], None
@@ -150,14 +164,18 @@ def _of_table(source: str, flags: Ingest) -> Edges:
             f"number. Correct it, or give {Flag.WEIGHT_COLUMN} {NONE} to ignore the weights."
         )
 
-    def read() -> Iterator[NamedEdges]:
+    def convert(batch: pa.RecordBatch, row: int) -> NamedEdges:
+        sources, targets = table.ids(batch, columns.source, row), table.ids(batch, columns.target, row)
+        return NamedEdges(sources, targets, weights(batch.column(weight), row) if weight else None)
+
+    def read(readers: Readers | None) -> Iterator[NamedEdges]:
         row, clock = 0, ClockCheck()
-        for batch in table.batches(used, BATCH_EDGES):
-            sources, targets = table.ids(batch, columns.source, row), table.ids(batch, columns.target, row)
-            if (values := weights(batch.column(weight), row) if weight else None) is not None:
-                clock.see(values)
-            yield NamedEdges(sources, targets, values)
-            row += len(batch)
+        streamed = (convert(batch, row) for batch in table.batches(used, BATCH_EDGES))
+        for batch in converted(table, used, BATCH_EDGES, convert, readers) if readers else streamed:
+            if batch.weights is not None:
+                clock.see(batch.weights)
+            yield batch
+            row += len(batch.sources)
         if weight and not (flags.weight_column or table.has_names or weight in table.partitions):
             clock.require_weight(table, weight, row)
         if not flags.source_column:
@@ -169,8 +187,11 @@ def _of_table(source: str, flags: Ingest) -> Edges:
         note += f"; the first row ({table.counting_row}) is read as an edge, so delete it if it is a header"
     ignored = unused_note("column", [name for name in table.names if name not in (*used, table.index)], weight)
     edges = Edges(source, table.estimate_rows(), bool(weight), read, table.place, None, table, (note,), ignored)
+    arrays = [part.format for part in table.parts if isinstance(part.format, FlatFile)]
+    are_pairs = list(table.names) == used[:2] and all(array.dtype.kind in "iu" for array in arrays)
     return replace(
         edges,
+        arrays=tuple(arrays) if are_pairs and len(arrays) == len(table.parts) else (),
         is_bipartite=True if flags.bipartite is None and says_bipartite(table) else flags.bipartite,
         node_types=(columns.source, columns.target) if table.has_names and table.has_header else UNNAMED,
     )

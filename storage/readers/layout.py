@@ -22,8 +22,8 @@ COMMENT = r"^[#%]($|[\s#%])"
 """A comment anywhere. Any other line that starts with a mark may hold an id, such as a hashtag."""
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
-_HEAD_BYTES = 2**17
-_HEAD_LINES = 500
+HEAD_BYTES = 2**17
+HEAD_LINES = 500
 _TITLE_LINES = 20
 _SNIFFED_BYTES = 2**14
 _RULE = re.compile(r"[\s|+,;:]*[-=]{3}[-=\s|+,;:]*")  # what a database or Markdown draws below the header
@@ -64,14 +64,14 @@ def head(path: Path) -> list[bytes]:
     """The first whole lines, with their ends."""
     with pa.input_stream(str(path)) as stream:
         data = b""
-        while more := stream.read(max(len(data), _HEAD_BYTES)):
+        while more := stream.read(max(len(data), HEAD_BYTES)):
             data += more
             lines: list[bytes] = data.splitlines(keepends=True)
             if max(map(len, lines)) > LONGEST_LINE_BYTES:
                 raise InputError(f"{path}: a line is over {LONGEST_LINE_BYTES >> 20} MiB long. Use Parquet for it.")
             filled = sum(bool(line.strip()) and not line.startswith((b"#", b"%")) for line in lines)
-            if len(data) >= _HEAD_BYTES and (filled > _TITLE_LINES or len(data) > 2 * LONGEST_LINE_BYTES):
-                return lines[:-1][: len(lines) - filled + _HEAD_LINES]
+            if len(data) >= HEAD_BYTES and (filled > _TITLE_LINES or len(data) > 2 * LONGEST_LINE_BYTES):
+                return lines[:-1][: len(lines) - filled + HEAD_LINES]
     return data.splitlines(keepends=True)
 
 

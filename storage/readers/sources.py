@@ -78,24 +78,25 @@ def files(source: str) -> list[Path]:
         raise InputError(f"{source} is a pipe, but inputs are read more than once. Save it to a file.")
     if not (found := matching_files(source)):
         raise InputError(f"{source}: {'the folder is empty' if path.is_dir() else 'no such file or folder'}.")
-    return sorted(found) if path.is_file() else current_files(source, sorted(found))
+    return found if path.is_file() else current_files(source, found)
 
 
-def matching_files(source: str) -> set[Path]:
+def matching_files(source: str) -> list[Path]:
     """A wildcard passes over what a run wrote, so that a run folder can lie among its inputs."""
-    found = set(existing_files(source))
+    found = list(existing_files(source))
     if ends_in_wildcard(source):
-        for folder in filter(RunFolder.exists, {parent for path in found for parent in path.parents}):
+        beside = {path.parts[:-1]: path for path in found}
+        for folder in filter(RunFolder.exists, {up for one in beside.values() for up in one.parents}):
             own = own_paths(folder)
-            found = {path for path in found if own.isdisjoint((path, *path.parents))}
+            found = [path for path in found if own.isdisjoint((path, *path.parents))]
     return found
 
 
 def data_files(source: str) -> list[Path]:
     """The files of a source, without the markers and logs that Spark and file managers leave in a folder."""
     paths, typed = files(source), set(Path(source).parts)
-    kept = [path for path in paths if not any(part[0] in "._" and part not in typed for part in path.parts)]
-    return [path for path in kept if DELTA_LOG not in path.parts] or paths
+    hidden = {part for part in set().union(*(path.parts for path in paths)) - typed if part[0] in "._"} | {DELTA_LOG}
+    return [path for path in paths if hidden.isdisjoint(path.parts)] or paths
 
 
 @contextmanager

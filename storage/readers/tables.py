@@ -116,7 +116,15 @@ class Table:
         """All rows in order, at most so many at a time. A wide file passes through the folder `scratch`."""
         wanted = list(self.names if columns is None else columns)
         for part in self.parts:
-            yield from (pa.record_batch(found, wanted) for found in part.batches(_places(part, wanted), rows, scratch))
+            found = part.batches(self.places(part, wanted), rows, scratch)
+            yield from (pa.record_batch(arrays, wanted) for arrays in found)
+
+    @staticmethod
+    def places(part: TableFile, wanted: Sequence[str]) -> list[int]:
+        """Where some columns are in one of the files."""
+        found = _unique(part.names)
+        places = {names.plain(name): at for at, name in enumerate(found)} | {name: at for at, name in enumerate(found)}
+        return [places[name if name in places else names.plain(name)] for name in wanted]
 
     def estimate_rows(self) -> int:
         if not self.text:
@@ -215,7 +223,7 @@ class Table:
     def _first_batches(self) -> Iterator[pa.RecordBatch]:
         wanted = list(self.names)
         for part in self.parts:
-            found = part.batches(_places(part, wanted), _SAMPLE_ROWS, only_first=True)
+            found = part.batches(self.places(part, wanted), _SAMPLE_ROWS, only_first=True)
             yield from (pa.record_batch(arrays, wanted) for arrays in found)
 
     @cached_property
@@ -250,9 +258,3 @@ def _unique(stored: Sequence[str]) -> list[str]:
             name = f"{name} ({place})"
         found[name] = None
     return list(found)
-
-
-def _places(part: TableFile, wanted: list[str]) -> list[int]:
-    found = _unique(part.names)
-    places = {names.plain(name): at for at, name in enumerate(found)} | {name: at for at, name in enumerate(found)}
-    return [places[name if name in places else names.plain(name)] for name in wanted]

@@ -3,12 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from graphshoal.errors import InputError
@@ -42,15 +44,55 @@ def read_text(path: Path, layout: Layout, columns: Sequence[int]) -> Iterator[li
         layout.skipped.add("a last row of totals")
 
 
-def _blocks(path: Path, layout: Layout, width: int, options: arrow_csv.ParseOptions) -> Iterator[list[pa.Array]]:
-    names = [str(column) for column in range(width)]
-    block_bytes = max(_BLOCK_BYTES, 4 * layout.line_bytes)
-    read = arrow_csv.ReadOptions(column_names=names, block_size=block_bytes, use_threads=False)
-    convert = arrow_csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.string()), strings_can_be_null=True, null_values=[""]
+def plain_rows(text: NDArray[np.uint8], lines: int, layout: Layout, columns: Sequence[int]) -> list[pa.Array] | None:
+    """Some columns of so many whole lines, if each line is one row of data."""
+    read, parse, convert = _options(layout, len(text) + 1)
+    try:
+        table = arrow_csv.read_csv(pa.BufferReader(pa.py_buffer(text)), read, parse, convert).combine_chunks()
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != lines:
+        return None
+    cells = [column.chunk(0) for column in table.columns]
+    if not layout.separator:
+        _, words, fits = _words(cells[0], layout)
+        if fits.false_count or len(words) != lines or str(cells[0][-1]).count('"') % 2:
+            return None
+        cells = [pc.list_element(words, column) for column in range(layout.width)]
+    first = _trimmed(cells[0], layout)
+    is_in_quotes = (cells[-1][-1].as_py() or "").endswith("\n")
+    if is_in_quotes or ((dropped := _dropped(first, cells, layout)) is not None and dropped.true_count):
+        return None
+    return [_trimmed(cells[column], layout) if column else first for column in columns]
+
+
+def _options(
+    layout: Layout, block_bytes: int
+) -> tuple[arrow_csv.ReadOptions, arrow_csv.ParseOptions, arrow_csv.ConvertOptions]:
+    """Where blanks separate the cells, each line is read as one."""
+    names = [str(column) for column in range(layout.width if layout.separator else 1)]
+    return (
+        arrow_csv.ReadOptions(column_names=names, block_size=block_bytes, use_threads=False),
+        arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=layout.quoted or layout.width > 3)
+        if layout.separator
+        else arrow_csv.ParseOptions(delimiter=_NO_SEPARATOR, quote_char=False),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), strings_can_be_null=True, null_values=[""]
+        ),
     )
+
+
+def _blocks(
+    path: Path, layout: Layout, judge: Callable[[arrow_csv.InvalidRow], str] | None = None
+) -> Iterator[list[pa.Array]]:
+    read, options, convert = _options(layout, max(_BLOCK_BYTES, 4 * layout.line_bytes))
+    if judge:
+        options.invalid_row_handler = judge
     stream = pa.input_stream(str(path))  # Arrow reads ahead, and closes the stream when it has stopped
-    stream.read(layout.start_byte)
+    if stream.seekable():
+        stream.seek(layout.start_byte)
+    else:
+        stream.read(layout.start_byte)
     try:
         for batch in arrow_csv.open_csv(stream, read, options, convert):
             yield batch.columns
@@ -63,10 +105,9 @@ def _blocks(path: Path, layout: Layout, width: int, options: arrow_csv.ParseOpti
 
 def _delimited(path: Path, layout: Layout, separator: str) -> Iterator[list[pa.Array]]:
     """Rows of the wrong width are rare, and a Python callback is only given to Arrow once one is met."""
-    options = arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=layout.quoted or layout.width > 3)
     done = 0
     try:
-        for cells in _blocks(path, layout, layout.width, options):
+        for cells in _blocks(path, layout):
             done += len(cells[0])
             yield cells
         return
@@ -80,8 +121,7 @@ def _delimited(path: Path, layout: Layout, separator: str) -> Iterator[list[pa.A
             uneven.append(row.text)
         return "skip"
 
-    options.invalid_row_handler = judge
-    for cells in _blocks(path, layout, layout.width, options):
+    for cells in _blocks(path, layout, judge):
         if uneven:
             break
         yield [column.slice(min(done, len(column))) for column in cells]
@@ -90,16 +130,19 @@ def _delimited(path: Path, layout: Layout, separator: str) -> Iterator[list[pa.A
         raise _ragged(path, layout, uneven[0])
 
 
+def _words(lines: pa.Array, layout: Layout) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """The trimmed lines, the words of each, and whether those are as many as the columns."""
+    lines = pc.ascii_trim_whitespace(lines)
+    words = pc.ascii_split_whitespace(lines)
+    if layout.quoted:
+        rows = csv.reader((line.replace("\t", " ") for line in lines.to_pylist()), delimiter=" ", skipinitialspace=True)
+        words = pa.array(rows, words.type)
+    return lines, words, pc.equal(pc.list_value_length(words), layout.width)
+
+
 def _spaced(path: Path, layout: Layout) -> Iterator[list[pa.Array]]:
-    options = arrow_csv.ParseOptions(delimiter=_NO_SEPARATOR, quote_char=False)
-    for (lines,) in _blocks(path, layout, 1, options):
-        lines = pc.ascii_trim_whitespace(lines)
-        words = pc.ascii_split_whitespace(lines)
-        if layout.quoted:
-            rows = csv.reader((line.replace("\t", " ") for line in lines.to_pylist()), delimiter=" ",
-                              skipinitialspace=True)  # fmt: skip
-            words = pa.array(rows, words.type)
-        fits = pc.equal(pc.list_value_length(words), layout.width)
+    for (block,) in _blocks(path, layout):
+        lines, words, fits = _words(block, layout)
         if fits.false_count:
             for line in lines.filter(pc.invert(fits)).to_pylist():
                 if line and not line.startswith(MARKS):

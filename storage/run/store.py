@@ -14,7 +14,7 @@ import mmap
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,11 +47,13 @@ def _trust(path: str, identity: tuple[int, int, int]) -> None:
     _trusted[path] = identity
 
 
-def digest(path: Path | str) -> str:
-    hasher, piece = xxhash.xxh3_64(), memoryview(bytearray(_PIECE_BYTES))
+def digest(path: Path | str, count: Callable[[int], None] = lambda size_bytes: None) -> str:
+    """`count` is told of each piece that was read."""
     with open(path, "rb", buffering=0) as file:
-        while count := file.readinto(piece):
-            hasher.update(piece[:count])
+        hasher, piece = xxhash.xxh3_64(), np.empty(_PIECE_BYTES, np.uint8).data  # a small file touches few pages
+        while size := file.readinto(piece):
+            hasher.update(piece[:size])
+            count(size)
     return hasher.hexdigest()
 
 

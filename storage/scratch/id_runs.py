@@ -5,7 +5,7 @@ their codes, and its rows as parts. Merging the ids of all runs then numbers the
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -48,10 +48,14 @@ class IdRuns:
     def rows(self, role: int) -> int:
         return sum(length for part_role, _, length in self.ledger.parts if part_role == role)
 
-    def add_part(self, role: int, codes: NDArray[np.int32]) -> None:
-        """Save rows of the open run. `codes` has a row for each column of the input."""
-        self.store.put(_part(len(self.ledger.parts)), codes)
-        self.ledger.parts.append((role, len(self.ledger.runs), codes.shape[1]))
+    def new_part(self, role: int, rows: int) -> int:
+        """The number of the open run's next part, which has to be written before the run is closed."""
+        self.ledger.parts.append((role, len(self.ledger.runs), rows))
+        return len(self.ledger.parts) - 1
+
+    def write_part(self, part: int, codes: NDArray[np.int32]) -> None:
+        """`codes` has a row for each column of the input."""
+        self.store.put(_part(part), codes)
 
     def close_run(self, codes: int, batches: Iterable[pa.RecordBatch], id_type: pa.DataType) -> None:
         """Save the open run's `id`, `code` and `roles`, ordered by id, which makes its parts count."""
@@ -110,7 +114,9 @@ class IdRuns:
         return self.store.scratch() / f"numbers-{run}"
 
 
-def remove_runs(store: Store) -> None:
+def remove_runs(store: Store, each: Callable[[Callable[[str], None], list[str]], object]) -> None:
+    """`each` shares the files among threads, since freeing their pages takes time."""
+    each(store.remove, store.names(_FOLDER))
     store.remove(_FOLDER)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from pyarrow import parquet
 from scipy import sparse
@@ -174,13 +175,29 @@ def test_the_interner_numbers_and_orders_any_bytes():
     stems = ["", "a", "a\0", "é", "https://example.org/people/", "x" * 300]
     words = [stems[random.integers(6)] + "".join(random.choice(list("ab\0"), random.integers(7))) for _ in range(9000)]
     interner, codes = Interner(), []
-    with Team(3) as team:
-        for start, stop in itertools.pairwise([0, 100, 1000, 2000, len(words)]):
-            offsets, data = text_buffers(pa.array(words)[start:stop])
-            codes += interner.codes(offsets.astype(np.int64), data, team).tolist()
+    for start, stop in itertools.pairwise([0, 100, 1000, 2000, len(words)]):
+        interner.codes(*text_buffers(pa.array(words)[start:stop]), found := np.empty(stop - start, np.int32))
+        codes += found.tolist()
     distinct = list(dict.fromkeys(words))
     assert [distinct[code] for code in codes] == words
-    assert [distinct[code] for code in interner.order()] == sorted(distinct)
+    assert [distinct[code] for code in interner.order(Team(1))] == sorted(distinct)
+
+
+@pytest.mark.parametrize("stems", [["n"], ["https://example.org/"], ["", "123456789", "a\0", "é" * 9]])
+def test_threads_share_the_interner(stems):
+    numbers = np.random.default_rng(0).integers(0, 100_000, 200_000).tolist()
+    words, codes = (
+        pa.array([f"{stems[n % len(stems)]}{n // 4 if stems[1:] else n}" for n in numbers]),
+        np.empty(200_000, np.int32),
+    )
+    interner = Interner()
+    with Team(8) as team:
+        team.each(
+            lambda at: interner.codes(*text_buffers(words[at : at + 2000]), codes[at : at + 2000]),
+            range(0, len(words), 2000),
+        )
+        ranks = np.argsort(interner.order(team))
+    np.testing.assert_array_equal(ranks[codes] + 1, pc.rank(words, tiebreaker="dense"))
 
 
 @pytest.mark.parametrize("kind", ["text", "sparse", "dense, then sparse", "integers, then text"])
