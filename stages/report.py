@@ -41,7 +41,7 @@ def run(context: Context) -> StageResult:
     listed = np.argsort(-sizes, kind="stable")[: min(_LISTED, np.count_nonzero(sizes))]
     with library_threads(1), Team(min(context.resources.threads, _MOST_THREADS)) as team:
         rows = team.submit(_rows, context, hierarchy, dict(enumerate(shown)))
-        drawn = _map(context, hierarchy, shown, team)
+        drawn, clusters = _map(context, hierarchy, shown, team), rows.result()
     largest = _rows(context, hierarchy, {chosen: listed})
     report = Report(
         title=inputs.dataset or PurePath(inputs.edges or inputs.features or "").name,
@@ -50,7 +50,7 @@ def run(context: Context) -> StageResult:
         results=results,
         losses={stage: getattr(results, stage).loss for stage in ("train", "autoencode") if stage in results},
         largest=sorted(largest, key=lambda row: -row["size"]),
-        clusters=_with_changes(context, rows.result()),
+        clusters=_with_changes(context, clusters),
         map=drawn,
     )
     context.out.put(REPORT.name, report.html())

@@ -29,6 +29,8 @@ def stored_genes(source: str, choose: Choice) -> FeatureSample | None:
         return None
     with opened(cells.path) as file:
         if is_array(stored := file["X"]):
+            if stored.shape != (cells.count, len(names)):
+                return None
             return _sample(rows := choose(cells.count, _fitting(cells.count, stored.size)), stored[rows], names)
         offsets, data, indices = stored["indptr"][:], stored["data"], stored["indices"]
         rows = choose(cells.count, _fitting(cells.count, offsets[-1]))

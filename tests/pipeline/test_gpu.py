@@ -25,7 +25,7 @@ def trained(run):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_cuda_without_a_card_is_refused(tmp_path, files):
-    with pytest.raises(InputError, match="sees no GPU"):
+    with pytest.raises(InputError, match=r"sees no GPU|no NVIDIA driver"):
         graphshoal.run(tmp_path / "run", **files, device="cuda")
     assert not (tmp_path / "run").exists()
 

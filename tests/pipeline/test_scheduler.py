@@ -112,7 +112,7 @@ def test_a_scheduler_that_does_not_answer_is_refused(tmp_path):
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         run("segsc", tmp_path, flags=["--scheduler", address]).refused(2, address, "cannot be reached")
-    graphshoal("resume", tmp_path).ok()
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.fixture
