@@ -1,13 +1,11 @@
 """Precompute ÂX and S_kX with Dask, and measure the homophily and triadic closure that decide how to train."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from graphshoal.compute.graph import wedges
 from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.randomness import generator, key, sample_rows
 from graphshoal.compute.s3gc.homophily import Homophily
@@ -16,16 +14,15 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.blockwise.diffusion import diffuse
-from graphshoal.stages.blockwise.graph_sample import sampled_rows
+from graphshoal.stages.blockwise.graph_sample import sampled_rows, sampled_wedges
 from graphshoal.stages.blockwise.hops import hop_memory_bytes, hop_seconds, unit_gain
 from graphshoal.stages.context import Context
-from graphshoal.storage.artifacts.graph import GRAPH, Adjacency
+from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import DIFFUSED, FEATURES, ONE_HOP
 from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.run.results import PropagateResult
 
 _BACKEND = "Numba SpMM, SciPy"
-_SAMPLED_WEDGES = 2**11
 _SAMPLED_NODES = 2**14
 _SAMPLED_ENTRIES = 2**19
 _GATHERED_ROWS = 2**15
@@ -33,7 +30,7 @@ _GATHERED_ROWS = 2**15
 
 def run(context: Context) -> PropagateResult:
     if not context.results.features.width:
-        return PropagateResult(backend="NumPy, Numba", width=0, closure=_closure(context))
+        return PropagateResult(backend="NumPy, Numba", width=0, closure=sampled_wedges(GRAPH.open(context)).closure)
     features = FEATURES.open(context)
     found = _measure(context, features)
     own, *others = hop_weights(context.settings, context.shape, found.significant)
@@ -46,32 +43,11 @@ def run(context: Context) -> PropagateResult:
         agreement=found.correlation,
         related=found.significant,
         close=found.strong,
-        closure=_closure(context),
+        closure=sampled_wedges(GRAPH.open(context)).closure,
         hop_weights=[own, *others],
         notes=[f"feature homophily {found.correlation:.3f}{verdict}; S_k has {len(others)} hops"],
         backend=_BACKEND,
     )
-
-
-def _closure(context: Context) -> float:
-    """The graph's mean clustering coefficient, from one wedge at each node of a sample, less what the degrees explain:
-    a hub closes many wedges by chance."""
-    graph, blocks, random = GRAPH.open(context), context.blocks, generator(0, "wedges")
-
-    def by_block(nodes: NDArray[Any]) -> Iterator[tuple[Adjacency, NDArray[Any], slice]]:
-        cuts = blocks.cuts(nodes)
-        for block in np.flatnonzero(np.diff(cuts)).tolist():
-            part = slice(cuts[block], cuts[block + 1])
-            yield graph.block(block, read_ahead=False), nodes[part] - blocks.span(block)[0], part
-
-    centres = sample_rows(blocks.rows, _SAMPLED_WEDGES, key(0, "wedges"))
-    ends = np.hstack([wedges.draw(rows.offsets, rows.neighbours, own, random) for rows, own, _ in by_block(centres)])
-    one, other = ends[:, np.argsort(ends[0])]
-    closed = sum(wedges.count_closed(*rows[:2], own, other[part]) for rows, own, part in by_block(one))
-    nodes, places = np.unique(ends.ravel(), return_inverse=True)
-    degrees = np.concatenate([[], *(rows.offsets[own + 1] - rows.offsets[own] for rows, own, _ in by_block(nodes))])
-    by_chance = np.minimum(degrees[places].reshape(2, -1).prod(axis=0) / max(graph.entries, 1), 1).sum()
-    return round(float(closed - by_chance) / max(len(one), 1), 4)
 
 
 def _measure(context: Context, features: Matrix) -> Homophily:

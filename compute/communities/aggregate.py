@@ -2,7 +2,7 @@
 
 Between small communities hardly any two edges fall together, so their graph is nearly as large as the graph itself.
 Each community therefore keeps a sample of its edges, weighted up so that every sum is right on average. A community
-of small volume keeps them all.
+of small volume keeps them all, and a few hundred communities get their exact weights.
 """
 
 from dataclasses import replace
@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from graphshoal.compute.communities import dense
 from graphshoal.compute.communities.graph import SweptGraph, Window, in_memory
-from graphshoal.compute.communities.labels import Labels, count, sums
-from graphshoal.compute.communities.null_model import Tilts, volumes_of
+from graphshoal.compute.communities.labels import Labels, sums
+from graphshoal.compute.communities.null_model import Tilts, Volumes, volumes_of
 from graphshoal.compute.kernels.jit import kernel
 from graphshoal.compute.kernels.randomness import draw, key, uniform
 from graphshoal.compute.kernels.simd import prefetch
@@ -39,10 +40,29 @@ def is_sampled(graph: SweptGraph) -> bool:
 
 def aggregate(graph: SweptGraph, labels: Labels, seed: int, parents: Labels | None = None) -> SweptGraph:
     """One node for each label. Edges inside a community, between two parents or to the label -1 are left out."""
-    k, team, volumes = count(labels), graph.team, volumes_of(graph.degrees, labels)
+    volumes = volumes_of(graph.degrees, labels)
+    if is_sampled(graph) and len(volumes) <= dense.MOST_COMMUNITIES:
+        pairs = dense.pair_weights(graph, labels)
+        np.fill_diagonal(pairs, 0)
+        joined, unit = sparse.csr_array(pairs if parents is None else pairs * (parents[:, None] == parents)), graph.unit
+    else:
+        joined, unit = _sparse_pairs(graph, labels, volumes, seed, parents)
+    coarse = in_memory(joined.indptr, joined.indices, joined.data, graph.team)
+    tilts = Tilts.of(graph.degrees, graph.tilts, labels).communities
+    return replace(
+        graph, tilts=(tilts / volumes[: len(tilts)].clip(1e-30)).astype(np.float32),
+        windows=coarse.windows, degrees=volumes.astype(np.float32), entries=coarse.entries, unit=unit,
+        is_aggregate=True, sizes=None if graph.sizes is None else sums(labels, graph.sizes).astype(np.int32),
+    )  # fmt: skip
+
+
+def _sparse_pairs(
+    graph: SweptGraph, labels: Labels, volumes: Volumes, seed: int, parents: Labels | None
+) -> tuple[sparse.csr_array, float]:
+    """The weights between communities, and the weight that counts as one independent edge among them."""
+    k, team, limit = len(volumes), graph.team, entry_limit(graph.nodes)
     communities = np.zeros(k + 1, _COMMUNITY)
     communities["parent"][:k], communities["parent"][k] = 0 if parents is None else parents, -1
-    limit = entry_limit(graph.nodes)
     if is_sampled(graph) and graph.entries * volumes.sum() / graph.volume > limit:
         communities["step"][:k] = volumes / min(limit / 2 / np.count_nonzero(volumes), _MOST_A_COMMUNITY)
     lengths, kept = np.zeros(graph.nodes + 1, np.int32), []
@@ -54,15 +74,7 @@ def aggregate(graph: SweptGraph, labels: Labels, seed: int, parents: Labels | No
     total = float(weights.sum(dtype=np.float64))
     squares = float(np.einsum("i,i->", weights, weights, dtype=np.float64))
     joined = _by_community(sparse.csr_array((weights, targets, _offsets(lengths)), (graph.nodes, k)), labels, team)
-    del targets, weights
-    coarse = in_memory(joined.indptr, joined.indices, joined.data, team)
-    unit = squares / total if total and communities["step"].any() else graph.unit
-    tilts = Tilts.of(graph.degrees, graph.tilts, labels).communities
-    return replace(
-        graph, tilts=(tilts / volumes[: len(tilts)].clip(1e-30)).astype(np.float32),
-        windows=coarse.windows, degrees=volumes.astype(np.float32), entries=coarse.entries, unit=unit,
-        is_aggregate=True, sizes=None if graph.sizes is None else sums(labels, graph.sizes).astype(np.int32),
-    )  # fmt: skip
+    return joined, squares / total if total and communities["step"].any() else graph.unit
 
 
 def _by_community(by_node: sparse.csr_array, labels: Labels, team: Team) -> sparse.csr_array:

@@ -15,6 +15,7 @@ from graphshoal.compute.communities.search import (
     ladder,
     refit,
     regroup,
+    single_level,
     top_resolution,
     unsaved,
 )
@@ -64,12 +65,16 @@ def around(
 
 def _above(graph: SweptGraph, clusters: Labels, seed: int) -> Hierarchy:
     """The clusters, under the levels that the graph of clusters supports."""
-    bottom = level_of(clusters, graph, inside_weights(graph, clusters))
+    coarse = aggregate(graph, clusters, seed)
+    is_sample = coarse.unit != graph.unit
+    if is_sample or not is_sampled(graph):
+        bottom = level_of(clusters, graph, inside_weights(graph, clusters))
+    else:  # a large graph is spared a sweep
+        bottom = single_level(graph, clusters, coarse)
     if np.count_nonzero(bottom.levels[0].cuts) < 3:
         return bottom
-    coarse = aggregate(graph, clusters, seed)
     rungs = ladder(coarse, bottom, 2 * top_resolution(bottom.levels[0]), seed)
-    rungs = weighed(graph, rungs) if is_sampled(graph) and len(rungs) > 1 else rungs
+    rungs = weighed(graph, rungs) if is_sample and len(rungs) > 1 else rungs
     chain = best_chain(rungs, graph_evidence(graph, rungs), [len(rungs) - 1])
     found = regroup(coarse, rungs, list(chain)[:-1], seed)
-    return weighed(graph, found) if is_sampled(graph) and len(found) > 1 else found
+    return weighed(graph, found) if is_sample and len(found) > 1 else found

@@ -40,6 +40,8 @@ def optimise(
     coarse = strong_pairs(graph, groups, seed, None if within is None else parents_of(groups, within))
     start = compact(parents_of(groups, labels))
     labels = optimise(coarse, start, resolution, key(seed, "up"))[groups] if coarse.entries else start[groups]
+    if graph.entries > _THOROUGH_ENTRIES and count(labels) == coarse.nodes:  # none has merged
+        return groups
     del coarse, groups
     parents = None if within is None else parents_of(labels, within)
     Mover(graph, labels, key(seed, "down"), parents, active).settle(resolution)

@@ -23,7 +23,7 @@ from graphshoal.compute.communities.components import beneath
 from graphshoal.compute.communities.exact import weighed
 from graphshoal.compute.communities.finest import finish
 from graphshoal.compute.communities.graph import SweptGraph
-from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons
+from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
 from graphshoal.compute.communities.leiden import optimise
 from graphshoal.compute.communities.merges import merged_parts
 from graphshoal.compute.communities.moves import Mover, first_communities
@@ -46,12 +46,17 @@ def unsaved(_: str, step: Callable[[], Hierarchy]) -> Hierarchy:
     return step()
 
 
-def find_levels(graph: SweptGraph, seed: int, checkpoint: Checkpoint = unsaved) -> Hierarchy:
-    """Every community is connected. If no level is supported, the one returned has an evidence of 0 or less."""
+def find_levels(
+    graph: SweptGraph, seed: int, checkpoint: Checkpoint = unsaved,
+    shortcut: Callable[[], Hierarchy | None] = lambda: None,
+) -> Hierarchy:  # fmt: skip
+    """Every community is connected. If no level is supported, the one returned has an evidence of 0 or less.
+
+    What `shortcut` returns takes the place of steps 1 to 3.
+    """
     if not graph.entries:
         return beneath(None, graph, singletons(graph.nodes), 1.0)
-    first = partial(checkpoint, "first", lambda: beneath(None, graph, *first_communities(graph, seed)))
-    rungs, found = checkpoint("ladder", lambda: _best_rungs(graph, first(), seed)), None
+    rungs, found = checkpoint("ladder", lambda: shortcut() or first_rungs(graph, seed, checkpoint)), None
     for rung in range(len(rungs)):
         found = checkpoint(f"level-{rung}", partial(refit, graph, found, rungs, rung, key(seed, "level", rung)))
     assert found is not None
@@ -84,12 +89,22 @@ def merged(level: Level, parents: Labels, cuts: NDArray[Any], resolution: float)
     return Level(np.zeros(len(sizes), np.int32), sizes, volumes, (volumes - cuts).clip(0), resolution)
 
 
+def single_level(graph: SweptGraph, labels: Labels, coarse: SweptGraph) -> Hierarchy:
+    """The level of these labels, from their exact graph of communities."""
+    sizes, volumes = sums(labels).astype(np.int64), sums(labels, graph.degrees)
+    (window,) = coarse.windows()
+    cuts = np.bincount(np.repeat(singletons(coarse.nodes), np.diff(window.offsets)), window.weights, coarse.nodes)
+    return Hierarchy(labels, (Level(np.zeros(len(sizes), np.int32), sizes, volumes, (volumes - cuts).clip(0)),))
+
+
 def top_resolution(level: Level) -> float:
     """The power of two at which a ladder on this level starts, so that one of its rungs is plain modularity."""
     return 2.0 ** math.floor(math.log2(max(level.resolution or null_model.fitted_resolution(level), 1)))
 
 
-def _best_rungs(graph: SweptGraph, first: Hierarchy, seed: int) -> Hierarchy:
+def first_rungs(graph: SweptGraph, seed: int, checkpoint: Checkpoint = unsaved) -> Hierarchy:
+    """Steps 1 to 3."""
+    first = checkpoint("first", lambda: beneath(None, graph, *first_communities(graph, seed)))
     resolution = top_resolution(first.levels[0])
     if is_sampled(graph):  # the pieces of a community must be put together by exact weights, before the sample is taken
         labels, level = merged_parts(graph, first, first, seed), first.levels[0]
@@ -97,7 +112,7 @@ def _best_rungs(graph: SweptGraph, first: Hierarchy, seed: int) -> Hierarchy:
         first = Hierarchy(labels[first.finest], (level,))
     coarse = aggregate(graph, first.finest, seed)
     rungs = ladder(coarse, first, resolution, seed)
-    rungs = weighed(graph, rungs) if is_sampled(graph) else rungs
+    rungs = rungs if coarse.unit == graph.unit else weighed(graph, rungs)
     chain = best_chain(rungs, graph_evidence(graph, rungs)) or {0: 0}
     if is_sampled(graph):  # in such a graph, `refit` moves only single nodes and whole communities
         return regroup(coarse, rungs, [rung for rung in chain if rung < len(rungs) - 1], seed).only(range(len(chain)))

@@ -66,7 +66,12 @@ def swept_graph(context: Context) -> Iterator[SweptGraph]:
                 advance(1)
 
     with Team(threads) as team, Team(max(threads // 4, 1)) as readers, Team(1) as reader:
-        found, sources = swept(windows, team), context.shape.sources
+        sources = context.shape.sources
+        if graph.weighted:
+            found = swept(windows, team)
+        else:
+            degrees = np.concatenate(team.each(graph.degrees, range(len(graph.blocks))))
+            found = SweptGraph(windows, degrees, float(graph.entries), graph.entries, 1.0, team)
         yield (
             replace(found, tilts=np.repeat(np.array([1, -1], np.float32), [sources, found.nodes - sources]))
             if sources

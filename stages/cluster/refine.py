@@ -23,6 +23,7 @@ from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.settings import Settings
 from graphshoal.shape import Shape
+from graphshoal.stages.blockwise.graph_sample import spaced_entries
 from graphshoal.stages.cluster.sample import Mask, Sample
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import GRAPH
@@ -31,6 +32,7 @@ from graphshoal.storage.artifacts.handles import FEATURES
 _SWEEPS = 2, 50
 _WORK = 1e10  # operations; a graph that needs more gets fewer sweeps
 _SETTLED = 5e-4
+_SURE_LEAD = 0.99  # where sweeps are dear, a node with this lead is not visited again
 _LEAST_SHARE = 0.1  # of its first size, that a cluster keeps
 _PIECE_ROWS = 1024
 _TASK_ROWS = 16384
@@ -161,18 +163,28 @@ class Refinement:
         if self.features:
             numbers = self._numbers.view(block)
             words = self.sample.words.block(block) if self.sample.words and self._evidence.words is not None else None
-        step = _PIECE_ROWS if self.model.votes.ndim == 2 else _TASK_ROWS
-        for start in range(nodes[0], nodes[1], step):
-            own = slice(start, min(start + step, nodes[1]))
-            rows, scores = slice(own.start - nodes[0] + first, own.stop - nodes[0] + first), None
-            is_placed = np.ones(own.stop - start, bool) if self.strays is None else ~self.strays[own]
+        step, visited = _PIECE_ROWS if self.model.votes.ndim == 2 else _TASK_ROWS, np.arange(*nodes)
+        if len(state.scores) and _SWEEPS[0] * sweep_work(context.shape, self.k) > _WORK:
+            visited = visited[state.leads[slice(*nodes)] < _SURE_LEAD]
+        for start in range(0, len(visited), step):
+            own, scores = visited[start : start + step], None
+            rows = own - nodes[0] + first
+            is_placed = np.ones(len(own), bool) if self.strays is None else ~self.strays[own]
+            if is_whole := rows[-1] - rows[0] + 1 == len(rows):
+                adjacency = offsets[rows[0] : rows[-1] + 2], *entries
+            else:
+                counts, kept = spaced_entries(offsets, rows, offsets[-1])
+                adjacency = np.append(0, counts.cumsum()), *(part[kept] if len(part) else part for part in entries)
             if self.features:
-                values = to_float32(numbers[rows])
-                scores = self.features.scores(values, words.take(np.arange(rows.start, rows.stop)) if words else None)
-                fitted = slice(*self._fitted.searchsorted([own.start, own.stop]))
-                scores[self._fitted[fitted] - start, self.partition.clusters[fitted]] += self._left_out[fitted]
+                values = to_float32(numbers[slice(rows[0], rows[-1] + 1) if is_whole else rows])
+                scores = self.features.scores(values, words.take(rows) if words else None)
+                fitted = np.arange(*self._fitted.searchsorted([own[0], own[-1] + 1]))
+                places = own.searchsorted(self._fitted[fitted])
+                is_visited = own[places] == self._fitted[fitted]
+                fitted, places = fitted[is_visited], places[is_visited]
+                scores[places, self.partition.clusters[fitted]] += self._left_out[fitted]
                 is_placed[~is_placed] = values[~is_placed].any(axis=1)
-            clusters, leads = decider.decide((offsets[rows.start : rows.stop + 1], *entries), beliefs, scores)
+            clusters, leads = decider.decide(adjacency, beliefs, scores)
             is_placed &= clusters >= 0
             state.labels[own], state.leads[own] = np.where(is_placed, clusters, state.labels[own]), leads * is_placed
 

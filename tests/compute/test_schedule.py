@@ -55,7 +55,8 @@ def test_wedges_close_where_the_graph_has_the_edge():
     ends = wedges.draw(graph.indptr, graph.indices, np.arange(300), np.random.default_rng(0))
     assert ends.shape == (2, (np.diff(graph.indptr) > 1).sum())
     assert (ends[0] != ends[1]).all()
-    assert wedges.count_closed(graph.indptr, graph.indices, *ends) == graph.toarray()[*ends].sum() > 20
+    closed = wedges.are_closed(graph.indptr, graph.indices, *ends)
+    assert np.array_equal(closed, graph.toarray()[*ends] > 0) and closed.sum() > 20
 
 
 def test_walks_are_long_only_among_triangles():

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from forks import differences, graphshoal, run, unbroken
+from forks import differences, run, unbroken
 from graphshoal import source
 from graphshoal.errors import GraphshoalError, InputError
 from graphshoal.stages.blockwise.executor import Executor

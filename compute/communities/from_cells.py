@@ -1,0 +1,48 @@
+"""The levels of a large graph whose communities are all large, starting from k-means cells of its embedding.
+
+Such communities grow slowly from single nodes, through fragments that mean nothing. The cells are a ready start.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphshoal.compute.communities import search
+from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.graph import SweptGraph, swept
+from graphshoal.compute.communities.labels import Labels, compact, singletons, sums
+from graphshoal.compute.communities.selection import LEAST_STEP, best_chain, graph_evidence
+from graphshoal.compute.kernels.randomness import generator, key
+from graphshoal.hierarchy import Hierarchy, entropy
+
+CELLS = 256
+_PROBED_SHARE = 1 / 40
+
+
+def best_rungs(graph: SweptGraph, cells: Labels, seed: int) -> Hierarchy | None:
+    """The levels that the cells merge into. None if the graph supports none of them, or has smaller communities."""
+    coarse = aggregate(graph, cells, seed)
+    (level,) = search.single_level(graph, cells, coarse).levels
+    level = replace(level, resolution=search.top_resolution(level))
+    rungs = search.ladder(coarse, Hierarchy(cells, (level,)), level.resolution, seed)
+    if not (chain := best_chain(rungs, graph_evidence(graph, rungs))):
+        return None
+    found = search.regroup(coarse, rungs, [rung for rung in chain if rung < len(rungs) - 1], seed)
+    found = found.only(range(len(chain)))
+    return None if _has_finer(graph, found, seed) else found
+
+
+def _has_finer(graph: SweptGraph, found: Hierarchy, seed: int) -> bool:
+    """Whether the search from single nodes finds a finer level inside some whole communities, drawn by volume."""
+    volumes = found.levels[-1].volumes
+    order = np.argsort(generator(seed, "probe").exponential(size=len(volumes)) / (volumes + 1e-9))
+    chosen = np.zeros(len(volumes), np.bool_)
+    chosen[order[: np.searchsorted(np.cumsum(volumes[order]), _PROBED_SHARE * graph.volume) + 1]] = True
+    nodes, numbers = np.flatnonzero(chosen[found.finest]), np.full(graph.nodes, -1, np.int32)
+    numbers[nodes], own = singletons(len(nodes)), compact(found.finest[nodes])
+    inside = aggregate(graph, numbers, seed, own)
+    if inside.unit != graph.unit:  # they hold so much of the graph that only a sample of their edges was kept
+        return True
+    probe = replace(swept(inside.windows, graph.team), tilts=inside.tilts)
+    finest = search.first_rungs(probe, key(seed, "probe")).levels[-1] if probe.entries else None
+    return not finest or finest.entropy - entropy(sums(own, probe.degrees)) >= LEAST_STEP / 2
