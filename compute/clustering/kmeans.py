@@ -4,6 +4,7 @@ The result is the same on any number of threads.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from math import isqrt
 from typing import TypeVar
@@ -11,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from graphshoal import progress
 from graphshoal.compute.clustering.assignment import Rows
 from graphshoal.compute.clustering.lloyd import Fit, Lloyd
 from graphshoal.compute.clustering.repair import filled, reassigned, repaired
@@ -78,21 +80,29 @@ class KMeans:
         """
         rows = np.ascontiguousarray(rows, np.float32)
         lloyd, passes = Lloyd(self.threads, self.gpu), int(_MOST_PRODUCTS / (rows.size * k))
-        if k > _TWO_LEVELS_ABOVE:
+        if is_large := k > _TWO_LEVELS_ABOVE:
             centres = self._in_two_levels(lloyd, rows, k)
         else:
             few = thinned(rows, max(8192, 64 * k), generator(self.seed, "k-means"))
             centres = self._best_restart(lloyd, few, k)
-        fit = settle(lloyd, rows, centres, min(passes, 50), repairs=8 if passes >= 50 else 2)
+        with progress.bar("fit centres", min(passes, 50) + 1, "passes") if is_large else nullcontext() as advance:
+            lloyd = replace(lloyd, advance=advance) if advance else lloyd
+            fit = settle(lloyd, rows, centres, min(passes, 50), repairs=8 if passes >= 50 else 2)
         fit = filled(rows, fit, k, self.threads)
         order = np.argsort(-np.bincount(fit.labels), kind="stable")
         return Fit(fit.centres[order], np.argsort(order).astype(np.int32)[fit.labels], fit.squares)
 
-    def _each(self, lloyd: Lloyd, job: Callable[[Lloyd, int], R], count: int) -> list[R]:
+    def _each(
+        self, lloyd: Lloyd, job: Callable[[Lloyd, int], R], count: int, advance: progress.Advance = lambda _: None
+    ) -> list[R]:
         """`job(lloyd, number)` for each number: side by side on the CPU's threads, or in turn on the GPU."""
         with Team(1 if self.gpu else min(self.threads, count)) as team:
             own = replace(lloyd, threads=self.threads // team.size)
-            return team.each(lambda number: job(own, number), range(count))
+            results = []
+            for result in team.stream(lambda number: job(own, number), range(count), count):
+                results.append(result)
+                advance(1)
+            return results
 
     def _best_restart(self, lloyd: Lloyd, rows: Rows, k: int) -> Rows:
         def restart(lloyd: Lloyd, number: int) -> tuple[float, Rows]:
@@ -117,4 +127,5 @@ class KMeans:
                 return own[:0]
             return settle(lloyd, own, lloyd.seed(own, shares[part], key(self.seed, "part", part)), 8, repairs=2).centres
 
-        return np.concatenate(self._each(lloyd, within, len(members)))
+        with progress.bar("place centres", len(members), "parts") as advance:
+            return np.concatenate(self._each(lloyd, within, len(members), advance))

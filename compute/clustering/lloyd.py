@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from graphshoal.compute.clustering.assignment import Labels, Rows, Tally
 from graphshoal.compute.clustering.nearest import nearest
 from graphshoal.compute.kernels.faiss_calls import call_faiss, gpu_resources
+from graphshoal.progress import Advance
 
 _SETTLED = 1e-4  # a smaller relative fall in inertia ends the iterations
 _MOST_FAISS_PRODUCTS = 2**28  # rows x columns x centres
@@ -43,12 +44,15 @@ class Fit:
 class Lloyd:
     threads: int = 1
     gpu: bool = False
+    advance: Advance = lambda _: None
+    """Counts the passes over the rows."""
 
     def seed(self, rows: Rows, k: int, seed: int) -> Rows:
         """Centres by k-means++. They repeat where fewer than k rows differ."""
         return self._faiss(rows, min(k, len(rows)), None, 0, seed)
 
     def place(self, rows: Rows, centres: Rows) -> Fit:
+        self.advance(1)
         return Fit.without_empty(centres, *nearest(rows, centres, self.threads)[:2])
 
     def iterate(self, rows: Rows, centres: Rows, iterations: int) -> Fit:

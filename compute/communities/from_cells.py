@@ -9,6 +9,7 @@ import numpy as np
 
 from graphshoal.compute.communities import search
 from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.components import beneath
 from graphshoal.compute.communities.graph import SweptGraph, swept
 from graphshoal.compute.communities.labels import Labels, compact, singletons, sums
 from graphshoal.compute.communities.selection import LEAST_STEP, best_chain, graph_evidence
@@ -44,5 +45,10 @@ def _has_finer(graph: SweptGraph, found: Hierarchy, seed: int) -> bool:
     if inside.unit != graph.unit:  # they hold so much of the graph that only a sample of their edges was kept
         return True
     probe = replace(swept(inside.windows, graph.team), tilts=inside.tilts)
-    finest = search.first_rungs(probe, key(seed, "probe")).levels[-1] if probe.entries else None
-    return not finest or finest.entropy - entropy(sums(own, probe.degrees)) >= LEAST_STEP / 2
+    if not probe.entries:
+        return True
+    wholes = beneath(None, probe, own, 0.0)
+    both = beneath(wholes, probe, search.first_rungs(probe, key(seed, "probe")).finest, 0.0)
+    evidence = graph_evidence(probe, both)
+    finest = both.levels[evidence(1, None) + evidence(0, 1) > evidence(0, None)]
+    return finest.entropy - entropy(sums(own, probe.degrees)) >= LEAST_STEP / 2

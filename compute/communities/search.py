@@ -89,12 +89,13 @@ def merged(level: Level, parents: Labels, cuts: NDArray[Any], resolution: float)
     return Level(np.zeros(len(sizes), np.int32), sizes, volumes, (volumes - cuts).clip(0), resolution)
 
 
-def single_level(graph: SweptGraph, labels: Labels, coarse: SweptGraph) -> Hierarchy:
+def single_level(graph: SweptGraph, labels: Labels, coarse: SweptGraph, resolution: float = 0.0) -> Hierarchy:
     """The level of these labels, from their exact graph of communities."""
     sizes, volumes = sums(labels).astype(np.int64), sums(labels, graph.degrees)
     (window,) = coarse.windows()
     cuts = np.bincount(np.repeat(singletons(coarse.nodes), np.diff(window.offsets)), window.weights, coarse.nodes)
-    return Hierarchy(labels, (Level(np.zeros(len(sizes), np.int32), sizes, volumes, (volumes - cuts).clip(0)),))
+    level = Level(np.zeros(len(sizes), np.int32), sizes, volumes, (volumes - cuts).clip(0), resolution)
+    return Hierarchy(labels, (level,))
 
 
 def top_resolution(level: Level) -> float:
@@ -111,6 +112,8 @@ def first_rungs(graph: SweptGraph, seed: int, checkpoint: Checkpoint = unsaved) 
         level = merged(level, labels, np.bincount(labels, level.cuts), level.resolution)
         first = Hierarchy(labels[first.finest], (level,))
     coarse = aggregate(graph, first.finest, seed)
+    if is_sampled(graph) and coarse.unit == graph.unit:
+        first = single_level(graph, first.finest, coarse, first.levels[0].resolution)
     rungs = ladder(coarse, first, resolution, seed)
     rungs = rungs if coarse.unit == graph.unit else weighed(graph, rungs)
     chain = best_chain(rungs, graph_evidence(graph, rungs)) or {0: 0}

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from graphshoal.compute.communities import aggregate as aggregation
-from graphshoal.compute.communities import null_model
+from graphshoal.compute.communities import dense, null_model
 from graphshoal.compute.communities.aggregate import aggregate
 from graphshoal.compute.communities.components import connected_parts, inside_weights, level_of
 from graphshoal.compute.communities.exact import strong_pairs, weighed
@@ -115,8 +115,19 @@ def test_the_graph_of_communities_adds_up_the_edges_within_each_parent(team, see
     assert coarse.degrees == pytest.approx(np.bincount(labels, adjacency.sum(axis=1)), rel=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_the_table_of_few_communities_is_exact_on_any_threads(team, seed, monkeypatch):
+    monkeypatch.setattr("graphshoal.compute.communities.graph._LEAST_ENTRIES_A_THREAD", 64)
+    adjacency, random = small_graph(seed)
+    labels = random.integers(-1, 40, size=900).astype(np.int32)
+    found = dense.pair_weights(swept(adjacency, team), labels)
+    assert found == pytest.approx((members(labels + 1).T @ adjacency @ members(labels + 1)).toarray()[1:, 1:], rel=1e-9)
+    assert np.array_equal(found, dense.pair_weights(swept(adjacency, Team(1)), labels))
+
+
 def test_a_sample_is_right_on_average_and_its_strong_pairs_and_levels_are_exact(team, monkeypatch):
     monkeypatch.setattr(aggregation, "_LEAST_LIMIT", 0)
+    monkeypatch.setattr(dense, "MOST_COMMUNITIES", 0)
     adjacency, truth = planted(6000, 90_000, *THREE_LEVELS)
     graph, labels = swept(adjacency, team), truth[:, 2].copy()
     exact, coarse = between(adjacency, labels), aggregate(graph, labels, 0)

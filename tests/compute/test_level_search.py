@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from graphshoal.compute.communities import aggregate, finest, leiden
+from graphshoal.compute.communities import aggregate, dense, finest, from_cells, leiden
 from graphshoal.compute.communities.around import around
 from graphshoal.compute.communities.components import beneath
 from graphshoal.compute.communities.graph import in_memory
@@ -52,9 +52,37 @@ def test_uneven_sizes_degrees_and_a_hub():
     assert min(agreement(truth, find_levels(swept(adjacency), 0))) > 0.9
 
 
-def test_a_graph_that_is_sampled_gives_the_same_levels_on_any_threads(monkeypatch):
+@pytest.fixture
+def as_if_large(monkeypatch):
     for module, name in (aggregate, "_LEAST_LIMIT"), (leiden, "_THOROUGH_ENTRIES"):
         monkeypatch.setattr(module, name, 0)
+
+
+def noisy_cells(communities):
+    """Each community in three parts, with a node in twenty put anywhere."""
+    random = np.random.default_rng(0)
+    cells = 3 * communities + random.integers(3, size=len(communities))
+    return compact(np.where(random.random(len(cells)) < 0.05, random.permutation(cells), cells).astype(np.int32))
+
+
+def test_cells_merge_into_large_communities_and_their_themes(as_if_large):
+    adjacency, truth = planted(12_000, 150_000, [(500, 500), (4, 4)], [0.5, 0.3])
+    graph = swept(adjacency)
+    rungs = from_cells.best_rungs(graph, noisy_cells(truth[:, 1]), 0)
+    assert [len(level) for level in rungs.levels] == [6, 24]
+    assert_sound(adjacency, found := find_levels(graph, 0, shortcut=lambda: rungs))
+    assert min(agreement(truth, found)) > 0.99
+
+
+def test_cells_are_given_up_where_they_hide_small_communities_or_mean_nothing(as_if_large):
+    adjacency, truth = planted(12_000, 120_000, *THREE_LEVELS)
+    assert from_cells.best_rungs(swept(adjacency), noisy_cells(truth[:, 0]), 0) is None
+    assert from_cells.best_rungs(swept(adjacency), noisy_cells(np.arange(12_000) % 20), 0) is None
+
+
+@pytest.mark.parametrize("most_exact", [0, 512])
+def test_a_graph_that_is_sampled_gives_the_same_levels_on_any_threads(as_if_large, monkeypatch, most_exact):
+    monkeypatch.setattr(dense, "MOST_COMMUNITIES", most_exact)
     monkeypatch.setattr(finest, "_SAMPLED_ENTRIES", 2**14)
     monkeypatch.setattr(finest, "_LARGE_ENTRIES", 2**16)
     adjacency, truth = planted(15_000, 200_000, [(20, 100), (10, 10), (5, 5)], [0.5, 0.2, 0.15])

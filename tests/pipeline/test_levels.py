@@ -10,10 +10,10 @@ from sklearn.metrics import adjusted_rand_score
 import graphshoal
 from embedded import Embedded
 from graphshoal import S3GC, SEGSC
-from graphshoal.compute.communities import search
+from graphshoal.compute.communities import from_cells, search
 from graphshoal.errors import InputError
 from graphshoal.pipeline import upkeep
-from graphshoal.pipeline.cli.synth import synthesize_nested
+from graphshoal.pipeline.cli.synth import synthesize, synthesize_nested
 from graphshoal.stages.blockwise import swept_graph
 from graphshoal.storage.artifacts.levels import COMMUNITIES, LEVELS
 from nested_graphs import THREE_LEVELS, are_connected, are_nested, planted, symmetric
@@ -156,3 +156,28 @@ def test_a_table_has_levels_that_its_spectral_embedding_hides_and_predicts_them(
     found = np.concatenate([model.levels_, model.predict(rows[2000:], levels=True)])
     assert found.shape[1] == 2
     assert min(adjusted_rand_score(labels // 5, found[:, 0]), adjusted_rand_score(labels, found[:, 1])) > 0.97
+
+
+@pytest.mark.parametrize(("sizes", "counts", "uses_cells"), [("500", [8], True), ("20", [200], False)])
+def test_a_large_graph_starts_from_its_embedding_unless_it_has_small_communities(
+    tmp_path, monkeypatch, sizes, counts, uses_cells
+):
+    monkeypatch.setattr("graphshoal.stages.communities._LEAST_NODES", 0)
+    monkeypatch.setattr("graphshoal.compute.communities.aggregate._LEAST_LIMIT", 0)
+    monkeypatch.setattr(from_cells, "CELLS", 20)
+    found, best_rungs = [], from_cells.best_rungs
+    monkeypatch.setattr(from_cells, "best_rungs", lambda *given: found.append(best_rungs(*given)) or found[-1])
+    inputs = synthesize_nested(tmp_path, 4000, 40_000, 0, sizes=sizes, shares="0.6", threads=1)
+    run = graphshoal.run(tmp_path / "run", edges=inputs.edges, labels=inputs.labels, settings={"train.epochs": 30})
+    assert [rungs is not None for rungs in found] == [True] * uses_cells
+    assert [level["clusters"] for level in run.scores["levels"]] == counts and run.scores["ari"] > 0.98
+
+
+def test_leaving_sure_nodes_out_of_later_sweeps_changes_few_clusters(tmp_path, monkeypatch):
+    inputs = synthesize(tmp_path, 3000, 15_000, 8, 6, threads=1)
+    files, settings = {"edges": inputs.edges, "features": inputs.features}, QUICK | {"cluster.sweeps": 3}
+    whole = graphshoal.run(tmp_path / "run", **files, k=6, settings=settings).clusters().to_pandas()
+    monkeypatch.setattr("graphshoal.stages.cluster.refine._WORK", 0)
+    spared = graphshoal.run(tmp_path / "run", **files, k=6, settings=settings, redo="cluster").clusters().to_pandas()
+    assert not whole["confidence"].equals(spared["confidence"])
+    assert adjusted_rand_score(whole["cluster"], spared["cluster"]) > 0.98
