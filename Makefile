@@ -22,7 +22,7 @@ OPTIONS = $(strip --out "$(RUN)" $(call flag,--memory,$(MEMORY)) $(call flag,--t
 	$(call flag,--device,$(DEVICE)) $(call flag,--scheduler,$(SCHEDULER)) \
 	$(call flag,--stage,$(STAGE)) $(call flag,-k,$(K)) $(call flag,--seed,$(SEED)) $(ARGS))
 
-.PHONY: help install install-gpu demo test lint reproduce bench bench-scale bench-gpu $(GRAPHS) $(TABLES)
+.PHONY: help install install-gpu demo test lint kernel-list reproduce bench bench-scale bench-gpu $(GRAPHS) $(TABLES)
 
 help:
 	@echo "make demo          cluster a generated graph; needs no download"
@@ -44,6 +44,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV); the first time takes a few minutes."
 	$(PIP) --editable ".[dev]"
 	$(if $(wildcard $(VENV)/.gpu),$(swap-faiss))
+	$(BIN)/python -m graphshoal.compute.kernels.ahead
 	@touch $@
 
 $(VENV)/.bench: benchmarks/requirements.txt $(SETUP)
@@ -81,6 +82,9 @@ lint: install
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+kernel-list: install
+	$(BIN)/python tests/support/kernel_list.py compute/kernels/usual.jsonl
 
 reproduce: install
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)

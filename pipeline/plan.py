@@ -175,8 +175,8 @@ def require_room(folder: Path, job: Job, shape: Shape, resources: Resources, nam
 
 def require_fit(
     state: RunFolder, inputs: Inputs, resources: Resources, pending: Sequence[str], workers: Workers | None = None
-) -> None:
-    """Before the pending stages run."""
+) -> int:
+    """Before the pending stages run. Returns the bytes of the budget that none of them has a use for."""
     job = state.job
     if state.record("ingest"):
         shape = state.results.ingest.shape
@@ -189,6 +189,7 @@ def require_fit(
     if workers is not None:
         on_worker = needs(job, shape, replace(resources, threads=1, device="cpu"), pending)
         workers.require(max(need.least_memory_bytes for need in on_worker.values()))
+    return resources.memory_bytes - max(memory_bytes(need, resources) for need in planned.values())
 
 
 def peak_disk_bytes(job: Job, planned: dict[str, Need], held: Mapping[str, float] = {}) -> int:

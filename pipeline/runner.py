@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from graphshoal import devices, progress
@@ -71,10 +71,11 @@ def run(
                 copies.explained(),
                 state.aimed(targets.make_target(state, job, data, is_resumed, names[1] if redo == "fetch" else redo)),
                 connected(resources.scheduler, state.root) as workers,
+                ExitStack() as helpers,
             ):
                 if only:
                     _require_earlier_stages(state, only, wanted[:-1])
-                _advance(state, wanted[-1:] if only else wanted, only is not None, copies, workers)
+                _advance(state, wanted[-1:] if only else wanted, only is not None, copies, workers, helpers)
         except InputError as error:
             seconds = sum(result.seconds for result in state.results.each().values())
             is_worth_keeping = state.manifest.outputs or seconds > _SECONDS_WORTH_KEEPING
@@ -113,10 +114,12 @@ def _data(state: RunFolder, job: Job, copies: Staging, wanted: list[str], is_res
     return data
 
 
-def _advance(state: WritableFolder, wanted: list[str], whole: bool, copies: Staging, workers: Workers | None) -> None:
+def _advance(
+    state: WritableFolder, wanted: list[str], whole: bool, copies: Staging, workers: Workers | None, helpers: ExitStack
+) -> None:
     """Run stages until none of `wanted` is left. A repair can put later stages back on the list."""
     assert state.target.data
-    job, resources, repairs, checked = state.job, copies.resources, 0, False
+    job, resources, repairs, checked, is_helped = state.job, copies.resources, 0, False, False
     stages = {stage.name: stage for stage in chain.stages(job.settings)}
     _discard_damage(state, quick=True)
     while True:
@@ -133,7 +136,10 @@ def _advance(state: WritableFolder, wanted: list[str], whole: bool, copies: Stag
         if not checked:
             to_publish = (output.name for name in pending for output in stages[name].publishes)
             require_free(state.root, (name for name in to_publish if name not in state.manifest.outputs), InputError)
-            plan.require_fit(state, inputs, resources, pending, workers)
+            spare_bytes = plan.require_fit(state, inputs, resources, pending, workers)
+            if not is_helped:
+                helpers.enter_context(_compiling_ahead(resources.threads, spare_bytes))
+                is_helped = True
         checked = stage.name != "ingest"  # ingest turns the guessed shape into the true one
         try:
             _execute(state, stage, inputs, stamp, resources, workers)
@@ -142,6 +148,12 @@ def _advance(state: WritableFolder, wanted: list[str], whole: bool, copies: Stag
             if (repairs := repairs + 1) > _MOST_REPAIRS:
                 raise
             _discard_damage(state, quick=False)
+
+
+def _compiling_ahead(threads: int, spare_bytes: int) -> AbstractContextManager[None]:
+    from graphshoal.compute.kernels import ahead  # a run with nothing to do does not load Numba
+
+    return ahead.compiling_ahead(min(threads - 1, spare_bytes // ahead.HELPER_BYTES))
 
 
 def _discard_damage(state: WritableFolder, quick: bool) -> None:

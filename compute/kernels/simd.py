@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
 
 from graphshoal.compute.kernels import float16_ir
@@ -166,17 +166,14 @@ def exp(_: Any, value: Any) -> Any:
 
 
 def _define(symbol: Any, instruction: str) -> None:
-    @_builtin
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=_FAST)
+    def typer(_: Any) -> Callable[[Any, Any], Any]:
+        return lambda left, right: _lanes if left == right == _lanes else None
 
-        return _lanes(_lanes, _lanes), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=_FAST)
 
-    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
-        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
-
-    overload(symbol)(choose)
+    type_callable(symbol)(typer)
+    lower_builtin(symbol, _Lanes, _Lanes)(emit)
 
 
 _define(operator.add, "fadd")

@@ -146,7 +146,7 @@ def advance(
     previous, ends = np.empty(_CROWD, np.int64), np.empty(_CROWD, np.int64)
     most = _CROWD * _MOST_CANDIDATES
     spans, unsettled = np.empty((most, 2), np.int64), np.empty(most, np.int64)
-    bounds, heights, excess = np.empty(most), np.empty(most), np.empty(_CROWD)
+    bounds, heights, excess = np.empty(most, np.float64), np.empty(most, np.float64), np.empty(_CROWD, np.float64)
     size = joined = 0
     while size or joined < len(order):
         while size < _CROWD and joined < len(order):
