@@ -12,7 +12,7 @@ from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Settings
 from graphshoal.shape import Shape
 from graphshoal.stages.blockwise.executor import Executor
-from graphshoal.stages.blockwise.workers import worker_budget_bytes
+from graphshoal.stages.blockwise.workers import worker_budget_bytes, worker_threads
 from graphshoal.storage.artifacts.matrix import Blocks, Matrix
 from graphshoal.storage.run.results import Results
 from graphshoal.storage.run.store import Store
@@ -104,4 +104,4 @@ class Context:
 
 def _on_worker(task: Callable[[Context, Sequence[T]], None], context: Context, share: Sequence[T]) -> None:
     budget = min(context.resources.memory_bytes, worker_budget_bytes())
-    task(replace(context, resources=replace(context.resources, memory_bytes=budget)), share)
+    task(replace(context, resources=replace(context.resources, memory_bytes=budget, threads=worker_threads())), share)

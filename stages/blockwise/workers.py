@@ -166,6 +166,13 @@ def worker_budget_bytes() -> int:
     return _usable_bytes(get_worker()) - _MAPPED_BYTES
 
 
+def worker_threads() -> int:
+    """Of the worker that runs this task."""
+    from distributed import get_worker
+
+    return int(get_worker().state.nthreads)
+
+
 def _usable_bytes(worker: Any) -> int:
     from distributed.system import MEMORY_LIMIT
 

@@ -53,7 +53,8 @@ def run(context: Context) -> IngestResult:
     from graphshoal.stages.ingest import csr
     from graphshoal.stages.ingest.joins import join
     from graphshoal.stages.ingest.named_rows import NamedRows, has_named_rows
-    from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
+    from graphshoal.stages.ingest.numbering import Names
+    from graphshoal.stages.ingest.positions import Positions, blocks_of
     from graphshoal.stages.ingest.scatter import Stream
     from graphshoal.stages.ingest.survey import Survey, require_limits
     from graphshoal.storage.artifacts.ids import NodeIds

@@ -168,7 +168,7 @@ def _encode(runs: IdRuns, columns: list[Column], resources: Resources) -> bool:
     ledger, budget = runs.ledger, max(int(0.6 * (resources.spare_bytes() - _READER_BYTES)), LEAST_RUN_BYTES)
     direct_below = min(budget // 8, max(8 * sum(column.estimate for column in columns), 2**20), 2**31 - 1)
     run: _Run | None = None
-    with reading_team(resources) as (team, readers):
+    with reading_team(resources, not columns[0].typed) as (team, readers):
         for column in columns:
             done, role = runs.rows(column.role), column.role
             parse = partial(_parsed, role=role, textual=ledger.textual)

@@ -13,7 +13,8 @@ from graphshoal.errors import InputError
 from graphshoal.stages.context import Context
 from graphshoal.stages.ingest.coding import FEATURE_BITS, LABELS
 from graphshoal.stages.ingest.feature_files import FeatureFile
-from graphshoal.stages.ingest.numbering import Names, Positions, blocks_of
+from graphshoal.stages.ingest.numbering import Names
+from graphshoal.stages.ingest.positions import Positions, blocks_of
 from graphshoal.stages.ingest.released import released_result
 from graphshoal.stages.ingest.survey import Survey
 from graphshoal.storage.artifacts import handles

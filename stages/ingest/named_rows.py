@@ -1,6 +1,6 @@
 """Nodes that are the rows of a matrix and have ids of their own, as the cells of an AnnData file do."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.stages.ingest.coding import LABELS
-from graphshoal.stages.ingest.numbering import Positions, blocks_of
+from graphshoal.stages.ingest.positions import Positions, blocks_of
 from graphshoal.stages.ingest.scatter import Piece
 from graphshoal.stages.ingest.survey import Survey
 from graphshoal.storage.artifacts.ids import NodeIds, write_ids
@@ -38,7 +38,7 @@ class NamedRows(Positions):
         pieces = [ids.cast(pa.string()) for ids in nodes.table.id_batches(str(nodes.id))]
         yield self._find(pa.chunked_array(pieces), None if role == LABELS else nodes.table.source)
 
-    def edges(self, skipped: int) -> Iterator[Piece]:
+    def edges(self, skipped: int) -> Generator[Piece, None, None]:
         edges = self.survey.edges
         assert edges
         if not edges.table or edges.table.is_array:

@@ -1,6 +1,6 @@
-"""Number the nodes. Either the inputs' ids are the numbers, or the nodes are all their ids in ascending order."""
+"""Number the nodes in the ascending order of their ids."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from graphshoal import progress
 from graphshoal.compute.graph.csr import Entries, renumber
-from graphshoal.errors import InputError
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.stages.context import Context
 from graphshoal.stages.ingest.coding import (
     COLUMNS,
@@ -24,103 +25,18 @@ from graphshoal.stages.ingest.coding import (
     Column,
     encode,
 )
+from graphshoal.stages.ingest.positions import EDGES_AT_ONCE, blocks_of
 from graphshoal.stages.ingest.reading import reading_team
 from graphshoal.stages.ingest.scatter import Piece
-from graphshoal.stages.ingest.sides import ONE_KIND, Sides, find_sides
-from graphshoal.stages.ingest.survey import MOST_NODES, Size, Survey, require_limits
+from graphshoal.stages.ingest.sides import ONE_KIND, Sides, find_sides, has_role
+from graphshoal.stages.ingest.survey import MOST_NODES, Survey, require_limits
 from graphshoal.storage.artifacts.ids import NodeIds, write_ids
-from graphshoal.storage.artifacts.matrix import Blocks
-from graphshoal.storage.readers.arrays import FlatFile
-from graphshoal.storage.readers.cells import integers
-from graphshoal.storage.readers.edges import Edges, NamedEdges, with_rows
+from graphshoal.storage.readers.edges import Edges
 from graphshoal.storage.readers.node_columns import NodeTable
 from graphshoal.storage.readers.pieces import Readers
-from graphshoal.storage.readers.sources import EdgeBatch
-from graphshoal.storage.readers.tables import Table
 from graphshoal.storage.scratch.id_runs import IdRuns
-from graphshoal.wording import Flag
 
-_EDGES_AT_ONCE = 2**18
 _ENDS = {None: EDGES | TARGETS, 0: EDGES | ROWS, 1: TARGETS | COLUMNS}
-
-
-def blocks_of(context: Context, nodes: int) -> Blocks:
-    return Blocks(nodes, min(context.settings.ingest.block_rows, nodes))
-
-
-class Positions:
-    """Nodes 0..n-1, where a matrix or an array says how many there are."""
-
-    sides = ONE_KIND
-
-    def __init__(self, context: Context, survey: Survey, size: Size) -> None:
-        self.context, self.survey, self.size = context, survey, size
-
-    def save_ids(self) -> tuple[int, dict[int, int]]:
-        """The number of nodes and, where it is known here, how many of each file of features are in the edges."""
-        NodeIds.numbered(self.context.out, blocks_of(self.context, self.size.nodes)).save_header()
-        return self.size.nodes, {}
-
-    def rows(self, role: int, nodes: NodeTable) -> Iterator[NDArray[Any]]:
-        row = 0
-        for ids in nodes.table.id_batches(str(nodes.id)):
-            values = integers(ids)
-            if role == LABELS and not self.size.stated and values is not None:
-                yield np.where((values >= 0) & (values < self.size.nodes), values.astype(np.int64), -1)
-            else:
-                yield _checked(ids, self.size, row, nodes.table.place)
-            row += len(ids)
-
-    @property
-    def is_portable(self) -> bool:
-        return bool(self.survey.edges and self.survey.edges.arrays)
-
-    def edges(self, skipped: int) -> Iterator[Piece]:
-        edges, row = self.survey.edges, 0
-        assert edges
-        if edges.table and edges.arrays:
-            place = Table(edges.source, edges.table.parts).place  # without the rows that the table has cached
-            for array in edges.arrays:
-                for start in range(max(skipped - row, 0), array.shape[0], _EDGES_AT_ONCE):
-                    count = min(_EDGES_AT_ONCE, array.shape[0] - start)
-                    yield Piece(count, partial(_read_pairs, array, start, self.size, row + start, place))
-                row += array.shape[0]
-            return
-
-        def checked(placed: tuple[NamedEdges, int]) -> Piece:
-            batch, row = placed
-            start = max(skipped - row, 0)
-            ends = (_checked(ids, self.size, row, edges.place)[start:].astype(np.uint32) for ids in batch[:2])
-            return Piece.of(EdgeBatch(next(ends), next(ends), None if batch.weights is None else batch.weights[start:]))
-
-        with reading_team(self.context.resources) as (_, readers):
-            placed = with_rows(edges.batches(readers))
-            yield from readers.stream(
-                checked, ((b, row) for b, row in placed if len(b.sources) > max(skipped - row, 0))
-            )
-
-
-def _read_pairs(
-    array: FlatFile, start: int, size: Size, first_row: int, place: Callable[[int], str], into: Entries
-) -> None:
-    pairs = array.read(start, start + into.shape[1])
-    if pairs.min() < 0 or pairs.max() >= size.nodes:
-        for ids in pairs.T:
-            _checked(pa.array(ids), size, first_row, place)
-    into[0], into[1] = pairs.T
-
-
-def _checked(ids: pa.Array, size: Size, first_row: int, place: Callable[[int], str]) -> NDArray[Any]:
-    values, nodes = integers(ids), size.nodes
-    if values is not None and values.min() >= 0 and values.max() < nodes:
-        return values
-    texts = ids.cast(pa.string()).to_pylist()
-    bad = next(at for at, text in enumerate(texts) if not _is_below(text, nodes))
-    fix = "Number the nodes from 0, as the rows are" if texts[bad] == str(nodes) else "Correct it"
-    raise InputError(
-        f"{place(first_row + bad)}: there is no node {texts[bad][:60]!r}, since {size.source} has the nodes "
-        f"0 to {nodes - 1}. {fix}, or use tables with an id column ({Flag.ID_COLUMN})."
-    )
 
 
 class Names:
@@ -137,16 +53,14 @@ class Names:
         return self._numbered
 
     def rows(self, role: int, _: NodeTable) -> Iterator[NDArray[Any]]:
-        self.save_ids()
         side = self.sides.of_role.get(role, 0)
-        for codes, nodes in self.runs.parts(role, len(self.sides.members)):
+        for codes, nodes in self._parts(role):
             yield nodes.take(codes[0], axis=1).max(axis=0) if side is None else nodes[side].take(codes[0])
 
-    def edges(self, skipped: int) -> Iterator[Piece]:
-        self.save_ids()
-        for part, nodes in self.runs.parts(EDGES, len(self.sides.members), skipped):
-            for start in range(0, part.shape[1], _EDGES_AT_ONCE):
-                codes = part[:, start : start + _EDGES_AT_ONCE]
+    def edges(self, skipped: int) -> Generator[Piece, None, None]:
+        for part, nodes in self._parts(EDGES, skipped):
+            for start in range(0, part.shape[1], EDGES_AT_ONCE):
+                codes = part[:, start : start + EDGES_AT_ONCE]
                 yield Piece(codes.shape[1], partial(_renumber, codes, nodes))
 
     @cached_property
@@ -156,48 +70,83 @@ class Names:
             encode(self.runs, self._columns(), self.context.resources)
         if not edges or edges.is_bipartite is False:
             return ONE_KIND
-        for _, _, roles in self._distinct():
+        for _, roles in map(_distinct, self.runs.merged()):
             counts += np.bincount(roles, minlength=ROLE_SETS)
             if not edges.is_bipartite and (~roles & (EDGES | TARGETS) == 0).any():
                 break  # one shared id settles it
         return find_sides(self.survey, counts)
 
-    def _distinct(self) -> Iterator[tuple[pa.RecordBatch, NDArray[np.intp], NDArray[np.uint8]]]:
-        """Batches of the runs' rows by id, with where each id starts and all its roles."""
-        for batch in self.runs.merged():
-            changes = pc.not_equal(batch["id"][1:], batch["id"][:-1]).to_numpy(zero_copy_only=False)
-            starts = np.flatnonzero(np.concatenate([[True], changes]))
-            yield batch, starts, np.bitwise_or.reduceat(np.asarray(batch["roles"]), starts)
-
     @cached_property
     def _numbered(self) -> tuple[int, dict[int, int]]:
         out, sides, edges = self.context.out, self.sides, self.survey.edges
         id_type, block_rows = self._id_type(), self.context.settings.ingest.block_rows
-        held, written = pa.array([], id_type), 0
-        for side in range(len(sides.members)):  # each pass writes one side's ids, and the last one all numbers
-            counted, matched = np.array([[0], [sides.sources]])[: len(sides.members)], dict.fromkeys(FEATURE_BITS, 0)
-            for batch, starts, roles in self._distinct():
-                is_node = sides.members[:, roles]
-                numbers = np.where(is_node, counted + np.cumsum(is_node, axis=1) - 1, -1)
-                counted += np.count_nonzero(is_node, axis=1, keepdims=True)
-                for role in matched:
-                    ends = _ENDS[sides.of_role.get(role)]
-                    matched[role] += int(np.count_nonzero((roles & role > 0) & (roles & ends > 0)))
-                if (nodes := int(counted[-1, 0])) > MOST_NODES:
-                    require_limits(nodes, "The input")
-                if side == len(sides.members) - 1:
-                    self.runs.add_numbers(batch, numbers.astype(np.int32).repeat(np.diff(starts, append=len(batch)), 1))
-                held = pa.concat_arrays([held, batch["id"].take(starts[is_node[side]]).cast(id_type)])
+        matched, total = dict.fromkeys(FEATURE_BITS, 0), len(sides.members) * sum(self.runs.ledger.runs)
+
+        def blocks(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            held, count = pa.chunked_array([], batches_type), 0
+            for ids in batches:
+                held, count = pa.chunked_array([*held.chunks, ids]), count + len(ids)
+                if count > MOST_NODES:
+                    require_limits(count, "The input")
                 while len(held) >= block_rows:
-                    write_ids(out, written, pa.concat_arrays([held[:block_rows]]))
-                    held, written = held[block_rows:], written + 1
-        require_limits(nodes := int(counted[-1, 0]), edges.source if edges else "The input")
-        if len(held):
-            write_ids(out, written, pa.concat_arrays([held]))
+                    yield held[:block_rows]
+                    held = held[block_rows:]
+            if len(held):
+                yield held
+
+        def write(block: tuple[int, pa.ChunkedArray]) -> int:
+            write_ids(out, block[0], pa.concat_arrays(block[1].cast(id_type).chunks))
+            return len(block[1])
+
+        batches_type = pa.string() if self.runs.ledger.textual else pa.int64()
+        with (
+            progress.bar("numbering nodes", total, "ids") as advance,
+            reading_team(self.context.resources) as (team, _),
+        ):
+            ids = (ids for side in range(len(sides.members)) for ids in self._number(side, matched, team, advance))
+            nodes = sum(team.stream(write, enumerate(blocks(ids)), 1))
+        require_limits(nodes, edges.source if edges else "The input")
         node_types = edges.node_types if edges and sides.sources else ()
         NodeIds(out, blocks_of(self.context, nodes), id_type, True, sides.sources, node_types).save_header()
         pa.default_memory_pool().release_unused()
         return nodes, matched
+
+    def _number(self, side: int, matched: dict[int, int], team: Team, advance: progress.Advance) -> Iterator[pa.Array]:
+        """The ids of one side. The pass for the last side also saves all numbers, and counts what is `matched`."""
+        sides, is_last = self.sides, side == len(self.sides.members) - 1
+
+        def count(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array, NDArray[np.int32], NDArray[np.int64]]:
+            """Numbers count from 1 within the batch, and are 0 for an id that is no node."""
+            starts, roles = _distinct(batch)
+            is_node = sides.members[:, roles]
+            numbers = np.cumsum(is_node, axis=1, dtype=np.int32) * is_node
+            numbers = numbers.repeat(np.diff(starts, append=len(batch)), 1) if len(starts) < len(batch) else numbers
+            return batch, batch["id"].take(starts[is_node[side]]), numbers, np.bincount(roles, minlength=ROLE_SETS)
+
+        def placed() -> Iterator[tuple[pa.RecordBatch, pa.Array, NDArray[np.int32], NDArray[np.int32]]]:
+            last = np.array([[-1], [sides.sources - 1]], np.int32)[: len(sides.members)]
+            for batch, ids, numbers, counts in team.stream(count, self.runs.merged(), 1):
+                yield batch, ids, numbers, last
+                last = last + (sides.members @ counts).astype(np.int32)[:, None]
+                for role in matched if is_last else ():
+                    matched[role] += int(counts[has_role(role) & has_role(_ENDS[sides.of_role.get(role)])].sum())
+                advance(len(batch))
+
+        def save(piece: tuple[pa.RecordBatch, pa.Array, NDArray[np.int32], NDArray[np.int32]]) -> pa.Array:
+            batch, ids, numbers, last = piece
+            if is_last:
+                self.runs.add_numbers(batch, np.where(numbers > 0, numbers + last, -1))
+            return ids
+
+        return team.stream(save, placed(), 1)
+
+    def _parts(self, role: int, skipped: int = 0) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
+        def each(task: Callable[[int], None], items: range) -> None:
+            with Team(self.context.resources.threads) as team:
+                team.each(task, items)
+
+        self.save_ids()
+        return self.runs.parts(role, len(self.sides.members), skipped, each)
 
     def _columns(self) -> list[Column]:
         edges, labels = self.survey.edges, self.survey.labels
@@ -223,6 +172,13 @@ class Names:
         return pa.string() if ledger.textual or "string" in ledger.types else pa.int64()
 
 
+def _distinct(batch: pa.RecordBatch) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
+    """Where each id starts among the merged rows of the runs, and all its roles."""
+    changes = pc.not_equal(batch["id"][1:], batch["id"][:-1]).to_numpy(zero_copy_only=False)
+    starts, roles = np.flatnonzero(np.concatenate([[True], changes])), np.asarray(batch["roles"])
+    return starts, np.bitwise_or.reduceat(roles, starts) if len(starts) < len(roles) else roles
+
+
 def _renumber(codes: NDArray[np.int32], nodes: NDArray[np.int32], into: Entries) -> None:
     for end, numbers in enumerate((nodes[0], nodes[-1])):
         renumber(codes[end], numbers, into[end])
@@ -235,8 +191,8 @@ def _edge_batches(edges: Edges, readers: Readers) -> Iterator[Batch]:
 
 def _counting_column(role: int, count: int) -> Column:
     def batches(_: Readers) -> Iterator[Batch]:
-        for start in range(0, count, _EDGES_AT_ONCE):
-            yield [pa.array(np.arange(start, min(start + _EDGES_AT_ONCE, count)))], None
+        for start in range(0, count, EDGES_AT_ONCE):
+            yield [pa.array(np.arange(start, min(start + EDGES_AT_ONCE, count)))], None
 
     return Column(role, count, False, batches)
 
@@ -249,7 +205,3 @@ def _id_column(role: int, nodes: NodeTable) -> Column:
         not table.text,
         lambda _: (([ids], None) for ids in table.id_batches(str(nodes.id))),
     )
-
-
-def _is_below(text: str, nodes: int) -> bool:
-    return text.isdecimal() and len(text) < 12 and str(int(text)) == text and int(text) < nodes

@@ -1,6 +1,7 @@
 """Cut the edges into segments, group each by block, and save it in buckets."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -46,7 +47,7 @@ class Stream(NamedTuple):
     estimate: int
     weighted: bool
     repeats: Repeats
-    after: Callable[[int], Iterator[Piece]]
+    after: Callable[[int], Generator[Piece, None, None]]
     """Streams all but the first so many edges."""
     release: Callable[[], None] = lambda: None
     """Called once the edges are no longer needed."""
@@ -80,9 +81,20 @@ def scatter(
     """Add the rest of the input to `segments`."""
     wanted = np.zeros(len(blocks), np.bool_)
     wanted[missing] = True
-    done = sum(segment.tally.edges for segment in segments)
-    pieces = edges.after(done)
-    pieces = chain([first] if (first := next(pieces, None)) else [], pieces)  # the reader takes its memory
+    with closing(edges.after(sum(segment.tally.edges for segment in segments))) as pieces:
+        if first := next(pieces, None):  # the reader takes its memory
+            _scatter(context, blocks, edges, buckets, segments, wanted, chain([first], pieces))
+
+
+def _scatter(
+    context: Context,
+    blocks: Blocks,
+    edges: Stream,
+    buckets: Buckets,
+    segments: list[Segment],
+    wanted: NDArray[np.bool_],
+    pieces: Iterator[Piece],
+) -> None:
     threads = context.resources.threads
     size, edge_bytes = (
         segment_edges(edges.estimate, threads),
@@ -96,6 +108,7 @@ def scatter(
     if edges.is_portable:
         segments += map(_saved, context.map(task, list(numbered), "reading edges", 2 * size * edge_bytes))
         return
+    done = sum(segment.tally.edges for segment in segments)
     with Team(writers) as team, progress.bar("reading edges", edges.estimate, "edges", done) as advance:
         for segment in map(_saved, team.stream(task, numbered, _AHEAD)):
             segments.append(segment)

@@ -31,14 +31,14 @@ def find_sides(survey: Survey, counts: NDArray[Any]) -> Sides:
     """`counts` has the number of ids with each set of roles."""
     edges = survey.edges
     assert edges
-    is_shared = bool(counts[_has(EDGES) & _has(TARGETS)].any())
+    is_shared = bool(counts[has_role(EDGES) & has_role(TARGETS)].any())
     if is_shared and not edges.is_bipartite:
         if edges.names_differ:
             raise question(edges.source, edges.node_types)
         return ONE_KIND
 
     def by_ids(role: int, source: str, fix: str) -> int | None:
-        on_each = [counts[_has(role) & _has(end)].sum() for end in (EDGES | ROWS, TARGETS | COLUMNS)]
+        on_each = [counts[has_role(role) & has_role(end)].sum() for end in (EDGES | ROWS, TARGETS | COLUMNS)]
         if not all(on_each):
             return int(on_each[1] > 0)
         if is_shared:
@@ -60,8 +60,8 @@ def find_sides(survey: Survey, counts: NDArray[Any]) -> Sides:
     for role, side in of_role.items():
         if side is not None and role != LABELS:
             ends[side] |= role
-    members = np.stack([_has(ends[0]), _has(ends[1])])
-    if counts[unplaced := _has(FEATURES) & ~members.any(axis=0)].any():  # one table has nodes of both columns
+    members = np.stack([has_role(ends[0]), has_role(ends[1])])
+    if counts[unplaced := has_role(FEATURES) & ~members.any(axis=0)].any():  # one table has nodes of both columns
         if not edges.is_bipartite:
             return ONE_KIND
         members[0] |= unplaced
@@ -78,5 +78,6 @@ def _by_rows(source: str, rows: int, sizes: tuple[int, int]) -> int | None:
     return sizes.index(rows)
 
 
-def _has(roles: int) -> NDArray[np.bool_]:
+def has_role(roles: int) -> NDArray[np.bool_]:
+    """For each set of roles, whether it has one of these."""
     return np.asarray(_ROLES & roles > 0)

@@ -4,9 +4,11 @@ Codes are given out in runs, each with as many distinct ids as fit in memory. A 
 their codes, and its rows as parts. Merging the ids of all runs then numbers the nodes.
 """
 
+import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +42,7 @@ class Ledger:
 class IdRuns:
     def __init__(self, store: Store) -> None:
         self.store = replace(store, durable=False)  # short-lived, and hashed by a resumed run before it uses them
+        self._appending = threading.Lock()
         self.ledger = Ledger(**store.load_json(_LEDGER)) if store.has(_LEDGER) else Ledger()
         saved = [*map(_run, range(len(self.ledger.runs))), *map(_part, range(len(self.ledger.parts)))]
         if not all(map(store.has, saved)):
@@ -90,12 +93,17 @@ class IdRuns:
     def add_numbers(self, batch: pa.RecordBatch, nodes: NDArray[np.int32]) -> None:
         """Note the node, or -1, of each row that `merged` gave. `nodes` has a row for each side of the graph."""
         runs, pairs = np.asarray(batch["run"]), np.stack([np.asarray(batch["code"]), *nodes], axis=1)
-        for run in np.flatnonzero(np.bincount(runs)).tolist():
-            with self._numbers(run).open("ab") as file:
-                file.write(pairs.compress(runs == run, axis=0).data)
+        for run in range(first := runs.min(), (last := runs.max()) + 1):
+            with self._appending, self._numbers(run).open("ab") as file:
+                file.write((pairs if first == last else pairs.compress(runs == run, axis=0)).data)
 
-    def parts(self, role: int, sides: int, skipped: int = 0) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
-        """The codes of each part after so many rows, with the node of each code of its run on each side."""
+    def parts(
+        self, role: int, sides: int, skipped: int, each: Callable[[Callable[[int], None], range], object]
+    ) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
+        """The codes of each part after so many rows, with the node of each code of its run on each side.
+
+        `each` shares work among threads.
+        """
         loaded, nodes = -1, np.empty(0, np.int32)
         for number, (part_role, run, length) in enumerate(self.ledger.parts):
             if part_role != role:
@@ -103,12 +111,15 @@ class IdRuns:
             if skipped < length:
                 if run != loaded:
                     loaded, nodes = run, np.empty((sides, self.ledger.runs[run]), np.int32)
-                    with self._numbers(run).open("rb") as file:
-                        while len(pairs := np.fromfile(file, np.int32, (1 + sides) * _BATCH_ROWS)):
-                            for side in range(sides):
-                                nodes[side][pairs[:: 1 + sides]] = pairs[1 + side :: 1 + sides]
+                    each(partial(self._load_numbers, run, nodes), range(0, nodes.shape[1], _BATCH_ROWS))
                 yield self.store.mapped(_part(number), np.int32).reshape(-1, length)[:, skipped:], nodes
             skipped = max(skipped - length, 0)
+
+    def _load_numbers(self, run: int, nodes: NDArray[np.int32], first: int) -> None:
+        width = 1 + len(nodes)
+        pairs = np.fromfile(self._numbers(run), np.int32, width * _BATCH_ROWS, offset=4 * width * first)
+        for side, own in enumerate(nodes):
+            own[pairs[::width]] = pairs[1 + side :: width]
 
     def _numbers(self, run: int) -> Path:
         return self.store.scratch() / f"numbers-{run}"
