@@ -1,12 +1,13 @@
 """Write one page to explore the clusters: the largest of the summary, and a map of the nodes that it sampled."""
 
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from graphshoal.compute.kernels.pools import library_threads
@@ -23,7 +24,7 @@ from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import CHANGES_TABLE, REPORT
 from graphshoal.storage.artifacts.levels import LEVELS
 from graphshoal.storage.artifacts.summary import SHOWN_NODES, summary_batches
-from graphshoal.storage.report import Report
+from graphshoal.storage.report import Report, page_template
 from graphshoal.storage.report.data import Map
 from graphshoal.storage.run.results import StageResult
 
@@ -40,45 +41,50 @@ def run(context: Context) -> StageResult:
     sizes = hierarchy.levels[chosen].sizes
     listed = np.argsort(-sizes, kind="stable")[: min(_LISTED, np.count_nonzero(sizes))]
     with library_threads(1), Team(min(context.resources.threads, _MOST_THREADS)) as team:
-        rows = team.submit(_rows, context, hierarchy, dict(enumerate(shown)))
-        drawn, clusters = _map(context, hierarchy, shown, team), rows.result()
-    largest = _rows(context, hierarchy, {chosen: listed})
+        reading = team.submit(_rows, context, hierarchy, [dict(enumerate(shown)), {chosen: listed}])
+        template = team.submit(page_template)
+        drawn = _map(context, hierarchy, shown, team)
+        (clusters, largest), page = reading.result(), template.result()
     report = Report(
         title=inputs.dataset or PurePath(inputs.edges or inputs.features or "").name,
         method={"s3gc": "S3GC", "segsc": "SEG_SC"}[context.settings.method],
         shape=context.shape,
         results=results,
         losses={stage: getattr(results, stage).loss for stage in ("train", "autoencode") if stage in results},
-        largest=sorted(largest, key=lambda row: -row["size"]),
-        clusters=_with_changes(context, clusters),
+        largest=sorted(largest.to_pylist(), key=lambda row: -row["size"]),
+        clusters=clusters,
+        changes=_changes(context, clusters) if "follow" in results else None,
         map=drawn,
     )
-    context.out.put(REPORT.name, report.html())
+    context.out.put(REPORT.name, report.html(page))
     return StageResult(backend=_BACKEND)
 
 
-def _rows(context: Context, hierarchy: Hierarchy, wanted: dict[int, NDArray[Any]]) -> list[dict[str, Any]]:
-    """The summary's rows of some clusters of each level, in its own order."""
-    least = min(int(hierarchy.levels[level].sizes[own].min()) for level, own in wanted.items() if len(own))
-    rows = []
-    for batch in summary_batches(context.store("summary"), least):
-        if (level := batch["level"][0].as_py() - 1) in wanted:
-            rows += batch.filter(
-                pa.array(np.isin(batch["cluster"], hierarchy.levels[level].names(wanted[level])))
-            ).to_pylist()
-    return rows
+def _rows(context: Context, hierarchy: Hierarchy, choices: list[dict[int, NDArray[Any]]]) -> list[pa.RecordBatch]:
+    """For each choice of some clusters of some levels, their rows of the summary, in its own order."""
+    levels = hierarchy.levels
+    least = min(int(levels[at].sizes[own].min()) for choice in choices for at, own in choice.items() if len(own))
+    keys = [np.concatenate([_keys(at + 1, levels[at].names(own)) for at, own in choice.items()]) for choice in choices]
+    found = [[_among(batch, own) for own in keys] for batch in summary_batches(context.store("summary"), least)]
+    return list(map(_joined, zip(*found, strict=True)))
 
 
-def _with_changes(context: Context, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """After an update, each row gets its row of changes.parquet as `change`."""
-    if "follow" in context.results:
-        wanted = {row["level"] << 32 | row["cluster"]: row for row in rows}
-        with pq.ParquetFile(context.store("follow").checked(CHANGES_TABLE.name)) as file:
-            for batch in file.iter_batches():
-                keys = batch["level"].to_numpy().astype(np.int64) << 32 | batch["cluster"].to_numpy()
-                for change in batch.filter(pa.array(np.isin(keys, list(wanted)))).to_pylist():
-                    wanted[change["level"] << 32 | change["cluster"]]["change"] = change
-    return rows
+def _changes(context: Context, clusters: pa.RecordBatch) -> pa.RecordBatch:
+    keys = _keys(clusters["level"], clusters["cluster"])
+    with pq.ParquetFile(context.store("follow").checked(CHANGES_TABLE.name)) as file:
+        return _joined([_among(batch, keys) for batch in file.iter_batches()])
+
+
+def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_struct_array(pa.concat_arrays([batch.to_struct_array() for batch in batches]))
+
+
+def _among(batch: pa.RecordBatch, keys: NDArray[np.int64]) -> pa.RecordBatch:
+    return batch.filter(pa.array(np.isin(_keys(batch["level"], batch["cluster"]), keys)))
+
+
+def _keys(levels: ArrayLike, clusters: ArrayLike) -> NDArray[np.int64]:
+    return np.asarray(np.asarray(levels, np.int64) << 32 | np.asarray(clusters, np.int64))
 
 
 def _map(context: Context, hierarchy: Hierarchy, shown: list[NDArray[np.intp]], team: Team) -> Map:

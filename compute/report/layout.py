@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.kernels.jit import kernel
-from graphshoal.compute.kernels.randomness import draw, generator
+from graphshoal.compute.kernels.randomness import generator
 from graphshoal.compute.kernels.threads import Team
 
 _NEIGHBOURS, _WINDOW, _PUSHES = 4, 256, 3
-_ROUNDS, _MOVES = (24, 300), 600_000
+_ROUNDS, _MOVES = (24, 200), 200_000
 _EXTENT, _CURVE_BITS = 24.0, 9
 
 
@@ -37,9 +37,14 @@ def layout(
         pulls.append(_linked(edges[order][:, order], random))
         strengths += [0.4] * _NEIGHBOURS
 
-    places = _EXTENT * _along_curve(count) + random.normal(scale=0.02, size=(count, 2))
+    start = _EXTENT * _along_curve(count) + random.normal(scale=0.02, size=(count, 2))
     rounds, spacing = int(np.clip(_MOVES // count, *_ROUNDS)), 0.5 * _EXTENT / np.sqrt(count + 100)
-    _relax(places, np.hstack(pulls).astype(np.int32), np.array(strengths), spacing, rounds, stream)
+    xs, ys = np.array(start.T, np.float32, order="C")
+    others, shuffled = np.array(np.hstack(pulls).T, np.uint32, order="C"), random.permutation(count).astype(np.uint32)
+    scratch = np.empty((2, 2 * count), np.float32)
+    shifts = random.integers(count, size=(rounds, len(others), _PUSHES))
+    _relax(xs, ys, others, np.array(strengths, np.float32), np.float32(spacing), shuffled, shifts, scratch)
+    places = np.column_stack([xs, ys]).astype(np.float64)
     # A few far islands should not shrink the rest to a dot, so they are drawn in.
     places -= np.median(places, axis=0)
     radii = np.hypot(*places.T) + 1e-9
@@ -104,27 +109,34 @@ def _linked(edges: sparse.csr_array, random: np.random.Generator) -> NDArray[Any
 
 @kernel
 def _relax(
-    places: NDArray[np.float64], pulls: NDArray[np.int32], strengths: NDArray[np.float64], spacing: float,
-    rounds: int, stream: int,
+    xs: NDArray[np.float32], ys: NDArray[np.float32], pulls: NDArray[np.uint32], strengths: NDArray[np.float32],
+    spacing: np.float32, shuffled: NDArray[np.uint32], shifts: NDArray[np.int64], others: NDArray[np.float32],
 ) -> None:  # fmt: skip
-    """Neighbours that are closer than `spacing` push each other away, so that no node hides another."""
-    counter = 0
-    for turn in range(rounds):
-        rate = 1 - turn / rounds
-        for rank in range(pulls.shape[1]):
-            for row in range(len(places)):
-                other = pulls[row, rank]
-                x, y = places[row, 0] - places[other, 0], places[row, 1] - places[other, 1]
+    """Neighbours that are closer than `spacing` push each other away, so that no node hides another.
+
+    `others` holds all places twice in shuffled order. Any stretch of it gives each node a random one to be pushed
+    from, in a loop that vectorises.
+    """
+    count, one = len(xs), np.float32(1)
+    for turn in range(len(shifts)):
+        rate = np.float32(1 - turn / len(shifts))
+        for row in range(count):
+            others[0, row] = others[0, count + row] = xs[shuffled[row]]
+            others[1, row] = others[1, count + row] = ys[shuffled[row]]
+        for rank in range(len(pulls)):
+            strength = np.float32(0.5) * rate * strengths[rank]
+            for row in range(count):
+                other = pulls[rank, row]
+                x, y = xs[row] - xs[other], ys[row] - ys[other]
                 square = x * x + y * y
-                pull = rate * strengths[rank] * 0.5 * (1 - spacing / np.sqrt(square + 1e-12)) / (1 + square)
-                places[other, 0] += pull * x
-                places[other, 1] += pull * y
-                step_x, step_y = -pull * x, -pull * y
-                for _ in range(_PUSHES):
-                    counter += 1
-                    other = (np.int64(draw(stream, counter) >> np.uint64(32)) * len(places)) >> 32
-                    x, y = places[row, 0] - places[other, 0], places[row, 1] - places[other, 1]
-                    push = rate * 2 / ((0.1 + x * x + y * y) * (1 + x * x + y * y))
-                    step_x, step_y = step_x + push * x, step_y + push * y
-                places[row, 0] += step_x
-                places[row, 1] += step_y
+                length = np.sqrt(square + np.float32(1e-12))
+                pull = strength * (length - spacing) / (length * (one + square))
+                xs[other], ys[other] = xs[other] + pull * x, ys[other] + pull * y
+                xs[row], ys[row] = xs[row] - pull * x, ys[row] - pull * y
+            for draw in range(_PUSHES):
+                shift = np.uint64(shifts[turn, rank, draw])
+                for row in range(count):
+                    x, y = xs[row] - others[0, shift + np.uint64(row)], ys[row] - others[1, shift + np.uint64(row)]
+                    square = x * x + y * y
+                    push = (rate + rate) / ((np.float32(0.1) + square) * (one + square))
+                    xs[row], ys[row] = xs[row] + push * x, ys[row] + push * y

@@ -14,12 +14,14 @@ PARTS = 3
 _LONGEST_PART, _LONGEST_NAME = 40, 48
 
 
+def lists(values: pa.Array, there: NDArray[np.bool_]) -> pa.Array:
+    """A list for each row of `there`, with the next of the values for each of its true cells."""
+    return pa.ListArray.from_arrays(np.append(0, there.sum(axis=1).cumsum()).astype(np.int32), values)
+
+
 def listed(values: pa.Array, places: NDArray[Any]) -> pa.Array:
     """A list for each row of places in `values`, without those that are -1."""
-    there = places >= 0
-    return pa.ListArray.from_arrays(
-        np.append(0, there.sum(axis=1).cumsum()).astype(np.int32), values.take(places[there])
-    )
+    return lists(values.take(places[places >= 0]), places >= 0)
 
 
 def _clipped(texts: pa.Array, length: int) -> pa.Array:
@@ -39,8 +41,8 @@ class Namer:
     ) -> pa.Array:  # fmt: skip
         """`terms` and `members` have a row of places in `texts` for each cluster, best first and filled up with -1.
 
-        Terms that are not telling alone get members beside them. So do those that an earlier sibling has too. A name
-        that is still taken ends with the cluster's id.
+        Terms that are not telling alone get members beside them. So do those that an earlier cluster has too. A name
+        that a sibling still has ends with the cluster's id.
         """
         texts = pc.replace_substring_regex(_clipped(texts, _LONGEST_PART), r"[\p{Cc}\p{Zl}\p{Zp}]+", " ")
         lengths = np.append(pc.utf8_length(texts).to_numpy() + len(JOINT), 0)
@@ -48,12 +50,13 @@ class Namer:
         own = np.flatnonzero(is_telling)
         term_sets = pc.binary_join(listed(texts, np.sort(terms[own])), JOINT)
         is_alike, terms = np.zeros(len(terms), np.bool_), terms.copy()
-        is_alike[own] = self._term_sets.repeated(hashes := _hashes(term_sets, parents[own]))
+        is_alike[own] = self._term_sets.repeated(hashes := _hashes(term_sets, np.zeros_like(own)))
         self._term_sets.add(hashes)
-        terms[is_alike | ~is_telling, 2:] = -1
-        terms[is_alike & (lengths[terms].sum(axis=1) + lengths[members[:, 0]] > _LONGEST_NAME), 1:] = -1
+        needs_members = is_alike | ~is_telling
+        terms[needs_members, 2:] = -1
+        terms[needs_members & (lengths[terms].sum(axis=1) + lengths[members[:, 0]] > _LONGEST_NAME), 1:] = -1
 
-        places = np.hstack([terms, np.where((is_telling & ~is_alike)[:, None], -1, members)])
+        places = np.hstack([terms, np.where(needs_members[:, None], members, -1)])
         codes = np.append(pc.dictionary_encode(pc.utf8_lower(texts)).indices.to_numpy(), -1)
         for part in range(1, places.shape[1]):  # nothing is said twice
             places[(codes[places[:, :part]] == codes[places[:, part, None]]).any(axis=1), part] = -1

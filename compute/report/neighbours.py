@@ -5,24 +5,22 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.report.ranking import Ranking
-from graphshoal.hierarchy import Hierarchy, Labels
+from graphshoal.hierarchy import Hierarchy
 
 _WINDOW = 1024
 
 
-def merged_links(links: sparse.coo_array, parents: Labels, count: int) -> sparse.coo_array:
-    """The weights between different clusters, once each belongs to its parent."""
-    rows, columns = parents[links.row], parents[links.col]
-    cut = rows != columns
-    return sparse.csr_array((links.data[cut], (rows[cut], columns[cut])), (count, count)).tocoo()
-
-
-def most_linked(links: sparse.coo_array, count: int) -> Ranking:
-    """Scored by their share of the weight that leaves the cluster."""
-    ranking = Ranking.empty(links.shape[0], count)
-    ranking.offer(links.row, links.col, links.data)
-    ranking.scores[:] /= np.maximum(np.bincount(links.row, links.data, links.shape[0]), 1e-30)[:, None]
-    return ranking
+def most_linked(hierarchy: Hierarchy, links: sparse.coo_array, count: int) -> list[Ranking]:
+    """For each level, scored by their share of the weight that leaves the cluster. `links` are of the finest."""
+    found = list[Ranking]()
+    for level in reversed(hierarchy.levels):
+        links = sparse.csr_array((links.data, links.coords), (len(level), len(level))).tocoo()  # sums the repeats
+        found.insert(0, Ranking.empty(len(level), count).offer(links.row, links.col, links.data))
+        found[0].scores[:] /= np.maximum(np.bincount(links.row, links.data, len(level)), 1e-30)[:, None]
+        rows, columns = level.parents[links.row], level.parents[links.col]
+        cut = rows != columns
+        links = sparse.coo_array((links.data[cut], (rows[cut], columns[cut])), links.shape)
+    return found
 
 
 def tree_order(hierarchy: Hierarchy, level: int) -> NDArray[np.intp]:

@@ -31,6 +31,8 @@ class Terms:
     """The share of the members that have a flag, or their mean of a number."""
     outside: NDArray[np.float32]
     """The same of the siblings, or of all other nodes where there are none."""
+    apart: NDArray[np.float32]
+    """Of the members with a flag, the share that lack the first term. 1 for the first, and wherever one is a number."""
 
 
 class Contrasts:
@@ -42,7 +44,7 @@ class Contrasts:
     ) -> None:  # fmt: skip
         (count, width), columns = values.shape, values.indices
         data = np.where(flags[columns], values.data != 0, values.data).astype(np.float64)
-        self._flags, self._hierarchy, self._count = flags, hierarchy, count
+        self._values, self._flags, self._hierarchy, self._count = values, flags, hierarchy, count
         self._totals = np.bincount(columns, data, width)
         means, zeros = self._totals / max(count, 1), count - np.bincount(columns, minlength=width)
         squares = np.bincount(columns, np.square(data - means[columns]), width) + zeros * means**2
@@ -50,7 +52,7 @@ class Contrasts:
         # For each level, the sums and the sampled members of each cluster.
         self._sums, self._sizes = list[sparse.csr_array](), list[NDArray[np.float64]]()
         sums, sizes = sparse.csr_array((data, columns, values.indptr), values.shape), np.ones(count)
-        groups = hierarchy.finest[nodes]
+        groups = self._finest = hierarchy.finest[nodes]
         for level in reversed(hierarchy.levels):
             members = sparse.csr_array(
                 (np.ones(len(groups)), (groups, np.arange(len(groups)))), (len(level), len(groups))
@@ -98,8 +100,24 @@ class Contrasts:
         best = Ranking.empty(len(sampled) + 1, most).offer(rows[telling], telling, scores[telling])
         places = np.full(len(self._sizes[level]), len(sampled), np.int32)
         places[sampled] = np.arange(len(sampled))
-        means = (np.append(values, 0).astype(np.float32)[best.items] for values in (inside, outside))
-        return Terms(places, np.append(columns, -1).astype(np.int32)[best.items], best.scores, *means)
+        here, elsewhere = (np.append(values, 0).astype(np.float32)[best.items] for values in (inside, outside))
+        chosen = np.append(columns, -1).astype(np.int32)[best.items]
+        apart = self._apart(places[self._hierarchy.ancestors(level)[self._finest]], chosen)
+        return Terms(places, chosen, best.scores, here, elsewhere, apart)
+
+    def _apart(self, rows: NDArray[np.int32], columns: NDArray[np.int32]) -> NDArray[np.float32]:
+        """`rows` has each sampled node's row of `columns`."""
+        is_flag = (columns >= 0) & self._flags[columns]
+        nodes, ranks = np.nonzero((is_flag & is_flag[:, :1])[rows])
+        apart = np.ones(columns.shape, np.float32)
+        if len(nodes):
+            held = self._values[nodes, columns[rows[nodes], ranks]] != 0
+            has_first = np.zeros(self._count, np.bool_)
+            has_first[nodes[held & (ranks == 0)]] = True
+            nodes, cells = nodes[held], (rows[nodes] * columns.shape[1] + ranks)[held]
+            both, holders = (np.bincount(cells, weights, columns.size) for weights in (has_first[nodes], None))
+            apart[:, 1:] -= (both / np.maximum(holders, 1)).reshape(columns.shape)[:, 1:]
+        return apart
 
     def _information(self, level: int) -> NDArray[np.float64]:
         """How much a word tells of a node's cluster, judged from the other nodes that have it, as a share of the most

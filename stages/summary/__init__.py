@@ -1,7 +1,9 @@
 """Describe every cluster of every level: its name, terms, members, nearest clusters and scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 from graphshoal.compute.kernels.float16 import to_float32
 from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.randomness import generator, key, sample_rows
+from graphshoal.compute.kernels.threads import Team
+from graphshoal.compute.report.neighbours import most_linked
 from graphshoal.compute.report.shown import ALL_NODES, SAMPLED_NODES, shown_clusters
 from graphshoal.hierarchy import Hierarchy
 from graphshoal.resources import Resources
@@ -31,8 +35,11 @@ from graphshoal.storage.run.results import SummaryResult
 from graphshoal.storage.single_cell.genes import stored_genes
 from graphshoal.storage.single_cell.h5ad import is_h5ad
 
+T = TypeVar("T")
+
 _BACKEND = "Numba, SciPy, Arrow"
 _LARGEST = 8
+_MOST_THREADS = 4  # after the survey, where more would wait for the one that names and writes
 
 
 def run(context: Context) -> SummaryResult:
@@ -53,34 +60,47 @@ def run(context: Context) -> SummaryResult:
             confidence += float(np.sum(sizes * batch["confidence"].to_numpy())) / context.shape.nodes
         return batch
 
-    with context.out.writing(SUMMARY_TABLE.name) as path:
-        write_summary(path, map(noted, summarise(context, naming, genes)))
+    with context.out.writing(SUMMARY_TABLE.name) as path, closing(summarise(context, naming, genes)) as batches:
+        write_summary(path, map(noted, batches))
     return SummaryResult(
         backend=_BACKEND, notes=notes, largest=largest, confidence=confidence, features=feature_count(context)
     )
 
 
-def summarise(context: Context, naming: Naming, genes: FeatureSample | None) -> Iterator[pa.RecordBatch]:
+def summarise(context: Context, naming: Naming, genes: FeatureSample | None) -> Generator[pa.RecordBatch, None, None]:
     """The rows of the summary. The nodes that the report shows are stored on the way."""
     hierarchy = LEVELS.open(context)
     found = take_survey(context, hierarchy)
-    with library_threads(1):
+    with library_threads(1), Team(min(context.workers(_terms_bytes(context.shape)), _MOST_THREADS)) as team:
+        # On one thread each waits until it is needed, so that the features are not held beside the survey.
+        linking = _started(team, partial(most_linked, hierarchy, found.links, found.leading.items.shape[1]))
+        wording = _started(team, partial(vocabulary, context, hierarchy, genes))
         profiles = level_profiles(hierarchy, found, has_edges=bool(context.shape.entries))
-    shown = _shown_nodes(context, hierarchy, found, profiles)
-    measures = _measures(shown, hierarchy, found)
-    del found
-    is_mentioned = np.zeros(context.shape.nodes + 1, np.bool_)  # the last stands for -1
+        shown = _shown_nodes(context, hierarchy, found, profiles)
+        measures = _measures(shown, hierarchy, found)
+        nearest = [profile.nearest or linked for profile, linked in zip(profiles, linking(), strict=True)]
+        del found, linking
+        members = Members(context.shape, _mentioned(context.shape.nodes, shown, profiles), naming)
+        places = members.places(shown)
+        texts = {"id": members.ids.take(places).cast(pa.string()), "name": members.names.take(places)}
+        save_shown_nodes(context.out, pa.record_batch({"node": shown, **texts, **measures}))
+        words = wording()
+        for number in range(1, len(hierarchy) + 1):
+            labels = _labels(context, number)
+            yield from level_rows(number, hierarchy, profiles.pop(0), nearest.pop(0), words, members, labels, team)
+
+
+def _started(team: Team, task: Callable[[], T]) -> Callable[[], T]:
+    return task if team.size == 1 else team.submit(task).result
+
+
+def _mentioned(count: int, shown: NDArray[np.int32], profiles: list[Profile]) -> NDArray[np.bool_]:
+    is_mentioned = np.zeros(count + 1, np.bool_)  # the last stands for -1
     is_mentioned[shown] = True
     for profile in profiles:
         for nodes in (profile.leading, profile.typical, *(leading for _, leading in profile.sides)):
             is_mentioned[nodes] = True
-    members = Members.of(context.shape, np.flatnonzero(is_mentioned[:-1]).astype(np.int32), naming)
-    places = members.places(shown)
-    texts = {"id": members.ids.take(places).cast(pa.string()), "name": members.names.take(places)}
-    save_shown_nodes(context.out, pa.record_batch({"node": shown, **texts, **measures}))
-    words = vocabulary(context, hierarchy, genes)
-    for number in range(1, len(hierarchy) + 1):
-        yield from level_rows(number, hierarchy, profiles.pop(0), words, members, _labels(context, number))
+    return is_mentioned[:-1]
 
 
 def _shown_nodes(context: Context, hierarchy: Hierarchy, found: Survey, profiles: list[Profile]) -> NDArray[np.int32]:
@@ -121,18 +141,19 @@ def _labels(context: Context, level: int) -> dict[str, pa.Array]:
     return {"label": names.take(pa.array(places, mask=shares == 0)), "label_share": pa.array(shares, mask=shares == 0)}
 
 
+def _terms_bytes(shape: Shape) -> int:
+    return 64 * min(shape.values, 2**21)
+
+
 def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     """The finest level is not known beforehand. Its clusters seldom have under 32 nodes, unless the user says so."""
     clusters = min(max(settings.cluster.planned_k, shape.nodes // min(settings.levels.max_size or 32, 32)), shape.nodes)
     mentioned = min(2 * Detail.of(clusters).members * clusters, shape.nodes) * (16 + 2 * shape.id_bytes)
     surveying = sample_bytes(shape.nodes, shape.entries, clusters) + 140 * clusters
-    writing = (
-        mentioned
-        + 48 * clusters
-        + min(clusters, BATCH_ROWS) * (1000 + 30 * shape.id_bytes)
-        + 64 * min(shape.values, 2**21)
-    )
-    held = 32 * 2**20 + 5 * shape.nodes + 100 * clusters + max(surveying, writing)
+    rows = min(clusters, _MOST_THREADS * BATCH_ROWS) * (1000 + 30 * shape.id_bytes)
+    writing = mentioned + 48 * clusters + rows + _terms_bytes(shape)
+    held = 32 * 2**20 + 6 * shape.nodes + 100 * clusters + max(surveying, writing)
     task = task_bytes(min(settings.ingest.block_rows, shape.nodes))
     seconds = 0.1 + (shape.nodes / 1e7 + shape.entries / 1e9) / resources.threads + clusters / 3e5
-    return Need(held + task, held + resources.threads * task, 80 * clusters + mentioned, 0, seconds, _BACKEND)
+    ample = held + max(resources.threads * task, task + _terms_bytes(shape) * (resources.threads > 1))
+    return Need(held + task, ample, 80 * clusters + mentioned, 0, seconds, _BACKEND)

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.kernels.float16 import to_float32
-from graphshoal.compute.report.neighbours import merged_links, most_linked, nearest_means, tree_order
+from graphshoal.compute.report.neighbours import nearest_means, tree_order
 from graphshoal.compute.report.ranking import Ranking
 from graphshoal.hierarchy import Hierarchy, Labels
 from graphshoal.stages.summary.survey import Survey
 
-_PIECE_ROWS = 16384
+_PIECE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class Profile:
     leading: NDArray[np.int32]
     sides: list[tuple[NDArray[np.int64], NDArray[np.int32]]]
     typical: NDArray[np.int32]
-    nearest: Ranking
+    nearest: Ranking | None
+    """By their means, where there are no edges."""
     confidence: NDArray[np.float32]
     radius: NDArray[np.float32]
 
@@ -30,8 +31,7 @@ class Profile:
 def level_profiles(hierarchy: Hierarchy, survey: Survey, has_edges: bool) -> list[Profile]:
     clusters, count = hierarchy.finest[survey.nodes], survey.leading.items.shape[1]
     weights = 1 / survey.rates[clusters]
-    leading, confidence, sums, links = survey.leading, survey.confidence, survey.sums, survey.links
-    sides = survey.sides
+    leading, confidence, sums, sides = survey.leading, survey.confidence, survey.sums, survey.sides
     parents, found = np.arange(len(confidence), dtype=np.int32), list[Profile]()
     for number, level in reversed(list(enumerate(hierarchy.levels))):
         if found:
@@ -47,9 +47,8 @@ def level_profiles(hierarchy: Hierarchy, survey: Survey, has_edges: bool) -> lis
         squares = _squares(survey.components, clusters, means := sums / sampled[:, None])
         typical = Ranking.empty(len(level), count).offer(clusters, survey.nodes, -squares).items
         typical[typical[:, 0] < 0] = leading.items[typical[:, 0] < 0]  # a small cluster that the sample has missed
-        if has_edges:
-            nearest = most_linked(links := merged_links(links, parents, len(level)), count)
-        else:
+        nearest = None
+        if not has_edges:
             order = tree_order(hierarchy, number)
             nearest = nearest_means(means, order[level.sizes[order] > 0], min(count, 3))
         radius = np.sqrt(np.bincount(clusters, weights * squares, len(level)) / sampled).astype(np.float32)
@@ -65,6 +64,7 @@ def _squares(rows: NDArray[np.float16], clusters: Labels, means: NDArray[np.floa
     squares = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), _PIECE_ROWS):
         piece = slice(start, start + _PIECE_ROWS)
-        gaps = to_float32(rows[piece]) - means[clusters[piece]]
+        gaps = to_float32(rows[piece])
+        gaps -= means.take(clusters[piece], axis=0)
         np.einsum("ij,ij->i", gaps, gaps, out=squares[piece])
     return squares

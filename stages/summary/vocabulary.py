@@ -29,6 +29,8 @@ class Vocabulary:
     """Two for each column: the term where members have more of it, and where they have less."""
     is_named: NDArray[np.bool_]
     """False for a column, or a short word, that is only a number."""
+    of_cells: bool
+    """Whether the columns are genes. The nodes' names are then barcodes, which say nothing."""
 
     def places(self, terms: Terms, rows: NDArray[np.int32]) -> NDArray[np.int32]:
         """Of the terms of these rows, in `texts`."""
@@ -61,6 +63,7 @@ def vocabulary(context: Context, hierarchy: Hierarchy, genes: FeatureSample | No
         flags,
         pa.array(texts, pa.string()),
         np.array([not _UNNAMED.fullmatch(name) for name in sample.names]),
+        genes is not None,
     )
 
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from graphshoal.storage.artifacts.handles import SUMMARY_TABLE, Readable
 from graphshoal.storage.run.store import Store
 
-BATCH_ROWS = 32768
+BATCH_ROWS = 8192
 
 _SHOWN_NODES = "shown_nodes.arrow"
 

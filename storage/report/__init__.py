@@ -4,9 +4,15 @@ text only as text. Its security policy lets no other script run."""
 import base64
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
+from importlib.util import cache_from_source
+from pathlib import Path
 from typing import Any
+
+import jinja2
+import pyarrow as pa
 
 from graphshoal import progress
 from graphshoal.shape import Shape
@@ -16,6 +22,26 @@ from graphshoal.storage.report.data import Map, page_data
 from graphshoal.storage.run.results import Results
 
 _SCRIPTS = ("model.js", "map.js", "tree.js", "card.js", "search.js", "start.js")
+
+
+def page_template() -> jinja2.Template:
+    """Compiling it costs as much as the rest of a small report, so its bytecode is kept beside this module's."""
+    folder, pattern = Path(cache_from_source(__file__)).parent, f"jinja-{jinja2.__version__}.%s"
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True,
+        loader=jinja2.PackageLoader(__name__, "."),
+    )  # fmt: skip
+    environment.filters |= {
+        "count": "{:,.0f}".format,
+        "share": formats.share,
+        "size": progress.size,
+        "clip": formats.clip,
+    }
+    cached = environment.overlay(bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder), pattern))
+    with suppress(OSError, EOFError, ValueError):  # the folder cannot be written, or the file is damaged
+        folder.mkdir(exist_ok=True)
+        return cached.get_template("page.html")
+    return environment.get_template("page.html")
 
 
 @dataclass(frozen=True)
@@ -28,22 +54,13 @@ class Report:
     """The loss curve of each stage that trained."""
     largest: list[dict[str, Any]]
     """The summary's rows for the table that needs no script."""
-    clusters: list[dict[str, Any]]
+    clusters: pa.RecordBatch
     """Its rows for the tree and the cards, with parents before their children."""
+    changes: pa.RecordBatch | None
+    """After an update, their rows of changes.parquet."""
     map: Map
 
-    def html(self) -> bytes:
-        import jinja2
-
-        environment = jinja2.Environment(
-            autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-        )
-        environment.filters |= {
-            "count": "{:,.0f}".format,
-            "share": formats.share,
-            "size": progress.size,
-            "clip": formats.clip,
-        }
+    def html(self, template: jinja2.Template) -> bytes:
         here = files(__name__)
         script = '"use strict";\n' + "\n".join((here / name).read_text("utf-8") for name in _SCRIPTS)
         counts = [level["clusters"] for level in self.results.evaluate.scores["levels"]]
@@ -56,7 +73,7 @@ class Report:
             "sides": list(map(formats.clip, self.shape.node_types)),
             "firstTarget": int(self.map.nodes["node"].to_numpy().searchsorted(self.shape.sources)),
         }
-        page = environment.from_string((here / "page.html").read_text("utf-8")).render(
+        page = template.render(
             vars(self),
             counts=counts,
             features=self.results.summary.features,
@@ -64,6 +81,6 @@ class Report:
             style=(here / "style.css").read_text("utf-8"),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            data=page_data(facts, self.clusters, self.map),
+            data=page_data(facts, self.clusters, self.changes, self.map),
         )
         return page.encode(errors="replace")

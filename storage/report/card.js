@@ -6,6 +6,17 @@ function nodeFacts(node) {
   return [side, nodes.id[node] && `id ${nodes.id[node]}`, degree].filter(Boolean).join(" · ");
 }
 
+// A term's value inside and outside. Numbers get enough decimals to show two digits of their difference.
+function termValues({ is_share: isShare, inside, outside }) {
+  const values = [inside, outside].map((value) => value ?? NaN), gap = Math.abs(values[0] - values[1]);
+  if (isShare) return values.map(percent);
+  if (!gap || values.some((value) => Math.abs(value) >= 1e15)) return values.map((value) => value.toPrecision(4));
+  const digits = Math.min(Math.max(1 - Math.floor(Math.log10(gap)), 0), 12);
+  const format = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  // A year has no comma, and a rounded zero no sign.
+  return values.map((value) => (+value.toFixed(digits) + 0).toLocaleString("en-US", { ...format, useGrouping: Math.abs(value) >= 1e4 }));
+}
+
 function startCard() {
   const card = byId("card"), text = (value) => element("bdi", {}, value);
   const dim = (...children) => element("span", { className: "dim" }, ...children);
@@ -25,18 +36,25 @@ function startCard() {
     }));
   }
 
+  function side(cluster, type, end) {
+    const size = cluster[`${end}_size`], names = cluster[`${end}_best_connected_names`];
+    return part([`${count(size)} of type `, text(type), size > names.length && ", led by"], chips(cluster, names));
+  }
+
   function terms(cluster) {
     const others = cluster.parent.level && cluster.parent.size > 1.2 * cluster.size ? "siblings" : "others";
     const head = element("tr", {}, element("th", {}, "Stands out by"), cell("th", "here"), cell("th", others));
-    const rows = cluster.terms.map(([term, feature, inside, outside]) =>
-      element("tr", {}, element("td", { className: "name", title: feature }, text(term)), cell("td", element("b", {}, inside)), cell("td", dim(outside))));
+    const rows = cluster.term_details.map((details, at) => {
+      const [inside, outside] = termValues(details), term = element("td", { className: "name", title: details.feature }, text(cluster.terms[at]));
+      return element("tr", {}, term, cell("td", element("b", {}, inside)), cell("td", dim(outside)));
+    });
     return element("table", { className: "terms" }, head, rows);
   }
 
   function nearest(cluster) {
-    return part(data.hasEdges ? "Linked to, by share of its edges" : "Nearest", cluster.nearest.map(([place, id, share]) => {
-      const note = share === null ? "" : percent(share);
-      return place < 0 ? element("div", { className: "link" }, text(`Cluster ${id}`), dim(note)) : link(clusters[place], note);
+    return part(data.hasEdges ? "Linked to, by share of its edges" : "Nearest", cluster.nearest.map((id, at) => {
+      const other = clusterAt(cluster.level, id), note = data.hasEdges ? percent(cluster.nearest_shares[at]) : "";
+      return other ? link(other, note) : element("div", { className: "link" }, text(`Cluster ${id}`), dim(note));
     }));
   }
 
@@ -64,17 +82,17 @@ function startCard() {
       element("nav", { ariaLabel: "Larger clusters" }, trail.map((above) => element("button", { onclick: () => select(above) }, text(above.name)))),
       node >= 0 && element("p", { className: "found" }, element("b", {}, text(nodes.name[node])), dim(nodeFacts(node)), dim("belongs to")),
       element("h3", {}, swatch(cluster), text(cluster.name)),
-      element("p", { className: "help" }, `Cluster ${cluster.id}`, data.counts.length > 1 && ` of level ${cluster.level}`, ` · ${percent(cluster.size / data.total)} of all nodes`),
+      element("p", { className: "help" }, `Cluster ${cluster.cluster}`, data.counts.length > 1 && ` of level ${cluster.level}`, ` · ${percent(cluster.size / data.total)} of all nodes`),
       element("div", { className: "figures" },
         figure(count(cluster.size), cluster.size === 1 ? "node" : "nodes"),
-        cluster.inside !== null && figure(percent(cluster.inside), "edges inside"),
+        cluster.edges_inside !== null && figure(percent(cluster.edges_inside), "edges inside"),
         figure(cluster.confidence.toFixed(2), "confidence")),
       cluster.change && change(cluster),
       cluster.terms.length > 0 && terms(cluster),
-      ...(cluster.sides ?? []).map(([size, names], side) => part([`${count(size)} of type `, text(data.sides[side]), size > names.length && ", led by"], chips(cluster, names))),
-      !cluster.sides && cluster.connected.length > 0 && part("Best connected", chips(cluster, cluster.connected)),
-      part("Typical members", chips(cluster, cluster.typical)),
-      cluster.label && part("Commonest label", element("p", {}, text(cluster.label[0]), dim(` ${percent(cluster.label[1])} of labelled members`))),
+      ...data.sides.map((type, at) => side(cluster, type, ["source", "target"][at])),
+      !data.sides.length && cluster.best_connected_names.length > 0 && part("Best connected", chips(cluster, cluster.best_connected_names)),
+      part("Typical members", chips(cluster, cluster.typical_names)),
+      cluster.label_share > 0 && part("Commonest label", element("p", {}, text(cluster.label), dim(` (${percent(cluster.label_share)} of the labelled members)`))),
       cluster.nearest.length > 0 && nearest(cluster),
       inner.length > 0 && part("Largest parts", inner.slice(0, 5).map((child) => link(child, count(child.size)))),
     ];

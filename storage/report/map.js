@@ -9,7 +9,7 @@ function startMap() {
   const largestRadiusDegree = Math.max(nodes.degree[byDegree[0]], 8 * nodes.degree[byDegree[nodeCount >> 1]]) || 1;
   const bySize = clusters.filter((cluster) => cluster.members.length).sort((a, b) => b.size - a.size);
   const view = { x: 0.5, y: 0.5, scale: 1 };
-  let width = 0, height = 0, whole = null, groups = [], waiting = 0, flight = 0, isClose = false;
+  let width = 0, height = 0, whole = { ...view }, groups = [], waiting = 0, flight = 0, isClose = false;
 
   const screenX = (x) => (x - view.x) * view.scale + width / 2;
   const screenY = (y) => (y - view.y) * view.scale + height / 2;
@@ -258,13 +258,14 @@ function startMap() {
   }
 
   function resize() {
-    if (frame.clientWidth === width && frame.clientHeight === height) return;
-    const before = whole ? zoom() : 1;
+    // A frame that is hidden, as in a notebook's closed tab, has no size.
+    if (!frame.clientWidth || !frame.clientHeight || (frame.clientWidth === width && frame.clientHeight === height)) return;
+    const before = zoom();
     [width, height] = [frame.clientWidth, frame.clientHeight];
     Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     whole = viewOf(boxOf(everyNode, 0), nodeCount > 3000 ? 0.95 : 0.86);
     view.scale = whole.scale * before;
-    redraw();
+    draw();
   }
 
   selection.listeners.push((move) => {
@@ -275,8 +276,8 @@ function startMap() {
     if (node >= 0) flyTo({ x: xs[node], y: ys[node], scale: Math.max(whole.scale * Math.sqrt(nodeCount / 80), view.scale) });
     else flyTo(cluster.members?.length ? viewOf(boxOf(cluster.members, 0.02), 0.78) : whole);
   });
-  resize();
   regroup();
+  resize();
   listen();
   new ResizeObserver(resize).observe(frame);
 }

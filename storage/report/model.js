@@ -1,7 +1,28 @@
 // The clusters and nodes of the page, their colours, and what is selected.
 
 const data = JSON.parse(document.getElementById("data").textContent);
-const { clusters, nodes } = data;
+const { nodes } = data;
+
+// The rows of a column of numbers, texts, lists or records.
+function rowsOf(column) {
+  if (column.fields) {
+    const fields = Object.entries(column.fields).map(([name, values]) => [name, rowsOf(values)]);
+    return fields[0][1].map((_, row) => {
+      const record = {};
+      for (const [name, values] of fields) record[name] = values[row];
+      return record;
+    });
+  }
+  if (!column.lengths) return column;
+  const items = rowsOf(column.items);
+  let end = 0;
+  return column.lengths.map((length) => items.slice(end, (end += length)));
+}
+
+// Each has the columns of summary.parquet.
+const clusters = rowsOf(data.clusters);
+const numbered = new Map(clusters.map((cluster) => [`${cluster.level}-${cluster.cluster}`, cluster]));
+const clusterAt = (level, id) => numbered.get(`${level}-${id}`);
 const nodeCount = nodes.x.length;
 const root = { level: 0, size: data.total, children: [], name: "All clusters", parent: null };
 const selection = { cluster: root, node: -1, listeners: [] };
@@ -24,10 +45,11 @@ function swatch(cluster) {
   return dot;
 }
 
-clusters.forEach((cluster) => {
-  Object.assign(cluster, { children: [], members: [], parent: clusters[cluster.parent] ?? root });
+clusters.forEach((cluster, place) => {
+  Object.assign(cluster, { name: data.names[place], children: [], members: [], parent: clusterAt(cluster.level - 1, cluster.parent) ?? root });
   cluster.parent.children.push(cluster);
 });
+for (const change of rowsOf(data.changes ?? [])) clusterAt(change.level, change.cluster).change = change;
 [root, ...clusters].forEach((cluster) => cluster.children.sort((a, b) => b.size - a.size));
 nodes.home.forEach((home, node) => {
   for (let cluster = clusters[home]; cluster?.level; cluster = cluster.parent) cluster.members.push(node);

@@ -29,7 +29,7 @@ function startSearch() {
   function search() {
     const query = folded(input.value).trim();
     texts ??= {
-      clusters: clusters.map((cluster) => [cluster.name, [...cluster.terms.map(([term]) => term), ...cluster.connected, ...cluster.typical].join("\n")].map(folded)),
+      clusters: clusters.map((cluster) => [cluster.name, [...cluster.terms, ...cluster.best_connected_names, ...cluster.typical_names].join("\n")].map(folded)),
       nodes: nodes.name.map((name, node) => [name, nodes.id[node]].map(folded)),
     };
     const isRepeat = (cluster) => cluster.parent.level && cluster.size === cluster.parent.size;
@@ -38,7 +38,7 @@ function startSearch() {
     const ofClusters = groups.slice(0, 6).map((cluster) => option(cluster, cluster.name, `cluster of ${count(cluster.size)}`, () => select(cluster)));
     const ofNodes = members.slice(0, 8).map((node) => option(homeOf(node), nodes.name[node], homeOf(node).level ? `in ${homeOf(node).name}` : "", () => selectNode(node)));
     const isNamed = (rows, place) => rows[place]?.[0].includes(query), isExact = texts.nodes[members[0]]?.includes(query);
-    const nodesLead = !isNamed(texts.clusters, clusters.indexOf(groups[0])) || (isExact && query.length > 0 && !groups[0].terms.some(([term]) => folded(term) === query));
+    const nodesLead = !isNamed(texts.clusters, clusters.indexOf(groups[0])) || (isExact && query.length > 0 && !groups[0].terms.some((term) => folded(term) === query));
     list.replaceChildren(...(nodesLead ? [...ofNodes, ...ofClusters] : [...ofClusters, ...ofNodes]));
     const sample = nodeCount < data.total ? ` Only a sample of ${count(nodeCount)} nodes is on this page; levels.parquet has all.` : "";
     note.textContent = `Found ${plural(groups.length, "cluster")} and ${plural(members.length, "node")}.${sample}`;

@@ -6,12 +6,12 @@ startTree();
 startCard();
 startSearch();
 
-const addressOf = (cluster) => (cluster.level ? `#cluster-${cluster.level}-${cluster.id}` : "#");
-const addressed = (address) => clusters.find((cluster) => addressOf(cluster) === address);
+const addressOf = (cluster) => (cluster.level ? `#cluster-${cluster.level}-${cluster.cluster}` : "#");
+const addressed = (address) => numbered.get(address.replace("#cluster-", ""));
 
 selection.listeners.push(() => history.replaceState(null, "", addressOf(selection.cluster)));
 document.querySelectorAll("[data-cluster]").forEach((name) => {
-  const cluster = addressed(`#cluster-${name.dataset.cluster}`);
+  const cluster = numbered.get(name.dataset.cluster);
   if (!cluster) return;
   const onclick = () => (select(cluster), byId("explore").scrollIntoView(), byId("card").focus({ preventScroll: true }));
   name.replaceChildren(element("button", { className: "link", onclick }, swatch(cluster), ...name.children));

@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import graphshoal
+from described import page_data
 from embedded import planted_graph
 from graphshoal.errors import InputError
 
@@ -78,7 +79,10 @@ def test_after_an_update_the_summary_has_the_lasting_ids_and_the_page_says_what_
     rows = [row for row in run.summary().to_pylist() if row["level"] == run.scores["chosen_level"]]
     assert [(row["cluster"], row["size"], row["nearest"]) for row in rows] == [(0, 120, [2]), (2, 40, [0])]
     page = (run.path / "report.html").read_text()
-    assert "<b>80</b> went" in page and "died: 1" in page and '"size_before":40,"stayed":40' in page
+    assert "<b>80</b> went" in page and "died: 1" in page
+    changes = page_data(page)["changes"]["fields"]
+    rows = zip(*(changes[name] for name in ("level", "cluster", "size_before", "stayed")), strict=True)
+    assert (run.scores["chosen_level"], 2, 40, 40) in rows
 
 
 def test_two_kinds_of_node_are_described_apart_and_named_by_the_kind_that_has_names(tmp_path):
@@ -93,7 +97,8 @@ def test_two_kinds_of_node_are_described_apart_and_named_by_the_kind_that_has_na
         ("B · D · F", 20, 5),
     ]
     assert rows[1]["source_best_connected_names"][0] == "user 1" and rows[1]["best_connected_types"] == ["film"] * 5
-    assert '"sides":[[20,["user 1"' in (run.path / "report.html").read_text()
+    shown = page_data((run.path / "report.html").read_text())["clusters"]["fields"]
+    assert shown["source_size"][:2] == [20, 20] and "user 1" in shown["source_best_connected_names"]["items"]
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])

@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from described import describe, save_features
+from described import describe, page_data, save_features
 from embedded import Embedded, blobs, planted_graph
 from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.report.layout import layout
@@ -108,7 +107,7 @@ def test_search_tree_and_card_work_by_keyboard(browser, report):
         for key in ("Tab", "Home", "ArrowDown", "Enter"):
             page.keyboard.press(key)
         expect(title).to_contain_text("boats")
-        expect(page.locator("#card")).to_contain_text("second 100%")
+        expect(page.locator("#card")).to_contain_text("second (100% of")
         for key in ("ArrowRight", "Enter"):
             page.keyboard.press(key)
         expect(title).to_have_text(re.compile("part[4-7]"))
@@ -130,6 +129,23 @@ def test_the_page_fits_a_dark_phone(browser, report):
         assert max(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor")))) < 60
 
 
+def test_the_map_comes_back_after_it_was_hidden(browser, report):
+    with opened(browser, report) as page:
+        for display in ("none", ""):
+            page.evaluate(f"document.body.style.display = '{display}'")
+            page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        expect(page.locator("#labels .cluster")).to_have_count(3)
+
+
+def test_a_card_shows_two_digits_of_a_difference(browser, report):
+    cases = {(0.123, 0.004, True): ["12%", "0.4%"], (1997.2, 2004.9, False): ["1997.2", "2004.9"]}
+    cases |= {(52000.4, 31000, False): ["52,000", "31,000"], (-0.001, 0.5, False): ["0.00", "0.50"]}
+    with opened(browser, report) as page:
+        for case, expected in cases.items():
+            details = dict(zip(("inside", "outside", "is_share"), case, strict=True))
+            assert page.evaluate("details => termValues(details)", details) == expected
+
+
 @pytest.mark.parametrize(("rows", "k"), [(np.ones((1, 1)), 1), (np.eye(2), "auto"), (np.ones((5, 3)), 1)])
 def test_smallest_runs_have_a_page(browser, tmp_path, rows, k):
     with opened(browser, describe(Embedded(tmp_path, rows), k=k)) as page:
@@ -145,7 +161,7 @@ def test_long_texts_are_cut_until_the_data_fits(tmp_path, monkeypatch):
     save_features(run, np.eye(100)[labels], ["&" * 10_000] * 100, ["flag"] * 100)
     page = describe(run, k=100).read_text()
     assert len(page.encode()) < 400_000
-    assert len(json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["nodes"]["name"]) == 1200
+    assert len(page_data(page)["nodes"]["name"]) == 1200
 
 
 def test_map_keeps_the_clusters_of_every_level_together():

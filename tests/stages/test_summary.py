@@ -28,7 +28,7 @@ def nested(finest, parents, graph=None):
 
 def summary(run, hierarchy=None, **options):
     if hierarchy:
-        run.run("cluster", "levels", "evaluate", k=2)
+        run.run("communities", "cluster", "levels", "evaluate", k=2)
         run.facts["levels"] |= {"counts": list(map(len, hierarchy.levels)), "chosen_level": 1}
         save_hierarchy(run.store("levels"), hierarchy)
         run.run("evaluate", "summary", **options)
@@ -119,6 +119,36 @@ def test_siblings_names_differ_whatever_their_terms_and_members(seed):
     for own in np.split(np.arange(300), 3):
         names += namer.names(texts, terms[own], members[own], is_telling[own], parents[own], own).to_pylist()
     assert all(names) and len(set(zip(parents, names, strict=True))) == 300
+
+
+def test_a_name_speaks_of_each_part_of_a_mixed_cluster(tmp_path):
+    (rows, labels), node = blobs([300, 300]), np.arange(600)
+    is_rust, is_node = (labels == 0) & (node % 3 > 0), (labels == 0) & (node % 3 == 0)
+    values = np.column_stack([is_rust, is_rust & (node % 7 > 0), is_rust & (node % 5 > 0), is_node, labels == 1])
+    save_features(run := Embedded(tmp_path, rows), values, ["rust", "source", "code", "node", "perl"], ["flag"] * 5)
+    found = {row["name"]: row["terms"] for row in summary(run, k=2)}
+    assert found == {"rust · node · source": ["rust", "source", "code", "node"], "perl": ["perl"]}
+
+
+@pytest.mark.parametrize("ids", ["P{:04}", "{:08}-aaaa-bbbb-cccc", "words"])
+def test_members_join_a_name_only_if_they_are_more_than_serial_numbers(tmp_path, ids):
+    rows, labels = blobs([60, 40])
+    spelled = ["".join("ghijklmnop"[int(digit)] for digit in f"{node:03}") for node in range(100)]
+    run = Embedded(tmp_path, rows, ids=spelled if ids == "words" else list(map(ids.format, range(100))))
+    save_features(run, 30.0 + labels[:, None], ["age"], ["number"])
+    row = summary(run, k=2)[1]
+    assert row["name"].split(" · ") == ["high age", *row["typical"][: 2 * (ids == "words")]]
+
+
+def test_batches_and_threads_do_not_change_the_rows(tmp_path, monkeypatch):
+    rows, finest = blobs([12] * 30, width=32)
+    run, hierarchy = Embedded(tmp_path, rows), nested(finest, np.arange(30) % 3)
+    save_features(run, np.eye(10)[finest // 3], list("abcdefghij"), ["flag"] * 10)
+    whole = summary(run, hierarchy)
+    assert len({row["name"] for row in whole if row["level"] == 2}) == 30
+    monkeypatch.setattr("graphshoal.stages.summary.rows.BATCH_ROWS", 4)
+    run.run("summary", threads=3)
+    assert pq.read_table(tmp_path / "summary/summary.parquet").to_pylist() == whole
 
 
 def test_a_table_is_named_by_its_numbers_and_the_terminal_shows_the_names(tmp_path):

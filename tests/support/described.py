@@ -1,5 +1,8 @@
 """The summary and the report of a run that starts from a given embedding."""
 
+import json
+import re
+
 import numpy as np
 from scipy import sparse
 
@@ -9,6 +12,10 @@ from graphshoal.storage.artifacts.prepared import PREPARATION_JSON, FeatureSampl
 def describe(run, **options):
     run.run("communities", "cluster", "levels", "evaluate", "summary", "report", **options)
     return run.folder / "report" / "report.html"
+
+
+def page_data(page):
+    return json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
 
 
 def save_features(run, values, names, kinds):
