@@ -10,16 +10,24 @@ from graphshoal.hierarchy import Hierarchy
 _WINDOW = 1024
 
 
-def most_linked(hierarchy: Hierarchy, links: sparse.coo_array, count: int) -> list[Ranking]:
+def most_linked(hierarchy: Hierarchy, links: sparse.csr_array, count: int) -> list[Ranking]:
     """For each level, scored by their share of the weight that leaves the cluster. `links` are of the finest."""
-    found = list[Ranking]()
+    found, parents = list[Ranking](), np.empty(0, np.int32)
     for level in reversed(hierarchy.levels):
-        links = sparse.csr_array((links.data, links.coords), (len(level), len(level))).tocoo()  # sums the repeats
-        found.insert(0, Ranking.empty(len(level), count).offer(links.row, links.col, links.data))
-        found[0].scores[:] /= np.maximum(np.bincount(links.row, links.data, len(level)), 1e-30)[:, None]
-        rows, columns = level.parents[links.row], level.parents[links.col]
-        cut = rows != columns
-        links = sparse.coo_array((links.data[cut], (rows[cut], columns[cut])), links.shape)
+        if found:
+            own = np.arange(len(parents) + 1, dtype=np.int32)
+            merging = sparse.csr_array((np.ones(len(parents), np.float32), parents, own), (len(parents), len(level)))
+            links = merging.T.tocsr() @ sparse.csr_array(
+                (links.data, parents[links.indices], links.indptr), merging.shape
+            )
+            links.sort_indices()
+        rows = np.repeat(np.arange(len(level), dtype=np.int32), np.diff(links.indptr))
+        links.data[rows == links.indices] = 0
+        ranking = Ranking.empty(len(level), count).offer(rows, links.indices, links.data)
+        ranking.items[ranking.scores <= 0] = -1
+        ranking.scores[:] /= np.maximum(links @ np.ones(len(level), np.float32), 1e-30)[:, None]
+        found.insert(0, ranking)
+        parents = level.parents
     return found
 
 

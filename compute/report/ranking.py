@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.kernels.jit import kernel
 
+_PIECE = 65536
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -22,7 +24,10 @@ class Ranking:
         return cls(np.full((groups, count), -1, np.int32), np.full((groups, count), -np.inf, np.float32))
 
     def offer(self, groups: NDArray[Any], items: NDArray[Any], scores: NDArray[Any]) -> Self:
-        _insert(groups.astype(np.int32), items.astype(np.int32), scores.astype(np.float32), self.items, self.scores)
+        for start in range(0, len(groups), _PIECE):  # the copies stay small, and give the kernel one signature
+            piece = slice(start, start + _PIECE)
+            own = groups[piece].astype(np.int32), items[piece].astype(np.int32), scores[piece].astype(np.float32)
+            _insert(*own, self.items, self.scores)
         return self
 
     def merged(self, parents: NDArray[Any], groups: int) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -71,7 +71,8 @@ def summarise(context: Context, naming: Naming, genes: FeatureSample | None) -> 
     """The rows of the summary. The nodes that the report shows are stored on the way."""
     hierarchy = LEVELS.open(context)
     found = take_survey(context, hierarchy)
-    with library_threads(1), Team(min(context.workers(_terms_bytes(context.shape)), _MOST_THREADS)) as team:
+    task = _terms_bytes(context.shape) + 16 * found.links.nnz + 32 * len(found.rates)
+    with library_threads(1), Team(min(context.workers(task), _MOST_THREADS)) as team:
         # On one thread each waits until it is needed, so that the features are not held beside the survey.
         linking = _started(team, partial(most_linked, hierarchy, found.links, found.leading.items.shape[1]))
         wording = _started(team, partial(vocabulary, context, hierarchy, genes))
@@ -84,9 +85,9 @@ def summarise(context: Context, naming: Naming, genes: FeatureSample | None) -> 
         places = members.places(shown)
         texts = {"id": members.ids.take(places).cast(pa.string()), "name": members.names.take(places)}
         save_shown_nodes(context.out, pa.record_batch({"node": shown, **texts, **measures}))
-        words = wording()
+        words, commonest = wording(), COMMONEST_LABELS.open(context) if context.shape.labelled else []
         for number in range(1, len(hierarchy) + 1):
-            labels = _labels(context, number)
+            labels = _labels(context, *commonest[number - 1]) if context.shape.labelled else {}
             yield from level_rows(number, hierarchy, profiles.pop(0), nearest.pop(0), words, members, labels, team)
 
 
@@ -129,10 +130,7 @@ def _measures(nodes: NDArray[np.int32], hierarchy: Hierarchy, found: Survey) -> 
     }
 
 
-def _labels(context: Context, level: int) -> dict[str, pa.Array]:
-    if not context.shape.labelled:
-        return {}
-    classes, shares = COMMONEST_LABELS.open(context)[level - 1]
+def _labels(context: Context, classes: NDArray[Any], shares: NDArray[Any]) -> dict[str, pa.Array]:
     distinct, places = np.unique(classes, return_inverse=True)
     known = context.results.ingest.classes
     names = pa.array(
@@ -154,6 +152,6 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     writing = mentioned + 48 * clusters + rows + _terms_bytes(shape)
     held = 32 * 2**20 + 6 * shape.nodes + 100 * clusters + max(surveying, writing)
     task = task_bytes(min(settings.ingest.block_rows, shape.nodes))
-    seconds = 0.1 + (shape.nodes / 1e7 + shape.entries / 1e9) / resources.threads + clusters / 3e5
+    seconds = 0.1 + (shape.nodes / 1e7 + shape.entries / 1e9) / resources.threads + clusters / 2e5
     ample = held + max(resources.threads * task, task + _terms_bytes(shape) * (resources.threads > 1))
     return Need(held + task, ample, 80 * clusters + mentioned, 0, seconds, _BACKEND)

@@ -47,8 +47,8 @@ class Survey:
     """Where there are two kinds of node, the number and the leading members of each."""
     confidence: NDArray[np.float64]
     """Summed."""
-    links: sparse.coo_array
-    """Sampled weights between clusters, with repeats."""
+    links: sparse.csr_array
+    """Sampled weights between clusters."""
     rates: NDArray[np.float32]
     """The chance that a member is sampled."""
     sums: NDArray[np.float32]
@@ -95,7 +95,8 @@ def take_survey(context: Context, hierarchy: Hierarchy) -> Survey:
         links.append(part.links)
     weights, *ends = map(np.concatenate, zip(*links, strict=True))
     del links
-    between = sparse.coo_array((weights, ends), (count, count))
+    between = sparse.csr_array((weights, ends), (count, count))
+    del weights, ends
     return Survey(leading, sides, confidence, between, rates, sums, *map(np.concatenate, zip(*sampled, strict=True)))
 
 
@@ -111,7 +112,7 @@ def sample_bytes(nodes: int, entries: int, clusters: int) -> int:
 
 
 def _sampled_entries(clusters: int) -> int:
-    return max(_SAMPLE_ENTRIES, min(_ENTRIES_A_CLUSTER * clusters, 4 * _SAMPLE_ENTRIES))
+    return max(_SAMPLE_ENTRIES, min(_ENTRIES_A_CLUSTER * clusters, 2 * _SAMPLE_ENTRIES))
 
 
 def _pca_rows(context: Context) -> NDArray[np.int64]:

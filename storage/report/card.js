@@ -45,7 +45,10 @@ function startCard() {
     const others = cluster.parent.level && cluster.parent.size > 1.2 * cluster.size ? "siblings" : "others";
     const head = element("tr", {}, element("th", {}, "Stands out by"), cell("th", "here"), cell("th", others));
     const rows = cluster.term_details.map((details, at) => {
-      const [inside, outside] = termValues(details), term = element("td", { className: "name", title: details.feature }, text(cluster.terms[at]));
+      const [inside, outside] = termValues(details), word = cluster.terms[at];
+      // Two columns may have the same word.
+      const isRepeated = cluster.terms.indexOf(word) !== cluster.terms.lastIndexOf(word);
+      const term = element("td", { className: "name", title: details.feature }, text(isRepeated ? details.feature : word));
       return element("tr", {}, term, cell("td", element("b", {}, inside)), cell("td", dim(outside)));
     });
     return element("table", { className: "terms" }, head, rows);

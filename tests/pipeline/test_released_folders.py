@@ -54,6 +54,8 @@ def test_a_finished_folder_gives_its_answers_and_keeps_its_work(release, name):
         again(name)
         assert files <= computed(folder) and finished.items() <= facts(name).items()
     gives_the_released_answers(name)
+    summary = open_run(name).summary().to_pandas()
+    assert (summary.groupby("level")["size"].sum() == 180).all() and not summary.duplicated(["level", "name"]).any()
 
 
 @pytest.mark.parametrize(("release", "name"), [("0.1.0", "s3gc"), ("0.2.0", "s3gc"), ("0.2.0", "segsc")])
