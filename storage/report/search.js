@@ -5,10 +5,10 @@ function startSearch() {
   const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
   let texts = null, current = -1;
 
-  // A whole match ranks above one at the start of a word, and that above one inside a word.
+  // A match of a whole part of a name ranks above one at the start of a word, and that above one inside a word.
   function closeness(text, query) {
     const at = text.indexOf(query);
-    return at < 0 ? 0 : text === query ? 3 : at === 0 || /[^\p{L}\p{N}]/u.test(text[at - 1]) ? 2 : 1;
+    return at < 0 ? 0 : text.split(" · ").includes(query) ? 3 : at === 0 || /[^\p{L}\p{N}]/u.test(text[at - 1]) ? 2 : 1;
   }
 
   function best(rows, query, weight) {
