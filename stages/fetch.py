@@ -9,6 +9,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
@@ -44,7 +45,9 @@ def run(inputs: Inputs, earlier: Data | None, threads: int = 1) -> Data:
     known = earlier.hashes if earlier else {}
     new = {name: state[0] for name, state in states.items() if known.get(name, [])[:-1] != state}
     digests = dict(zip(new, _digests(new, threads), strict=True))
-    hashes = {name: [*state, digests[name]] if name in new else known[name] for name, state in states.items()}
+    hashes: dict[str, list[Any]] = {
+        name: [*state, digests[name]] if name in new else known[name] for name, state in states.items()
+    }
     roles = {
         role: _role_hash(role, paths, [hashes[str(path)][-1] for path in paths], earlier)
         for role, paths in by_role.items()

@@ -201,7 +201,7 @@ def _intern(
         while True:
             code = np.int64(slots[slot, 1] & _CODE) - 1
             if code < 0 or code >= count:  # what another thread is adding may not be whole yet
-                code = -1
+                code = np.int64(-1)
                 break
             if slots[slot, 1] & ~_CODE == tail:
                 differing = slots[slot, 0] ^ head
@@ -216,7 +216,7 @@ def _intern(
                     break
             slot = (slot + np.uint64(1)) & last
         if adds and code < 0:
-            code, used, count = count, kept_offsets[count], count + 1
+            code, used, count = np.int64(count), kept_offsets[count], count + 1
             for at in range(length):
                 kept[np.uint64(used + at)] = data[np.uint64(start + at)]
             kept_offsets[count] = used + length
@@ -260,7 +260,7 @@ def _places(keys: NDArray[np.uint64], bounds: NDArray[np.uint64]) -> Bytes:
     """The last of `_RANGES` bounds that each key reaches. NumPy's search would mispredict every other branch."""
     places = np.empty(len(keys), np.uint8)
     for i in range(len(keys)):
-        place = 0
+        place = np.int64(0)
         for bit in range(7, -1, -1):
             place += np.int64(keys[i] >= bounds[np.uint64(place + (1 << bit))]) << bit
         places[i] = place

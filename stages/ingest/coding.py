@@ -107,6 +107,7 @@ class _Run:
         step = max(_SAVED_AT_ONCE_BYTES * count // size_bytes, 1)
 
         def ordered(start: int) -> pa.RecordBatch:
+            codes: NDArray[Any]
             if interner is None or order is None:
                 ids = codes = start + np.flatnonzero(roles[start : start + step])
             elif textual:

@@ -20,6 +20,8 @@ _PAGES_BYTES = 3 * 2**20
 _BUFFER_BYTES = 2**16
 _UNEVEN_ROWS = 1024
 """Rows decoded at once where cells differ in length, since a file does not say how long the next ones are."""
+_UNEVEN_IDS = 4096
+"""The same in a piece of an edge list, whose cells are ids."""
 _OPEN_ARROW_COLUMNS = 64
 
 Batches = Iterator[pa.RecordBatch]
@@ -70,7 +72,8 @@ def parquet_batches(
             step = min(rows, BATCH_BYTES * largest.num_rows // sum(sizes[name] for name in columns))
             if any(_is_uneven(schema.field(name).type) for name in columns):
                 probe = next(stream(16))
-                step = min(step, _UNEVEN_ROWS, BATCH_BYTES * len(probe) // max(probe.nbytes, 1))
+                most = _UNEVEN_ROWS if chosen.stop is None else _UNEVEN_IDS
+                step = min(step, most, BATCH_BYTES * len(probe) // max(probe.nbytes, 1))
             return _gathered((batch.select(columns) for batch in stream(max(step, 1))), rows)
 
         schema = file.schema_arrow

@@ -59,4 +59,4 @@ def _shapes(text: bytes) -> Hashable:
     classes = np.frombuffer(text.translate(_CLASSES), np.uint8)
     goes_on = np.minimum(classes[1:], classes[:-1]) >= _DIGIT
     lines = np.maximum.reduceat(classes, np.flatnonzero(np.append(True, ~goes_on))).tobytes().split(b"\n")
-    return *lines[:2], frozenset(lines)
+    return tuple(lines[:2]), frozenset(lines)

@@ -26,7 +26,10 @@ R = TypeVar("R")
 
 TEXT_BYTES = 2**21
 _LINE_BYTES = 2**16
+_CACHED_ROWS = 2**16
+"""Parquet is decoded in small steps, which are joined while they are still in the cache."""
 _SPARE_BYTES = 16
+"""A parser may look so far past the end of the text."""
 _WORTH_COMPILING_BYTES = 2**23
 
 
@@ -63,7 +66,9 @@ def converted(
     def attempt(piece: list[_Span]) -> tuple[list[_Span], list[tuple[int, R]] | None]:
         try:
             found = _read(piece, table.places(piece[0].part, columns), rows, readers, is_large)
-            return piece, found and [(len(each[0]), convert(pa.record_batch(each, columns), 0)) for each in found]
+            if found is None:
+                return piece, None
+            return piece, [(len(each[0]), convert(pa.record_batch(each, columns), 0)) for each in found]
         except InputError:
             return piece, None
 
@@ -153,7 +158,9 @@ def _read(
         cells = plain_rows(text[:-_SPARE_BYTES], count, layout, places)
         return cells and [cells]
     batches, size = [], 0
-    for arrays in part.batches(places, rows, span=(start, stop)):
+    for arrays in part.batches(
+        places, min(rows, _CACHED_ROWS) if part.format == "parquet" else rows, span=(start, stop)
+    ):
         if (size := size + sum(array.nbytes for array in arrays)) > readers.piece_bytes:
             return None
         batches.append(arrays)

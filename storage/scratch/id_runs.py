@@ -111,7 +111,7 @@ class IdRuns:
             if skipped < length:
                 if run != loaded:
                     loaded, nodes = run, np.empty((sides, self.ledger.runs[run]), np.int32)
-                    each(partial(self._load_numbers, run, nodes), range(0, nodes.shape[1], _BATCH_ROWS))
+                    each(partial(self._load_numbers, run, nodes), range(0, len(nodes[0]), _BATCH_ROWS))
                 yield self.store.mapped(_part(number), np.int32).reshape(-1, length)[:, skipped:], nodes
             skipped = max(skipped - length, 0)
 
