@@ -24,6 +24,7 @@ from sklearn.metrics import adjusted_mutual_info_score
 
 import graphshoal
 from graphshoal.pipeline.cli.synth import synthesize_nested
+from graphshoal.storage.run.folder import RunFolder
 from markdown_rows import header, row
 from planted_levels import ari, level_aris
 
@@ -160,6 +161,7 @@ def nested(scratch, options):
         synthesize_nested(folder, nodes, 10 * nodes, 0, **recipe | {"hub": round(recipe.get("hub", 0) * nodes)})
         seconds, metrics = _run(folder, options)
         stages, peer = metrics["stages"], ["", "", "", ""]
+        outline = RunFolder.open(folder / "run").results.train.outline_seconds
         if name == "even" or options.all_peers:
             building, plm, *rest = apart(_plm, folder, options.threads)
             peer = [plm, building + plm, *rest]
@@ -167,7 +169,7 @@ def nested(scratch, options):
             name,
             len(metrics["levels"]),
             ", ".join(f"{x:.3f}" for x in level_aris(folder / "run", folder / "levels.npy")),
-            float(stages["communities"]["seconds"] + stages["levels"]["seconds"]),
+            float(outline + stages["communities"]["seconds"] + stages["levels"]["seconds"]),
             seconds,
             max(stage.get("peak_memory_bytes", 0) for stage in stages.values()) / 2**30,
             *peer,

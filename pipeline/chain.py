@@ -133,7 +133,8 @@ _STAGES = (
         needs_intermediates=_LANDMARK_CODES,
         version=2,
     ),
-    Stage("communities", needs=("ingest", "features", "embed"), reads=("seed",)),
+    Stage("communities", method="s3gc", needs=("ingest", "features", "train", "embed"), reads=("seed",)),
+    Stage("communities", method="segsc", needs=("ingest", "features", "embed"), reads=("seed",)),
     Stage(
         "cluster",
         needs=("ingest", "features", "embed", "communities"),

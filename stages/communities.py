@@ -23,7 +23,7 @@ from graphshoal.stages.blockwise.table_rows import table_bytes, table_of, table_
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import EMBEDDINGS
-from graphshoal.storage.artifacts.levels import Steps, save_hierarchy
+from graphshoal.storage.artifacts.levels import OUTLINE, Steps, save_hierarchy
 from graphshoal.storage.run.results import CommunitiesResult
 
 _LEAST_NODES = 2**17
@@ -34,7 +34,7 @@ def run(context: Context) -> CommunitiesResult:
     seed, steps = key(context.settings.seed, "communities"), Steps(context.out)
     if context.shape.entries:
         with swept_graph(context) as graph:
-            found = search.find_levels(graph, seed, steps, partial(_from_embedding, context, graph, seed))
+            found = search.find_levels(graph, seed, steps, partial(_shortcut, context, graph, seed))
     else:
         found = tables.find_levels(table_of(context, table_source(context)), KMeans(seed, 1, context.resources.threads))
     save_hierarchy(context.out, found)
@@ -45,10 +45,12 @@ def run(context: Context) -> CommunitiesResult:
     )
 
 
-def _from_embedding(context: Context, graph: SweptGraph, seed: int) -> Hierarchy | None:
-    """Not tried where triangles show already that there are small communities."""
-    if context.settings.method != "s3gc" or graph.nodes < _LEAST_NODES or not is_sampled(graph):
+def _shortcut(context: Context, graph: SweptGraph, seed: int) -> Hierarchy | None:
+    """What S3GC has found of a large graph's levels. Its embedding is of no use where triangles show small ones."""
+    if context.settings.method != "s3gc":
         return None
+    if (found := OUTLINE.open(context)) or graph.nodes < _LEAST_NODES or not is_sampled(graph):
+        return found
     if sampled_wedges(GRAPH.open(context)).need_more_than(from_cells.CELLS):
         return None
     matrix, columns = EMBEDDINGS.open(context), slice(context.results.embed.learned_width or None)

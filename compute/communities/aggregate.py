@@ -110,7 +110,7 @@ def _keep(
 ) -> int:  # fmt: skip
     """An edge lighter than the smaller step of its two communities is kept at random, and then weighs that step."""
     first, offsets, neighbours, weights = window
-    last, found = len(neighbours) - 1, 0
+    last, found, flat = len(neighbours) - 1, 0, communities.view(np.int32)
     for row in range(start, stop):
         node, before = first + row, found
         own = labels[node]
@@ -119,6 +119,7 @@ def _keep(
         parent, own_step = communities[own]["parent"], communities[own]["step"]
         for entry in range(offsets[row], offsets[row + 1]):
             prefetch(labels, neighbours[np.uint64(min(entry + _ENTRIES_AHEAD, last))])
+            prefetch(flat, 2 * labels[np.uint32(neighbours[np.uint64(min(entry + _ENTRIES_AHEAD // 3, last))])])
             neighbour = neighbours[np.uint64(entry)]
             other = labels[np.uint32(neighbour)]
             weight = weights[np.uint64(entry)] if len(weights) else np.float32(1)

@@ -80,17 +80,21 @@ def _identity_steps(shape: Shape, closure: float) -> int:
     return max(min(round(math.pow(_ONE_STEP_DEGREE / _degree(shape), 1.5)), most), 1)
 
 
-def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool) -> int:
+def _identity_epochs(shape: Shape, steps: int, uses_encoder: bool, from_communities: bool) -> int:
     """Beyond `_FULL_NODES`, the work grows with the cube root of the graph's size until it is at its floor."""
     share = math.pow(_FULL_NODES / shape.nodes, 2 / 3)
     epochs = _VISITS * min(share, 1) / (steps + 1)
     if uses_encoder:
         return max(round(min(epochs, _EPOCHS_AFTER_ENCODER * share)), _LEAST_EPOCHS)
-    return max(round(epochs), _LEAST_EPOCHS_ALONE)
+    return max(round(epochs), _LEAST_EPOCHS if from_communities else _LEAST_EPOCHS_ALONE)
 
 
-def schedule(settings: Settings, shape: Shape, homophily: Homophily | None, cuda: bool, closure: float = 0) -> Schedule:
-    """`homophily` is None without features. `closure` is the graph's clustering coefficient."""
+def schedule(
+    settings: Settings, shape: Shape, homophily: Homophily | None, cuda: bool, closure: float = 0,
+    from_communities: bool = False,
+) -> Schedule:  # fmt: skip
+    """`homophily` is None without features. `closure` is the graph's clustering coefficient. With `from_communities`,
+    I starts from those and not from random rows."""
     train = settings.train
     uses_encoder = homophily is not None and (
         homophily.significant if train.use_features == "auto" else train.use_features
@@ -99,7 +103,7 @@ def schedule(settings: Settings, shape: Shape, homophily: Homophily | None, cuda
     steps = _identity_steps(shape, closure) if settings.walk.steps == "auto" else settings.walk.steps
     if epochs == "auto":
         needs_no_identity = uses_encoder and homophily and homophily.strong and not train.joint
-        epochs = 0 if needs_no_identity else _identity_epochs(shape, steps, uses_encoder)
+        epochs = 0 if needs_no_identity else _identity_epochs(shape, steps, uses_encoder, from_communities)
     if batch == "auto":
         batch = min(shape.nodes // _BATCHES_AN_EPOCH, train.gpu_batch_limit if cuda else _CPU_BATCH_LIMIT)
 

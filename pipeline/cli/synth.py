@@ -18,6 +18,7 @@ from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs
 from graphshoal.storage.datasets.generated import GeneratedFolder
+from graphshoal.storage.readers.labels import MOST_CLASSES
 
 _MOST_NODES = 2**31 - 1
 _MOST_EDGES = 10**11
@@ -63,7 +64,7 @@ def synthesize_nested(
     sizes: str = "20..200,30,30", shares: str = "0.45,0.2,0.2", exponent: float | None = None, hub: int = 0,
     sigma_c: float = 0.4, sigma: float = 1.5, half: bool = False,
 ) -> Inputs:  # fmt: skip
-    """Write a graph of nested communities. levels.npy has every level, the coarsest first, and labels.npy the finest.
+    """Write a graph of nested communities. levels.npy has every level, the coarsest first.
 
     From the finest level up, `sizes` says how many nodes or communities a community has, and `shares` which part of
     the edges is drawn inside it. The others go anywhere. A community's feature centre adds to its parent's.
@@ -94,13 +95,16 @@ def synthesize_nested(
     centres = np.zeros((len(graph.ancestors), features), np.float32)
     for level in graph.ancestors.T[:-1]:
         centres += sigma_c * random.standard_normal((level[-1] + 1, features), np.float32)[level]
-    return _write(folder, graph, levels[:, -1].copy(), centres, sigma, half, threads)
+    scored = next((column.copy() for column in levels.T[::-1] if column.max() < MOST_CLASSES), None)
+    return _write(folder, graph, levels[:, -1].copy(), centres, sigma, half, threads, scored)
 
 
 def _write(
     folder: GeneratedFolder, graph: synth.PlantedGraph | NestedGraph, labels: NDArray[np.int32],
     centres: NDArray[np.float32], sigma: float, half: bool, threads: int,
+    scored: NDArray[np.int32] | None = None,
 ) -> Inputs:  # fmt: skip
+    """The features follow `labels`. Those are written too, unless `scored` takes their place."""
     nodes, features = len(labels), centres.shape[1]
     block_rows = max(_BLOCK_VALUES // max(features, 1), 1)
 
@@ -114,7 +118,7 @@ def _write(
     return Inputs(
         edges=fill("edges", (graph.edges, 2), np.int32, graph.blocks, graph.block),
         features=fill("features", (nodes, features), dtype, blocks, feature_block) if features else None,
-        labels=fill("labels", (nodes,), np.int32, 1, lambda _: (0, labels)),
+        labels=fill("labels", (nodes,), np.int32, 1, lambda _: (0, labels if scored is None else scored)),
     )
 
 

@@ -170,6 +170,7 @@ class Refinement:
             own, scores = visited[start : start + step], None
             rows = own - nodes[0] + first
             is_placed = np.ones(len(own), bool) if self.strays is None else ~self.strays[own]
+            adjacency: tuple[NDArray[Any], ...]
             if is_whole := rows[-1] - rows[0] + 1 == len(rows):
                 adjacency = offsets[rows[0] : rows[-1] + 2], *entries
             else:

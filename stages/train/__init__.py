@@ -1,7 +1,10 @@
 """Train S3GC: first Θ, for a number of steps that does not grow with the graph, then I, for some epochs."""
 
-from graphshoal.compute.kernels.randomness import generator
+import time
+
+from graphshoal.compute.kernels.randomness import generator, key
 from graphshoal.compute.report.loss_curve import thinned
+from graphshoal.compute.s3gc.first_rows import CommunityRows
 from graphshoal.compute.s3gc.homophily import Homophily
 from graphshoal.compute.s3gc.schedule import schedule
 from graphshoal.compute.s3gc.weights import first_weights
@@ -9,10 +12,12 @@ from graphshoal.errors import InputError
 from graphshoal.resources import Resources
 from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
+from graphshoal.stages.blockwise.swept_graph import search_bytes
 from graphshoal.stages.context import Context
 from graphshoal.stages.train import output
 from graphshoal.stages.train.budget import Budget, block_bytes
 from graphshoal.stages.train.loop import Training
+from graphshoal.stages.train.outline import rough_levels
 from graphshoal.storage.artifacts.handles import CHECKPOINTS, DIFFUSED, LEARNED, ONE_HOP
 from graphshoal.storage.run.checkpoints import Checkpoint
 from graphshoal.storage.run.results import TrainResult
@@ -39,6 +44,11 @@ def _train(context: Context, cuda: bool) -> TrainResult:
     plan = schedule(settings, context.shape, homophily, cuda, found.closure)
     if not (plan.uses_encoder or plan.epochs.walks):
         raise InputError("Without features there is only I to train. Set train.epochs above 0.")
+    shorter = schedule(settings, context.shape, homophily, cuda, found.closure, from_communities=True)
+    started = time.monotonic()
+    if rungs := rough_levels(context) if shorter != plan else None:
+        plan = shorter
+    outline_seconds = (time.monotonic() - started) * bool(rungs)
     inputs = [ONE_HOP.open(context), DIFFUSED.open(context)] if plan.uses_encoder else []
     reached = Checkpoint.latest(context.out, plan.epochs.walks, plan.epoch_count)
     if not (reached and reached.encoder_walks + reached.epoch_walks):  # other epochs may have begun without Θ
@@ -49,14 +59,16 @@ def _train(context: Context, cuda: bool) -> TrainResult:
         output.discard(context)
         reached.commit(weights, [], plan.epoch_count)
     reached.remove_others()
-    training = Training(context, plan, cuda, reached, *reached.state(), inputs)
+    start = CommunityRows(rungs, key(settings.seed, "first rows")) if rungs else None
+    training = Training(context, plan, cuda, reached, *reached.state(), inputs, start)
     training.run()
     output.write(context, training.reached, inputs)
     return TrainResult(
         uses_encoder=plan.uses_encoder,
         loss=[round(loss, 4) for loss in thinned(training.losses)],
         walks_per_second=training.rates,
-        notes=plan.notes(context.shape.nodes),
+        outline_seconds=round(outline_seconds, 3),
+        notes=plan.notes(context.shape.nodes) + ["I started from the graph's communities"] * bool(rungs),
         backend="; ".join(dict.fromkeys(training.backends)) or "nothing: the last checkpoint was final",
     )
 
@@ -76,6 +88,9 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         work *= 1 + (kind == "fused") * budget.input_width / 32
         seconds += work / (_WALKS_A_SECOND[kind] * resources.threads) + shape.graph_bytes / 5e8
         backends.append({"cuda": "torch on CUDA", "fused": "fused Numba kernel", "torch": "torch on the CPU"}[kind])
+    if schedule(settings, shape, None, cuda, from_communities=True) != schedule(settings, shape, None, cuda):
+        limits = [(least + 8 * shape.nodes, ample + 8 * shape.nodes) for least, ample in limits]
+        limits.append((search_bytes(shape), search_bytes(shape) + shape.graph_bytes))
     least, ample = map(max, zip(*limits, strict=True))
     spare = int(0.9 * resources.memory_bytes) - (2**28 if budgets[1].fused else 2**29)  # libraries take the rest
     spills = not budgets[1].resident_walks(spare)

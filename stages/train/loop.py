@@ -15,6 +15,7 @@ from graphshoal.compute.kernels.lengths import unit
 from graphshoal.compute.kernels.randomness import generator, key
 from graphshoal.compute.kernels.simd import padded
 from graphshoal.compute.kernels.threads import Team
+from graphshoal.compute.s3gc.first_rows import CommunityRows
 from graphshoal.compute.s3gc.fused import FusedEngine
 from graphshoal.compute.s3gc.fused_encoder import FusedEncoderEngine
 from graphshoal.compute.s3gc.rows import Engine, Tables
@@ -45,6 +46,7 @@ class Training:
     weights: dict[str, NDArray[Any]]
     losses: list[float]
     inputs: list[Matrix]
+    start: CommunityRows | None
     backends: list[str] = field(default_factory=list)
     rates: dict[str, float] = field(default_factory=dict)
 
@@ -130,6 +132,8 @@ class Training:
         out = np.empty((stop - start, padded(width)), np.float16)
         noise = generator(settings.seed, "identity", block).bit_generator.random_raw((len(out), -(-width // 8)))
         for piece, rows in output.encoded(self.weights, inputs, block, (len(out), padded(width))):
+            if self.start:
+                self.start.add(slice(start + piece.start, start + piece.stop), rows, width)
             unit(rows)[:, :width] += noise[piece].view(np.int8)[:, :width] * np.float32(_FIRST_NOISE / 74 / width**0.5)
             out[piece] = to_float16(rows)
         return out, 0.0

@@ -14,6 +14,7 @@ from graphshoal.storage.artifacts.ids import NodeIds
 from graphshoal.storage.run.store import Store
 
 _HIERARCHY = "hierarchy.npz"
+_OUTLINE = "outline.npz"
 _MEANS = "means.npz"
 _STEPS = "steps"
 
@@ -81,6 +82,8 @@ def level_batches(hierarchy: Hierarchy, ids: NodeIds) -> Iterator[pa.RecordBatch
         yield pa.record_batch({**ids.columns(block), **level_columns(levels)})
 
 
+OUTLINE = Readable("train", _OUTLINE, lambda store: load_hierarchy(store, _OUTLINE) if store.has(_OUTLINE) else None)
+"""The levels before nodes have moved again at each, if training started from them."""
 COMMUNITIES = Readable("communities", _HIERARCHY, load_hierarchy)
 """What the data supports, whatever k is. Where it supports nothing, one level with an evidence of 0 or less."""
 LEVELS = Readable("levels", _HIERARCHY, load_hierarchy)

@@ -99,6 +99,8 @@ class TrainResult(StageResult):
     uses_encoder: bool
     loss: list[float]
     walks_per_second: dict[str, float]
+    outline_seconds: float = 0
+    """Of the search for the communities that I started from. It is the first part of the search for levels."""
     gpu_peak_bytes: int = 0
 
 

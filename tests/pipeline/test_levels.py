@@ -16,6 +16,7 @@ from graphshoal.pipeline import upkeep
 from graphshoal.pipeline.cli.synth import synthesize, synthesize_nested
 from graphshoal.stages.blockwise import swept_graph
 from graphshoal.storage.artifacts.levels import COMMUNITIES, LEVELS
+from graphshoal.storage.run.folder import RunFolder
 from nested_graphs import THREE_LEVELS, are_connected, are_nested, planted, symmetric
 from released import facts, resume, unpack
 
@@ -181,3 +182,14 @@ def test_leaving_sure_nodes_out_of_later_sweeps_changes_few_clusters(tmp_path, m
     spared = graphshoal.run(tmp_path / "run", **files, k=6, settings=settings, redo="cluster").clusters().to_pandas()
     assert not whole["confidence"].equals(spared["confidence"])
     assert adjusted_rand_score(whole["cluster"], spared["cluster"]) > 0.98
+
+
+def test_a_huge_graph_trains_from_its_communities_and_gets_the_same_levels(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphshoal.compute.s3gc.schedule._FULL_NODES", 1)
+    monkeypatch.setattr("graphshoal.compute.s3gc.schedule._LEAST_EPOCHS", 1)
+    monkeypatch.setattr("graphshoal.stages.train.outline.CELLS", 4)
+    files = {"edges": folder / "edges.npy", "labels": folder / "labels.npy"}
+    run = graphshoal.run(tmp_path / "run", **files, k=100, settings={"cluster.sweeps": 0}, threads=1)
+    seeded, plain = (RunFolder.open(path / "run") for path in (tmp_path, folder))
+    assert seeded.results.train.notes[0].startswith("I: 1.0 epochs") and run.scores["ari"] > 0.9
+    assert seeded.store("communities").hash(COMMUNITIES.name) == plain.store("communities").hash(COMMUNITIES.name)
