@@ -53,8 +53,14 @@ def alike(*parts: pa.Array) -> list[pa.Array]:
     return [part.cast(kind) for part in parts]
 
 
+def listed(column: pa.Array) -> list[Any]:
+    """The cells as Python's values. Times in nanoseconds come as text, since only pandas has a type for them."""
+    values: list[Any] = (column.cast(pa.string()) if getattr(column.type, "unit", "") == "ns" else column).to_pylist()
+    return values
+
+
 def sample_ids(column: pa.Array) -> set[str]:
-    return set(map(str, column.drop_null().to_pylist()))
+    return set(map(str, listed(column.drop_null())))
 
 
 def counts_rows(column: pa.Array) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from graphshoal.errors import InputError
 from graphshoal.storage.readers import names
+from graphshoal.storage.readers.cells import listed
 from graphshoal.storage.readers.tables import Table
 from graphshoal.wording import Flag
 
@@ -55,7 +56,7 @@ def repeating_ids(rows: pa.Table, ids: Sequence[Any]) -> list[str]:
     for name, column in zip(rows.column_names, rows.columns, strict=True):
         is_caption = any(names.matching(kind, [name]) for kind in _USUAL)
         if _is_text(column) or is_caption:
-            cells = zip(column[:GLANCE_ROWS].to_pylist(), spelled, strict=False)
+            cells = zip(listed(column[:GLANCE_ROWS]), spelled, strict=False)
             pairs = [(str(cell), own) for cell, own in cells if cell not in (None, "")]
             is_copy = len(pairs) < 1.25 * sum(names.plain(text) == own for text, own in pairs)
             if is_copy and (is_caption or not all(text.isdecimal() for text, _ in pairs)):

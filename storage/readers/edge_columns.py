@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.readers import names
-from graphshoal.storage.readers.cells import counts_rows, integers, sample_ids
+from graphshoal.storage.readers.cells import counts_rows, integers, listed, sample_ids
 from graphshoal.storage.readers.names import NONE
 from graphshoal.storage.readers.tables import Table, open_table
 from graphshoal.wording import Flag
@@ -54,7 +54,7 @@ class _Values:
     @classmethod
     def of(cls, table: Table, name: str) -> "_Values":
         column = table.head(name).drop_null()
-        found, cells = table.numbers(column), column.to_pylist()
+        found, cells = table.numbers(column), listed(column)
         numbers = np.empty(0) if found is None or found.null_count else np.asarray(found)
         is_dated = not len(numbers) and all(_DATE.match(str(cell)) for cell in cells[:50])
         is_measure = is_dated or np.modf(numbers)[0].any() or (len(table.names) > 2 and names.only(names.TIME, [name]))
@@ -217,7 +217,7 @@ def _require_no_matrix(table: Table) -> None:
     width = len(columns) + (corner != table.index)
     is_shaped = width > 4 and (width - rows in (0, 1) or width > _MOST_UNNAMED_COLUMNS)
     if 2 < width == rows <= 4 and not table.has_header:  # so small a one must be symmetric about a diagonal of zeros
-        cells = np.array([table.head(name).to_pylist() for name in table.names], str)
+        cells = np.array([listed(table.head(name)) for name in table.names], str)
         is_shaped = table.text and (cells == cells.T).all() and not any(cell.strip("0.") for cell in cells.diagonal())
     if (is_titled or is_shaped) and all(table.numbers(table.head(name)) is not None for name in columns[:64]):
         raise InputError(

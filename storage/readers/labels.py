@@ -14,6 +14,7 @@ from graphshoal.errors import InputError
 from graphshoal.settings.inputs import Ingest
 from graphshoal.storage.readers.arrays import FlatFile
 from graphshoal.storage.readers.bundles import open_bundle
+from graphshoal.storage.readers.cells import listed
 from graphshoal.storage.readers.libsvm import is_libsvm, libsvm_labels
 from graphshoal.storage.readers.matrices import open_matrix
 from graphshoal.storage.readers.node_columns import NodeTable, open_label_table
@@ -52,7 +53,7 @@ class Labels:
             if pa.types.is_nested(batch.type):
                 raise InputError(f"{self.source}: the labels are lists, but a node has one. Name another column.")
             coded = pc.dictionary_encode(batch, null_encoding="encode")
-            numbers = [seen.setdefault(_meaning(value), len(seen)) for value in coded.dictionary.to_pylist()]
+            numbers = [seen.setdefault(_meaning(value), len(seen)) for value in listed(coded.dictionary)]
             if len(seen) > MOST_CLASSES + 1:
                 raise InputError(
                     f"{self.source} has over {MOST_CLASSES:,} different labels. "

@@ -80,7 +80,7 @@ class Table:
         hidden = set()
         if self.index and any(names.matching(names.ID, [name]) or names.ends_in_id(name) for name in found):
             index = self._top(found.index(self.index))
-            hidden = {self.index} if all(str(cell).isdecimal() for cell in index[:20].to_pylist()) else set()
+            hidden = {self.index} if all(str(cell).isdecimal() for cell in cells.listed(index[:20])) else set()
         if self.text and not stored[found[-1]] and len(found) > 1:  # each row may end with a separator
             last = self._top(len(found) - 1)
             hidden |= {found[-1]} if last.null_count == len(last) else set()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import typer
@@ -127,6 +128,15 @@ def test_help_and_status_import_no_heavy_library(demo):
         imported = {line.split()[-1].decode() for line in done.stderr.splitlines()}
         assert done.returncode == 0 and "typer" in imported
         assert not imported & {"torch", "numba", "sklearn", "scipy", "dask", "zarr", "pyarrow", "faiss"}
+
+
+def test_a_command_does_without_pandas_even_for_nanoseconds(tmp_path):
+    times = pa.array(range(1, 4000, 1000), pa.timestamp("ns"))
+    pq.write_table(pa.table({"at": times, "a": list("wxyz"), "b": list("xyzw")}), tmp_path / "edges.parquet")
+    arguments = ["plan", "--edges", tmp_path / "edges.parquet"]
+    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *arguments], capture_output=True)
+    assert done.returncode == 0 and b"4 edges" in done.stdout
+    assert b"pandas.core" not in done.stderr
 
 
 def test_json_is_all_that_is_printed_and_latin_1_is_enough(tmp_path, monkeypatch):
