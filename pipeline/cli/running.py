@@ -26,6 +26,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 def run(folder: Path, job: "Job | None", options: ResumeOptions, as_json: bool = False) -> None:
     with _resumable(folder, job):
+        _spare_pandas()
         from graphshoal.pipeline import runner, status
         from graphshoal.pipeline.cli.summary import summary_lines
         from graphshoal.pipeline.jobs import resources_from
@@ -50,6 +51,7 @@ def show_status(folder: Path, as_json: bool) -> None:
 
 
 def show_plan(job: "Job", resources: "Resources", folder: Path | None, as_json: bool) -> None:
+    _spare_pandas()
     from graphshoal.pipeline import plan
     from graphshoal.storage.paths import local
 
@@ -61,6 +63,25 @@ def show_plan(job: "Job", resources: "Resources", folder: Path | None, as_json: 
     print(json.dumps(asdict(planned), default=lambda number: number.item()))  # estimates may be NumPy's numbers
     if planned.refusal:
         raise InputError(planned.refusal)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def _spare_pandas() -> None:
+    """Arrow's first array imports pandas, to see if it is given a series. A command never has one, and is faster
+    if Arrow finds no pandas."""
+    if "pandas" not in sys.modules:
+        import pyarrow as pa
+
+        sys.meta_path.insert(0, finder := _NoPandas())
+        try:
+            pa.array([])
+        finally:
+            sys.meta_path.remove(finder)
 
 
 @contextmanager
