@@ -1,4 +1,4 @@
-"""Graphs with two kinds of node, beside scikit-network's Louvain and scikit-learn's spectral co-clustering.
+"""Graphs with two kinds of node, beside scikit-network's Louvain and spectral co-clustering.
 
 python benchmarks/bipartite.py movielens FOLDER     # with ratings.csv[.gz] and movies.csv[.gz]
 python benchmarks/bipartite.py planted
@@ -14,8 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
-from sklearn.cluster import SpectralCoclustering
+from scipy.sparse.linalg import svds
+from sklearn.cluster import KMeans, SpectralCoclustering
 from sklearn.metrics import adjusted_mutual_info_score
+from sklearn.preprocessing import normalize
 from sknetwork.clustering import Louvain
 
 import graphshoal
@@ -47,6 +49,15 @@ def planted(users, items, groups, degree, share, seed):
 def louvain(matrix, seed):
     found = Louvain(shuffle_nodes=True, random_state=seed).fit(matrix, force_bipartite=True)
     return np.concatenate([found.labels_row_, found.labels_col_])
+
+
+def regularised_spectral(matrix, k, seed):
+    """Rohe, Qin and Yu (2016): each side's mean degree is added to its degrees, and k singular vectors are clustered
+    by their directions. scikit-learn adds nothing and takes only log2(k) vectors."""
+    degrees = (np.asarray(matrix.sum(axis=axis)).ravel() for axis in (1, 0))
+    left, right = (sparse.diags((own + own.mean()) ** -0.5) for own in degrees)
+    first, _, second = svds(left @ matrix @ right, k, random_state=seed)
+    return KMeans(k, n_init=10, random_state=seed).fit_predict(normalize(np.vstack([first, second.T])))
 
 
 def modularity(matrix, labels):
@@ -86,7 +97,7 @@ def movielens(arguments, scratch):
 
 
 def planted_graphs(arguments, scratch):
-    print("| users, items, groups, degree, share, features | graphshoal | with k | Louvain | co-clustering, with k |")
+    print("| users, items, groups, degree, share, features | auto | k | Louvain | co-clustering | regularised |")
     for number, (*case, side) in enumerate(PLANTED):
         scores = []
         for seed in range(arguments.seeds):
@@ -101,8 +112,9 @@ def planted_graphs(arguments, scratch):
             runs = (graphshoal.run(scratch / f"{number}-{seed}", **options, k=asked) for asked in ("auto", k))
             found = [*(run.clusters()["cluster"].to_numpy() for run in runs), louvain(matrix, seed)]
             found = [labels[np.concatenate(linked)] for labels in found]
-            spectral = SpectralCoclustering(k, random_state=seed).fit(matrix[linked[0]][:, linked[1]])
+            spectral = SpectralCoclustering(k, random_state=seed).fit(largest := matrix[linked[0]][:, linked[1]])
             found.append(np.concatenate([spectral.row_labels_, spectral.column_labels_]))
+            found.append(regularised_spectral(largest, k, seed))
             truth = np.concatenate(groups)[np.concatenate(linked)]
             scores.append([100 * adjusted_mutual_info_score(truth, labels) for labels in found])
         print("", ", ".join(map(str, [*case, side])), *np.mean(scores, axis=0).round(1), "", sep=" | ")
