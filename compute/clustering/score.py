@@ -56,6 +56,12 @@ class Weights(NamedTuple):
         """Features describe one kind of node, so they set the scale of the clusters only if the edges cannot."""
         return self if self.features == 1 else self._replace(offset=_OFFSET_OF_EDGES)
 
+    def for_levels(self, levels: Sequence[Gains]) -> "Weights":
+        """Where neighbours know each other, as in a graph of nearest rows, any patch looks like a community. So ever
+        finer levels explain more of the edges, as they would of features, and h falls with the levels' least a."""
+        offset = _OFFSET_OF_EDGES * min((gains.edge_weight for gains in levels), default=1)
+        return self._replace(offset=min(max(offset, _OFFSET_OF_FEATURES), self.offset))
+
     def explained(self, gains: Gains) -> float:
         return self.edges * gains.edges + self.features * gains.features
 

@@ -29,7 +29,9 @@ def choose(pool: Pool) -> tuple[Candidate, Weights, ClusterResult]:
     def weigh() -> Weights:
         """A table's edges are made from its features, so those do not count again."""
         weights = Weights.fit([candidate.gains for candidate in found], chance) if context.shape.entries else Weights()
-        return weights.for_two_sides() if context.shape.sources else weights
+        if context.shape.sources:
+            return weights.for_two_sides()
+        return weights.for_levels([level.gains for level in levels]) if least < most else weights
 
     # The graph's own communities need no embedding, so there it may well be one point, as that of a clique is.
     pool.sample.refuse_collapse(least if len(pool.views) == 1 else 1)

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_mutual_info_score as ami
 from sklearn.metrics import normalized_mutual_info_score as nmi
+from sklearn.neighbors import kneighbors_graph
 
 import graphshoal
 from embedded import planted_graph
@@ -107,6 +109,11 @@ def test_counts_on_a_random_graph_give_their_own_groups_and_no_finer_ones(inside
     graph.data += random.poisson(np.where(labels[graph.row] == labels[graph.col], inside, between))
     model = graphshoal.S3GC(threads=1).fit(graph=graph)
     assert model.levels_.shape[1] == 1 and model.n_clusters_ == k and ami(labels % k, model.labels_) > 0.85
+
+
+def test_a_graph_of_nearest_neighbours_is_not_cut_into_patches():
+    rows, digits = load_digits(return_X_y=True)
+    assert ami(digits, graphshoal.S3GC(threads=1).fit_predict(graph=kneighbors_graph(rows, 10))) > 0.85
 
 
 def test_names_do_no_harm(tmp_path):
