@@ -17,7 +17,7 @@ _MOST_VALUES = 20_000
 _GLANCE_ROWS = 2000
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
 _NEARLY_A_NUMBER = r"^[-+−($€£]*\d[\d']*(,\d+)*(\.\d+)?(e[-+]?\d+)?([-%)]| ?[$€£]| [a-z°]{1,4})?$"
-_CODE = re.compile(r"zip|zipcode|postcode|postalcode")
+_CODE = re.compile(r"zip|zipcode|postcode|postalcode|modularityclass")  # the last is Gephi's
 _PERSONAL = re.compile(r"(first|last|full|sur|user|nick|display|screen)?name|e?mail(address)?|url|phone(number)?")
 _NOUNS = {"category": "values", "text": "words", "tags": "tags"}
 
