@@ -11,7 +11,7 @@ from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.aggregate import aggregate
 from graphshoal.compute.communities.components import beneath
 from graphshoal.compute.communities.graph import SweptGraph, in_memory, swept
-from graphshoal.compute.communities.labels import compact, singletons
+from graphshoal.compute.communities.labels import compact, drawn, numbers_among, singletons
 from graphshoal.compute.communities.leiden import split
 from graphshoal.compute.communities.merges import regrouped
 from graphshoal.compute.communities.selection import LEAST_STEP, MODULARITY_SLACK, graph_evidence
@@ -135,13 +135,9 @@ def _sample(graph: SweptGraph, found: Hierarchy, seed: int) -> tuple[SweptGraph,
     entries = [_entries(graph, level) for level in found.levels]
     has_small_parents = len(found) > 1 and entries[-2].sum() > entries[-1].sum()
     level = len(found) - 1 - has_small_parents
-    order = np.argsort(generator(seed, "sample").exponential(size=len(entries[level])) / (entries[level] + 1e-9))
-    chosen = np.zeros(len(order), np.bool_)
-    chosen[order[: np.searchsorted(np.cumsum(entries[level][order]), _SAMPLED_ENTRIES) + 1]] = True
-    chosen &= entries[level] > 0
+    chosen = drawn(entries[level], _SAMPLED_ENTRIES, generator(seed, "sample"))
     nodes = np.flatnonzero(chosen[found.ancestors(level)][found.finest])
-    numbers, finest = np.full(graph.nodes, -1, np.int32), found.finest[nodes]
-    numbers[nodes] = singletons(len(nodes))
+    numbers, finest = numbers_among(nodes, graph.nodes), found.finest[nodes]
     sample = swept(aggregate(graph, numbers, seed).windows, graph.team)
     sample = replace(sample, tilts=graph.tilts[nodes]) if len(graph.tilts) else sample
     above = beneath(None, sample, compact(found.ancestors(level)[finest]), 0.0) if has_small_parents else None

@@ -11,7 +11,7 @@ from graphshoal.compute.communities import search
 from graphshoal.compute.communities.aggregate import aggregate
 from graphshoal.compute.communities.components import beneath
 from graphshoal.compute.communities.graph import SweptGraph, swept
-from graphshoal.compute.communities.labels import Labels, compact, singletons, sums
+from graphshoal.compute.communities.labels import Labels, compact, drawn, numbers_among, sums
 from graphshoal.compute.communities.selection import LEAST_STEP, best_chain, graph_evidence
 from graphshoal.compute.kernels.randomness import generator, key
 from graphshoal.hierarchy import Hierarchy, entropy
@@ -35,12 +35,9 @@ def best_rungs(graph: SweptGraph, cells: Labels, seed: int) -> Hierarchy | None:
 
 def _has_finer(graph: SweptGraph, found: Hierarchy, seed: int) -> bool:
     """Whether the search from single nodes finds a finer level inside some whole communities, drawn by volume."""
-    volumes = found.levels[-1].volumes
-    order = np.argsort(generator(seed, "probe").exponential(size=len(volumes)) / (volumes + 1e-9))
-    chosen = np.zeros(len(volumes), np.bool_)
-    chosen[order[: np.searchsorted(np.cumsum(volumes[order]), _PROBED_SHARE * graph.volume) + 1]] = True
-    nodes, numbers = np.flatnonzero(chosen[found.finest]), np.full(graph.nodes, -1, np.int32)
-    numbers[nodes], own = singletons(len(nodes)), compact(found.finest[nodes])
+    chosen = drawn(found.levels[-1].volumes, _PROBED_SHARE * graph.volume, generator(seed, "probe"))
+    nodes = np.flatnonzero(chosen[found.finest])
+    numbers, own = numbers_among(nodes, graph.nodes), compact(found.finest[nodes])
     inside = aggregate(graph, numbers, seed, own)
     if inside.unit != graph.unit:  # they hold so much of the graph that only a sample of their edges was kept
         return True

@@ -47,6 +47,20 @@ def intersect(labels: Labels, other: Labels) -> Labels:
     return compact(result)
 
 
+def drawn(weights: NDArray[Any], total: float, random: np.random.Generator) -> NDArray[np.bool_]:
+    """Which communities are chosen, each with a chance that follows its weight, until they weigh `total` together."""
+    order, chosen = np.argsort(random.exponential(size=len(weights)) / (weights + 1e-9)), np.zeros(len(weights), bool)
+    chosen[order[: np.searchsorted(np.cumsum(weights[order]), total) + 1]] = True
+    return chosen & (weights > 0)
+
+
+def numbers_among(nodes: NDArray[np.intp], count: int) -> Labels:
+    """Labels under which each of these nodes is alone, and the others are left out."""
+    numbers = np.full(count, -1, np.int32)
+    numbers[nodes] = singletons(len(nodes))
+    return numbers
+
+
 def sums(labels: Labels, values: NDArray[Any] | None = None, length: int = 0) -> NDArray[np.float64]:
     """Like `np.bincount`, which would copy both arrays in 64 bits. Without values, the sizes."""
     totals = np.zeros(length or count(labels))

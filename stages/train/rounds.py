@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.kernels.float16 import bits
 from graphshoal.compute.kernels.simd import aligned, padded
+from graphshoal.compute.kernels.threads import Team
 from graphshoal.compute.s3gc.batches import take_round
 from graphshoal.compute.s3gc.rows import Tables, gather, scatter
 from graphshoal.stages.context import Context
@@ -19,6 +20,8 @@ from graphshoal.stages.train.budget import Budget
 from graphshoal.storage.artifacts.matrix import Matrix
 from graphshoal.storage.run.checkpoints import Checkpoint
 from graphshoal.storage.scratch.rows import ScratchRows
+
+_PAGES_A_TASK = 4096
 
 FirstRows = Callable[[int], tuple[NDArray[np.float16], NDArray[np.float32] | float]]
 """A block of I and of its accumulator, as training finds them."""
@@ -45,8 +48,10 @@ class Rounds:
 
     def _allocate(self, rows: int) -> Tables:
         tables = [aligned(rows, width, np.float16) for width in (self.budget.input_width, self.budget.identity_width)]
-        for table in tables:
-            table.reshape(-1)[::2048] = 0  # touched, so that the budget sees them when tasks are counted
+        with Team(self.context.resources.threads) as team:
+            for table in tables:  # touched, so that the budget sees them when tasks are counted
+                pages = table.reshape(-1)[::2048]
+                team.each(lambda part: part.fill(0), np.split(pages, range(_PAGES_A_TASK, len(pages), _PAGES_A_TASK)))
         return Tables(tables[0], tables[1], np.empty(rows * self.budget.phase.trains_identity, np.float32))
 
     def _load(self, first_rows: FirstRows | None) -> None:

@@ -192,7 +192,7 @@ def test_clone_and_pipeline(fitted):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_segsc_passes_scikit_learns_checks():
-    check_estimator(SEGSC(threads=1))
+    check_estimator(SEGSC(threads=1, settings={"autoencode.steps": 20}))
 
 
 def test_segsc_gives_its_own_rows_their_clusters_back():
