@@ -25,7 +25,7 @@ from numba.core import event
 from graphshoal.compute.kernels.jit import Kernel
 
 USUAL = Path(__file__).with_name("usual.jsonl")
-HELPER_BYTES = 256 * 2**20
+HELPER_BYTES = 320 * 2**20
 _MOST_HELPERS = 4  # with more, the largest kernel alone sets the time
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
