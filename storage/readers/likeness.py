@@ -57,6 +57,12 @@ def _is_plain(text: bytes) -> bool:
 def _shapes(text: bytes) -> Hashable:
     """The first two lines and the set of all, with one sign for each number and each word."""
     classes = np.frombuffer(text.translate(_CLASSES), np.uint8)
-    goes_on = np.minimum(classes[1:], classes[:-1]) >= _DIGIT
-    lines = np.maximum.reduceat(classes, np.flatnonzero(np.append(True, ~goes_on))).tobytes().split(b"\n")
-    return tuple(lines[:2]), frozenset(lines)
+    starts = np.flatnonzero(np.append(True, np.minimum(classes[1:], classes[:-1]) < _DIGIT))
+    is_mixed = (classes[1:] ^ classes[:-1] == _DIGIT ^ _LETTER).any()
+    shapes = (np.maximum.reduceat(classes, starts) if is_mixed else classes.take(starts)).tobytes()
+    lines = shapes.split(b"\n", 2)
+    if lines[2:]:
+        row, rest = lines[1] + b"\n", lines[2].removesuffix(b"\n") + b"\n"
+        if rest == row * (len(rest) // len(row)):  # as is usual
+            return lines[0], row
+    return tuple(lines[:2]), frozenset(shapes.split(b"\n"))

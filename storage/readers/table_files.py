@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -26,6 +26,7 @@ Span = tuple[int, int | None]
 
 PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _PROBE_BYTES = 2**20
+_MANY_FILES = 100
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FOREIGN = set(".json .jsonl .ndjson .xml .graphml .gexf .gml .dot .adjlist .pt .pkl .xls".split())  # noqa: SIM905
 
@@ -104,8 +105,23 @@ class TableFile:
 def open_files(source: str, named: Collection[str], header: bool | None) -> list[TableFile]:
     if run := EarlierRun.open(source):
         return [TableFile(Path(source), run, ("node_id", "embedding"))]
-    paths = data_files(source)
-    paths = [path for path in paths if path.stat().st_size] or paths
+    stats = {path: path.stat() for path in data_files(source)}
+    paths = tuple(path for path, stat in stats.items() if stat.st_size) or tuple(stats)
+    if len(paths) < _MANY_FILES:
+        return _open_all(paths, named, header)
+    stamps = tuple((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats.values())
+    return _open_unless_known(paths, tuple(named), header, stamps)
+
+
+@lru_cache(3)
+def _open_unless_known(
+    paths: tuple[Path, ...], named: tuple[str, ...], header: bool | None, _: object
+) -> list[TableFile]:
+    """The plan and each stage open a table again. Its files are examined again only if one of them was written to."""
+    return _open_all(paths, named, header)
+
+
+def _open_all(paths: tuple[Path, ...], named: Collection[str], header: bool | None) -> list[TableFile]:
     parts = [first := _open(paths[0], partial(sniff, named=named, header=header))]
     known = [name for name in first.names if name]
     layouts = Layouts(known, None if known else False)
@@ -133,7 +149,7 @@ def _partitioned(parts: list[TableFile]) -> list[TableFile]:
 
 def _open(path: Path, layout_of: Callable[[Path], Layout]) -> TableFile:
     with reading(path):
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             magic = file.read(6)
         if magic.startswith(b"PAR1"):
             from pyarrow import parquet

@@ -137,6 +137,14 @@ def test_parts_that_are_alike_are_examined_once_and_read_together(tmp_path, monk
     assert len(examined) == 1 and np.column_stack(batch[:2]).tolist() == ENDS[:40]
 
 
+def test_one_changed_part_among_many_is_examined_again(tmp_path):
+    for number, (a, b) in enumerate(ENDS[:120]):
+        (tmp_path / f"part-{number:03}.csv").write_text(f"source,target\n{a},{b}\n")
+    assert outcome(tmp_path, 2)[0][7][:2] == tuple(map(str, ENDS[7]))
+    (tmp_path / "part-007.csv").write_text("target,source\n1,2\n")
+    assert outcome(tmp_path, 2)[0][7][:2] == ("2", "1")
+
+
 def test_the_first_mistake_in_an_array_is_the_one_that_is_named(tmp_path):
     ends = np.zeros((3_000_000, 2), np.int16)
     ends[[1_000_000, 1_100_000, 2_200_000], 1] = 9, -1, 8
