@@ -1,42 +1,34 @@
 """S3GC and SEG_SC as scikit-learn estimators. `fit` runs the staged pipeline in a temporary folder."""
 
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from graphshoal import progress
-from graphshoal.compute.graph.new_nodes import NO_LINKS, Links
 from graphshoal.compute.kernels.float16 import to_float32
-from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.devices import Device
 from graphshoal.errors import InputError
 from graphshoal.pipeline import runner
-from graphshoal.pipeline.api import held_sides
-from graphshoal.pipeline.api.alignment import Nodes, is_shuffled, line_up
-from graphshoal.pipeline.api.held_sides import Sides
-from graphshoal.pipeline.api.inductive import Assigner, Assignments, stacked
-from graphshoal.pipeline.api.new_levels import level_assigner
-from graphshoal.pipeline.api.pieces import combined
+from graphshoal.pipeline.api.held_inputs import HeldInputs, features_and_graph, write_inputs
+from graphshoal.pipeline.api.prediction import Predictor
 from graphshoal.pipeline.api.runs import Run
-from graphshoal.pipeline.api.summaries import display_names, summary_table
+from graphshoal.pipeline.api.summaries import summary_table
 from graphshoal.pipeline.api.warm_start import HeldRun
 from graphshoal.pipeline.jobs import make_job
 from graphshoal.resources import Resources
 from graphshoal.settings import Inputs, Job, Settings
 from graphshoal.settings.inputs import Ingest, Repeats
 from graphshoal.settings.summary import Summary
-from graphshoal.storage.artifacts.clusters import answers, cluster_ids
-from graphshoal.storage.artifacts.handles import EMBEDDINGS
-from graphshoal.storage.readers.frames import Frame, as_matrix, as_table, index_ids, untensored
-from graphshoal.storage.readers.networks import is_data, is_graph, read_network
+from graphshoal.storage.artifacts.clusters import cluster_ids
+from graphshoal.storage.artifacts.handles import ASSIGNMENTS, CONFIDENCE, EMBEDDINGS
+from graphshoal.storage.readers.networks import is_graph
+from graphshoal.storage.run.folder import RunFolder
 from graphshoal.storage.scratch.spill import Spill, spilling
 from graphshoal.storage.single_cell.objects import HeldCells
 from graphshoal.storage.single_cell.parts import no_graph
@@ -121,7 +113,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if cells := HeldCells.of(X):
             adata = X if cells.are_components else None
             X, graph = cells.features, cells.graph if graph is None else graph
-        X, graph = _split(X, graph)
+        X, graph = features_and_graph(X, graph)
         if graph is None and not (source_features is None and target_features is None):
             raise InputError(
                 "source_features and target_features describe the two sides of a graph. Give it as graph=."
@@ -130,59 +122,22 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             if cells:
                 raise no_graph("The AnnData", "use SEGSC")
             raise InputError("S3GC needs a graph: fit(X, graph=A). For features alone, use SEGSC.")
-        resources = Resources.resolve(self.memory, self.threads, self.device)
-        job = self._job()
-        job = cells.scaled(job) if cells else job
-        flags = job.settings.ingest
+        resources, job = Resources.resolve(self.memory, self.threads, self.device), self._job()
+        settings = (cells.scaled(job) if cells else job).settings
         with spilling() as spill, progress.shown(self.verbose):
-            given, wanted = [source_features, target_features], self.name_column or job.settings.summary.name_column
-            inputs, nodes, frame, sides = self._write_inputs(
-                X, graph, given, cells.ids if cells else None, job.settings, spill
+            given = write_inputs(
+                self, X, graph, [source_features, target_features], cells.ids if cells else None, settings, spill
             )
-            names = sides.names if sides and sides.nodes else display_names(as_table(X, "X"), frame, wanted)
-            order = sides.order if sides else None
-            places = slice(None) if order is None else np.argsort(order)
-            settings = job.settings.model_copy(
-                update={
-                    "ingest": flags.model_copy(update=_PLAIN_COLUMNS | {"bipartite": bool(sides)}),
-                    "summary": Summary(),
-                }
-            )
-            job = Job(inputs=inputs, settings=self._warm_settings(settings, nodes, sides, spill))
+            flags = settings.ingest.model_copy(update=_PLAIN_COLUMNS | {"bipartite": bool(given.sides)})
+            plain = settings.model_copy(update={"ingest": flags, "summary": Summary()})
+            job = Job(inputs=given.inputs, settings=self._warm_settings(plain, given, spill))
             folder = runner.run(spill.folder / "run", job, resources, until="levels", durable=False)
-            embeddings = EMBEDDINGS.open(folder)
-            clusters, confidence = answers(folder.store("cluster"), embeddings.blocks)
-            self._assigner, self._nodes, self._frame, self._flags = (
-                Assigner.open(folder).held(places),
-                nodes,
-                frame,
-                flags,
-            )
-            self._sides = sides
-            self._held = HeldRun.of(folder, nodes, sides) if self.warm_start else None
-            self.cluster_ids_: Labels = cluster_ids(folder.store("cluster"))
-            self.labels_: Labels = self.cluster_ids_[clusters.read_all().ravel()[places]]
-            self.changes_ = Run(folder.root).changes() if job.settings.update.earlier else None
-            levels = level_assigner(folder)
-            self._levels = replace(levels, hierarchy=replace(levels.hierarchy, finest=levels.hierarchy.finest[places]))
-            self.levels_: Labels = self._levels.hierarchy.columns(self._levels.hierarchy.finest)
-            self.chosen_level_ = folder.results.levels.chosen_level
-            self.confidence_ = to_float32(confidence.read_all().ravel()[places])
-            self.embedding_ = to_float32((self._assigner.embeddings or embeddings).read_all())
-            self.cluster_centers_ = self._assigner.centres
-            self.n_clusters_: int = folder.results.cluster.k
-            self.inertia_: float = folder.results.cluster.inertia
-            ids = nodes.names().take(order) if sides else nodes.names()
-            names = names.take(order) if sides and names is not None else names
-            self.summary_ = summary_table(folder, ids, names, adata, resources, spill.folder / "summary")
-            self.node_types_ = np.array(sides.node_types, object)[sides.is_target.astype(np.intp)] if sides else None
-            self.node_ids_ = nodes.names().to_numpy(zero_copy_only=False)
-        tables = (
-            zip(sides.frames, self._assigner.sides, strict=True) if sides and sides.nodes else [(frame, self._assigner)]
-        )
-        for own, assigner in tables:
-            if own and not self.verbose:
-                progress.warn(own.unused(assigner.preparer.layout if assigner.preparer else {}, job.settings))
+            self._predictor = Predictor.of(folder, given, settings.ingest)
+            self._held = HeldRun.of(folder, given) if self.warm_start else None
+            self._set_results(folder, given)
+            self.summary_ = summary_table(folder, *given.in_run_order(), adata, resources, spill.folder / "summary")
+        if not self.verbose:
+            self._predictor.warn_of_unused_columns(job.settings)
         return self
 
     def fit_predict(self, X: Any = None, y: Any = None, *, graph: Any = None, **features: Any) -> Labels:
@@ -205,9 +160,10 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
         With two kinds of node, the new sources come before the new targets, and a matrix has a row for each new source.
         """
-        placed, prepared, links = self._place(X, graph, [source_features, target_features])
+        check_is_fitted(self)
+        placed, prepared, links = self._predictor.place(self, X, graph, [source_features, target_features])
         if levels:
-            return self._levels.place(placed.clusters, placed.embeddings, prepared, links)
+            return self._predictor.levels.place(placed.clusters, placed.embeddings, prepared, links)
         return self.cluster_ids_[placed.clusters]
 
     def __sklearn_tags__(self) -> Any:
@@ -233,7 +189,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             chosen["levels.max_size"] = self.max_size
         return make_job(Inputs(edges="graph"), None, given | flags | chosen)
 
-    def _warm_settings(self, settings: Settings, nodes: Nodes, sides: Sides | None, spill: Spill) -> Settings:
+    def _warm_settings(self, settings: Settings, given: HeldInputs, spill: Spill) -> Settings:
         """With `warm_start`, those of an update of the last fit."""
         if not (self.warm_start and hasattr(self, "_held")):
             return settings
@@ -241,118 +197,22 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 "warm_start was off in the last fit, which kept nothing to start from. Set it before the first."
             )
-        return self._held.restored(spill.folder / "earlier", nodes, sides, settings)
+        return self._held.restored(spill.folder / "earlier", given, settings)
 
-    def _write_inputs(
-        self, X: Any, graph: Any, given: list[Any], ids: pa.Array | None, settings: Settings, spill: Spill
-    ) -> tuple[Inputs, Nodes, Frame | None, Sides | None]:
-        for name in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-        table, nodes, frame, edges = as_table(X, "X"), None, None, None
-        if table is None and (X is not None or graph is None):
-            X = validate_data(self, X, accept_sparse="csr", ensure_min_samples=2)
-        count = None if X is None else (X if table is None else table).shape[0]
-        network = None if graph is None else read_network(graph, settings.ingest, spill, 0, count)
-        sides, asked = None, settings.ingest.bipartite
-        if network and held_sides.has_own_ids(network, asked, given, X):
-            progress.warn(network.ignored)
-            wanted = self.name_column or settings.summary.name_column
-            inputs, sides, nodes = held_sides.write_sides(network, X, given, settings, wanted, spill)
-            return inputs, nodes, None, sides
-        if table is not None:
-            frame = Frame.of(table, X, settings, network.sample_ids() if network else None, spill)
-            X, nodes = frame.values(table), Nodes(len(table), frame.ids(table, X))
-            self.n_features_in_, self.feature_names_in_ = len(frame.columns), np.array(frame.columns, object)
-        elif count or ids is not None:
-            nodes = Nodes(count or len(ids or ()), ids)
-        if network:
-            progress.warn(network.ignored)
-            if nodes and nodes.ids is None and is_shuffled(network.ids, 0):
-                progress.warn(["graph: the order of its nodes is not used. Node i has row i of X and of labels_"])
-            nodes, links = line_up(network, Nodes(0), nodes)
-            sides = held_sides.sides_of_list(network, nodes, links, asked)
-            edges = spill.write("graph", sides.adjacency(links) if sides else _adjacency(links, nodes.count))
-            if sides and X is not None:
-                X = X.take(sides.order) if isinstance(X, pa.Table) else X[sides.order]
-        assert nodes
-        return Inputs(edges=edges, features=None if X is None else spill.write("X", X)), nodes, frame, sides
-
-    def _place(
-        self, X: Any, graph: Any, given: Sequence[Any] = (None, None)
-    ) -> tuple[Assignments, NDArray[Any] | None, Links]:
-        check_is_fitted(self)
-        X, graph = _split(X, graph)
-        if self._sides and self._sides.nodes:
-            return self._place_sides(self._sides, X, graph, list(given))
-        if any(features is not None for features in given):
-            raise InputError("The estimator was fitted on one list of nodes, so give the new ones' features as X.")
-        assigner, known, rows, prepared, links = self._assigner, self._nodes, None, None, NO_LINKS
-        if graph is not None and assigner.encoder:
-            raise InputError("The estimator was fitted without a graph, so it cannot use one now.")
-        if graph is None and not (assigner.encoder or assigner.smoothing):
-            raise InputError("The estimator places new nodes by their edges. Give them as graph=.")
-        if X is not None and not hasattr(self, "n_features_in_"):
-            raise InputError("The estimator was fitted without features, so it cannot use X now.")
-        with library_threads(Resources.resolve(threads=self.threads).threads):
-            if X is not None or graph is None:
-                X, rows = self._new_rows(X)
-                prepared = (
-                    np.concatenate([part for _, part in assigner.preparer.rows(X)]) if assigner.preparer else None
-                )
-            if graph is not None:
-                flags = self._flags.model_copy(update={"bipartite": None}) if self._sides else self._flags
-                with spilling() as spill:
-                    network = read_network(graph, flags, spill, known.count, rows.count if rows else None)
-                progress.warn(network.ignored)
-                rows, links = line_up(network, known, rows)
-                if network.nodes is None and 0 <= np.max(links[:2], initial=-1) < known.count:
-                    raise InputError(
-                        f"Every edge of graph is between fitted nodes. New nodes need new ids, or numbers from "
-                        f"{known.count}. The clusters of the fitted ones are in labels_."
-                    )
-            assert rows
-            if not rows.count:
-                raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")
-            links = combined(links, self._flags.repeats)
-            threads = Resources.resolve(threads=self.threads).threads
-            is_target = held_sides.new_targets(self._sides, links, rows.count) if self._sides else None
-            if is_target is not None and prepared is not None:  # each side's model scores the words in its own way
-                both = stacked([_prepared(side, X, rows.count) for side in assigner.sides])
-                prepared = both[np.arange(rows.count) + rows.count * is_target]
-            return assigner.assign(rows.count, prepared, links, threads, is_target), prepared, links
-
-    def _place_sides(
-        self, sides: Sides, X: Any, graph: Any, given: list[Any]
-    ) -> tuple[Assignments, NDArray[Any] | None, Links]:
-        assigner, threads = self._assigner, Resources.resolve(threads=self.threads).threads
-        described = [side for side, own in enumerate(assigner.sides) if own.preparer]
-        if X is not None:
-            if len(described) != 1:
-                raise InputError("Which side does X describe? Give it as source_features= or target_features=.")
-            given[described[0]] = X
-        if graph is None and not assigner.smoothing:
-            raise InputError("The estimator places new nodes by their edges. Give them as graph=.")
-        with library_threads(threads), spilling() as spill:
-            flags = self._flags.model_copy(update={"bipartite": True})
-            network = read_network([] if graph is None else graph, flags, spill, len(sides.is_target), None)
-            progress.warn(network.ignored)
-            values, is_target, links = held_sides.new_of_sides(sides, network, given)
-            if not len(is_target):
-                raise InputError("graph has no new nodes. The clusters of the fitted ones are in labels_.")
-            prepared = stacked(list(map(_prepared, assigner.sides, values, np.bincount(is_target, minlength=2))))
-            rows, links = prepared if prepared.size else None, combined(links, flags.repeats)
-            return assigner.assign(len(is_target), rows, links, threads, is_target), rows, links
-
-    def _new_rows(self, X: Any) -> tuple[Any, Nodes]:
-        if cells := HeldCells.of(X):
-            return self._new_rows(cells.features)[0], Nodes(len(cells.ids), cells.ids)
-        table, frame = as_table(X, "X"), self._frame
-        if frame and table is not None:
-            return frame.values(table), Nodes(len(table), frame.ids(table, X))
-        if frame and not frame.medians:
-            raise InputError("The estimator was fitted on a table that is not all numbers. Give X as such a table.")
-        values = validate_data(self, X if table is None else as_matrix(table), accept_sparse="csr", reset=False)
-        return values, Nodes(values.shape[0], index_ids(X))
+    def _set_results(self, folder: RunFolder, given: HeldInputs) -> None:
+        assigner, hierarchy, sides = self._predictor.assigner, self._predictor.levels.hierarchy, given.sides
+        self.cluster_ids_: Labels = cluster_ids(folder.store("cluster"))
+        self.labels_: Labels = self.cluster_ids_[ASSIGNMENTS.open(folder).read_all().ravel()[given.places]]
+        self.changes_ = Run(folder.root).changes() if folder.job.settings.update.earlier else None
+        self.levels_: Labels = hierarchy.columns(hierarchy.finest)
+        self.chosen_level_ = folder.results.levels.chosen_level
+        self.confidence_ = to_float32(CONFIDENCE.open(folder).read_all().ravel()[given.places])
+        self.embedding_ = to_float32((assigner.embeddings or EMBEDDINGS.open(folder)).read_all())
+        self.cluster_centers_ = assigner.centres
+        self.n_clusters_: int = folder.results.cluster.k
+        self.inertia_: float = folder.results.cluster.inertia
+        self.node_types_ = np.array(sides.node_types, object)[sides.is_target.astype(np.intp)] if sides else None
+        self.node_ids_ = given.nodes.names().to_numpy(zero_copy_only=False)
 
 
 class S3GC(_Estimator):
@@ -397,7 +257,8 @@ class SEGSC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # t
 
     def transform(self, X: Any = None, *, graph: Any = None) -> NDArray[np.float32]:
         """New rows in the space of `embedding_`."""
-        return self._place(X, graph)[0].embeddings
+        check_is_fitted(self)
+        return self._predictor.place(self, X, graph, [None, None])[0].embeddings
 
     def fit_transform(self, X: Any = None, y: Any = None, *, graph: Any = None) -> NDArray[np.float32]:
         return self.fit(X, y, graph=graph).embedding_.copy()
@@ -410,25 +271,3 @@ class SEGSC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # t
     @property
     def _n_features_out(self) -> int:
         return int(self.embedding_.shape[1])
-
-
-def _prepared(side: Assigner, values: Any, count: int) -> NDArray[np.float16]:
-    if values is None:
-        return np.zeros((count, 0), np.float16)
-    if not side.preparer:
-        raise InputError("That side was fitted without features, so they cannot be used now.")
-    return np.concatenate([part for _, part in side.preparer.rows(values)])
-
-
-def _split(X: Any, graph: Any) -> tuple[Any, Any]:
-    """A graph object may stand in the place of X, and PyTorch Geometric's brings its features along."""
-    if graph is None and is_graph(X):
-        X, graph = getattr(X, "x", None) if is_data(X) else None, X
-    if (cells := HeldCells.of(graph)) and (graph := cells.graph) is None:
-        raise no_graph("The AnnData", "leave graph= out")
-    return untensored(X), graph
-
-
-def _adjacency(links: Links, nodes: int) -> Any:
-    weights = np.ones(len(links.sources), np.bool_) if links.weights is None else links.weights
-    return sparse.coo_array((weights, links[:2]), shape=(nodes, nodes))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from graphshoal.errors import InputError
 from graphshoal.pipeline import chain, updates
 from graphshoal.pipeline.api.alignment import Nodes
-from graphshoal.pipeline.api.held_sides import Sides
+from graphshoal.pipeline.api.held_inputs import HeldInputs
 from graphshoal.settings import Settings
 from graphshoal.storage.artifacts.handles import FEATURES
 from graphshoal.storage.artifacts.ids import NODE_IDS, write_ids
@@ -24,21 +24,21 @@ class HeldRun:
     """Of each kind of node."""
 
     @classmethod
-    def of(cls, run: RunFolder, nodes: Nodes, sides: Sides | None) -> "HeldRun":
+    def of(cls, run: RunFolder, given: HeldInputs) -> "HeldRun":
         stages = chain.stages(run.job.settings)
         unread = {artifact.name for stage in stages for artifact in stage.intermediates} - {FEATURES.name}
         names = (path.relative_to(run.root) for path in run.root.rglob("*") if path.is_file())
         return cls(
             {name: (run.root / name).read_bytes() for name in names if unread.isdisjoint(name.parts)},
-            _by_side(nodes, sides),
+            _by_side(given),
         )
 
-    def restored(self, root: Path, nodes: Nodes, sides: Sides | None, settings: Settings) -> Settings:
+    def restored(self, root: Path, given: HeldInputs, settings: Settings) -> Settings:
         """Write the run folder, and return the settings of an update from it.
 
-        The pipeline knows an estimator's nodes by their places, so each gets its place among `nodes` as its id.
+        The pipeline knows an estimator's nodes by their places, so each gets its place in `given` as its id.
         """
-        if len(present := _by_side(nodes, sides)) != len(self.ids):
+        if len(present := _by_side(given)) != len(self.ids):
             raise InputError("Only one of this fit and the last has two kinds of node, so warm_start cannot be used.")
         places = np.concatenate([Nodes(len(new), new).find(old) for old, new in zip(self.ids, present, strict=True)])
         if places.max() < 0:
@@ -57,5 +57,6 @@ class HeldRun:
         return settings
 
 
-def _by_side(nodes: Nodes, sides: Sides | None) -> list[pa.Array]:
-    return [nodes.names().filter(sides.is_target == side) for side in (False, True)] if sides else [nodes.names()]
+def _by_side(given: HeldInputs) -> list[pa.Array]:
+    ids, sides = given.nodes.names(), given.sides
+    return [ids.filter(sides.is_target == side) for side in (False, True)] if sides else [ids]
