@@ -95,12 +95,12 @@ def chain(folder, options):
 
 def nested_edges(nodes, edges):
     graph = nested(nodes, edges, [(20, 60), (6, 6), (5, 5)], [0.6, 0.2, 0.1], None, 0, 0)
-    return np.concatenate([graph.block(block)[1] for block in range(graph.blocks)]).astype(np.int64), graph.levels()
+    return np.concatenate([graph.block(block)[1] for block in range(graph.blocks)]), graph.levels()
 
 
 def planted(folder, options):
-    """At each level of the nested graph in turn."""
-    header("planted level", "found as level", "born", "died", "split", "merged", "others kept, %")
+    """At each level of the nested graph in turn: what `changes` says of the clusters concerned."""
+    header("planted level", "found as level", "birth", "death", "split", "merge", "others kept, %")
     (before, levels), random = nested_edges(24000, 240000), np.random.default_rng(0)
     first = run(folder, before)
     for place, labels in enumerate(levels.T):
@@ -123,30 +123,43 @@ def planted(folder, options):
         changes = [each for each in second.changes().to_pylist() if each["level"] == level + 1]
         if options.verbose:
             print(*(each for each in changes if each["change"] != "kept"), sep="\n")
-        counts = [sum(each["change"] == name for each in changes) for name in ("born", "died", "split", "merged")]
         nodes, now = (second.levels()[at].to_numpy() for at in (0, level + 1))
         others = np.isin(nodes, np.flatnonzero(~np.isin(labels, [gone, parted, joined, other])))
-        row(place + 1, level + 1, *counts, 100 * np.mean(now[others] == found[level][nodes[others]]))
+        owners = [now[nodes >= len(labels)], *(found[level][labels == each] for each in (gone, parted, joined))]
+        said = {each["cluster"]: each["change"] for each in changes}
+        words = [said[np.bincount(own).argmax()] for own in owners]
+        row(place + 1, level + 1, *words, 100 * np.mean(now[others] == found[level][nodes[others]]))
 
 
 def speed(folder, options):
-    (edges, levels), random = nested_edges(int(options.edges) // 20, int(options.edges)), np.random.default_rng(0)
-    centres = random.standard_normal((levels[:, 0].max() + 1, options.features), np.float32)
-    np.save(
-        features := folder / "features.npy",
-        centres[levels[:, 0]] + 2 * random.standard_normal((len(levels), options.features), np.float32),
-    )
-    flags = {"features": features if options.features else None, "threads": options.threads}
+    """A small pair of runs comes first, so that nothing is compiled or imported during the timed ones."""
+    for edges in (2e5, options.edges):
+        (own := folder / f"{edges:.0f}").mkdir(exist_ok=True)
+        write_change(own, int(edges), options.features)
+        times = []
+        for name, earlier in (("before", None), ("after", own / "before")):
+            files = {"edges": own / f"{name}.npy", "features": own / f"{name}-x.npy" if options.features else None}
+            started = time.process_time(), time.perf_counter()
+            found = graphshoal.run(
+                own / name, **files, from_run=earlier, threads=options.threads, verbose=options.verbose
+            )
+            times.append((time.process_time() - started[0], time.perf_counter() - started[1]))
     header("run", "CPU seconds", "seconds")
-    np.save(folder / "before.npy", edges[random.random(len(edges)) > 0.01])
-    np.save(folder / "after.npy", edges)
-    for name, earlier in (("before", None), ("after", folder / "run-before")):
-        started = time.process_time(), time.perf_counter()
-        found = graphshoal.run(
-            folder / f"run-{name}", edges=folder / f"{name}.npy", from_run=earlier, **flags, verbose=options.verbose
-        )
-        row("update" if earlier else "fresh", time.process_time() - started[0], time.perf_counter() - started[1])
+    row("fresh", *times[0])
+    row("update", *times[1])
     print(found.scores["update"])
+
+
+def write_change(folder, count, width):
+    """1% of the edges are new: half of those are between earlier nodes, and half have a new node."""
+    (edges, levels), random = nested_edges(count // 20, count), np.random.default_rng(0)
+    known = round(0.9975 * len(levels))
+    np.save(folder / "after.npy", edges)
+    np.save(folder / "before.npy", edges[(random.random(len(edges), np.float32) > 0.005) & (edges < known).all(axis=1)])
+    features = 2 * random.standard_normal((len(levels), width), np.float32)
+    features += random.standard_normal((levels[:, 0].max() + 1, width), np.float32)[levels[:, 0]]
+    np.save(folder / "after-x.npy", features)
+    np.save(folder / "before-x.npy", features[:known])
 
 
 def main():

@@ -220,7 +220,7 @@ def _require_sense(job: Job, shape: Shape) -> None:
     if job.settings.method == "s3gc" and not shape.entries:
         fix = "Check the edge file" + (", or use --method segsc on the features." if shape.columns else ".")
         raise InputError(f"{job.inputs.edges or job.inputs.dataset} has no edges between different nodes. {fix}")
-    if isinstance(k := job.settings.cluster.k, int) and k > shape.nodes:
+    if isinstance(k := job.settings.cluster.k, int) and k > shape.nodes and not job.settings.update.earlier:
         raise InputError(f"{Flag.K.given(k)} asks for more clusters than there are nodes ({shape.nodes:,}). Lower it.")
 
 

@@ -52,13 +52,19 @@ class Follower:
     odds: float
     seed: int
     most_size: int | None = None
+    feature_share: float = 0
+    """Of what the earlier clusters explained."""
     rules: list[Rule] = field(init=False)
 
     def __post_init__(self) -> None:
         graph, finest, levels = self.graph, self.earlier.finest, self.earlier.levels
         if not levels[0].volumes.any():  # the only level of a run of 0.2.0 or before
             levels = level_of(finest, graph, inside_weights(graph, finest)).levels
-        self.rules = [Rule.of(level, graph, self.odds) for level in levels]
+        # A node may go to any cluster. At the other levels it stays under its parent.
+        parents = [None if place in (0, self.chosen) else levels[place - 1] for place in range(len(levels))]
+        self.rules = [
+            Rule.of(level, parent, graph.unit, self.odds) for level, parent in zip(levels, parents, strict=True)
+        ]
 
     def clusters(self) -> tuple[Labels, Mask, Mask]:
         """The chosen level after births, splits and merges, and at a modular level after the moves of single nodes.
@@ -76,7 +82,11 @@ class Follower:
         labels[is_stray] = sums(labels).argmax()
         placed, (is_due, is_searched) = labels.copy(), self._due(self.chosen, before, self.changed, graph.degrees)
         stakes = Stakes(np.ones(graph.nodes, np.int8), is_new, self._least_size(self.chosen))
-        regroup(graph, labels, np.zeros(graph.nodes, np.int32), is_searched | is_new, stakes, rule, seed)
+        regroup(graph, labels, top := np.zeros(graph.nodes, np.int32), is_searched | is_new, stakes, rule, seed)
+        if not rule.is_modular and self.feature_share < 1:
+            # The block model moves one node at a time, so a tight group would never leave the wrong cluster.
+            wary = replace(rule, margin=rule.margin / (1 - self.feature_share))
+            regroup(graph, labels, top, is_due, replace(stakes, least_size=math.inf), wary, seed)
         is_regrouped = labels != placed
         labels[is_stray & ~is_regrouped] = -1
         active = (self.changed > 0) | is_due | is_regrouped
@@ -131,8 +141,7 @@ class Follower:
     ) -> tuple[Labels, Mask]:
         """One level inside the one above, and its nodes that may still move."""
         rule, seed, is_new = self.rules[level], key(self.seed, "level", level), before < 0
-        if graph.unit != self.graph.unit:
-            rule = Rule.of(self.earlier.levels[level], graph, self.odds)
+        rule = replace(rule, margin=rule.margin * graph.unit / self.graph.unit)
         whole = before.copy()
         whole[is_new] = count(before) + singletons(int(np.count_nonzero(is_new)))
         labels = intersect(whole, above)

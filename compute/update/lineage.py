@@ -61,9 +61,7 @@ def trace(earlier: Level, before: Labels, after: Labels, next_id: int) -> Lineag
     old_rows[has_ended] = len(sizes) + np.arange(np.count_nonzero(has_ended))
     all_ids = np.append(ids, old_ids[has_ended])
     parts = np.flatnonzero(is_new & (2 * taken > sizes) & (sizes > 1))
-    absorbed = np.flatnonzero(
-        has_ended & (2 * given > earlier.sizes) & ~np.isin(np.arange(len(earlier)), sources[parts])
-    )
+    absorbed = np.flatnonzero(has_ended & (2 * given > earlier.sizes))
     splits = np.array([parts, old_rows[sources[parts]]], np.int64)
     merges = np.array([old_rows[absorbed], targets[absorbed]], np.int64)
 

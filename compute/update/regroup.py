@@ -11,7 +11,7 @@ from scipy import sparse
 
 from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.graph import SweptGraph, in_memory
-from graphshoal.compute.communities.labels import Labels, compact, count, parents_of, singletons, sums
+from graphshoal.compute.communities.labels import Labels, compact, count, intersect, parents_of, singletons, sums
 from graphshoal.compute.communities.leiden import optimise
 from graphshoal.compute.kernels.randomness import key
 from graphshoal.compute.update.differences import Mask, rows_of
@@ -36,16 +36,20 @@ class Rule:
     data, so only clusters that changed abruptly are searched, and they part only along a clearer cut."""
 
     @classmethod
-    def of(cls, level: Level, graph: SweptGraph, odds: float) -> "Rule":
+    def of(cls, level: Level, parent: Level | None, unit: float, odds: float) -> "Rule":
+        """With a `parent`, a node's choice is among siblings, which are harder to tell apart."""
         volume, inside = float(level.volumes.sum()), float(level.inside.sum())
         if np.count_nonzero(level.volumes) < 2:
             return cls()
-        high, low = null_model.rates(inside, null_model.expected_inside(level.volumes, volume), volume)
+        high, low = null_model.rates(inside, expected := null_model.expected_inside(level.volumes, volume), volume)
         if high < _LEAST_CONTRAST * low:
             return cls()
-        margin, fitted = graph.unit * math.log(odds) / math.log(high / low), null_model.fitted_resolution(level)
+        rival, fitted = low, null_model.fitted_resolution(level)
+        if parent and (between := null_model.expected_inside(parent.volumes, volume) - expected) > 0:
+            rival = float(np.clip((parent.inside.sum() - inside) / between, low, high / _LEAST_CONTRAST))
+        margin = unit * math.log(odds) / math.log(high / rival)
         if level.resolution:
-            return cls(level.resolution, level.resolution, margin, True)
+            return cls(level.resolution, level.resolution / 2, margin, True)
         return cls(fitted, math.sqrt(fitted * low), margin)
 
 
@@ -57,7 +61,7 @@ class Stakes:
     is_free: Mask
     """It has no id at this level to lose."""
     least_size: float = 0
-    """Of a new community."""
+    """Of a new community. If it is infinite, groups only move between those that there are."""
 
 
 def batch_entries(nodes: int) -> int:
@@ -73,12 +77,13 @@ def regroup(
         return
     for batch, nodes in enumerate(_batches(graph, labels, above, region)):
         small, communities, own = _subgraph(graph, labels, above, nodes)
-        for is_afresh in (True, False):
-            start = singletons(small.nodes) if is_afresh else compact(own)
-            proposal = optimise(small, start, rule.resolution, key(seed, batch, is_afresh))
-            own = _accepted(
-                small, own, proposal, replace(stakes, sizes=stakes.sizes[nodes], is_free=stakes.is_free[nodes]), rule
-            )
+        held = replace(stakes, sizes=stakes.sizes[nodes], is_free=stakes.is_free[nodes])
+        if stakes.least_size < math.inf:
+            afresh = optimise(small, singletons(small.nodes), rule.resolution, key(seed, batch, True))
+            own = _accepted(small, own, afresh, held, rule)
+            # A group that has too little reason to join another community may have enough to leave its own.
+            own = _accepted(small, own, intersect(own, afresh), held, rule)
+        own = _accepted(small, own, optimise(small, compact(own), rule.resolution, key(seed, batch, False)), held, rule)
         added = count(labels) + singletons(max(count(own) - len(communities), 0))
         labels[nodes] = np.append(communities, added)[own[: len(nodes)]]
 

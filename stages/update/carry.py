@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from graphshoal.compute.communities import null_model
 from graphshoal.compute.communities.labels import singletons
 from graphshoal.compute.embedding_width import embedding_width
+from graphshoal.compute.kernels.randomness import key, sample_rows
 from graphshoal.compute.segsc.model import MODEL
 from graphshoal.compute.update.differences import changed_weights
 from graphshoal.errors import DamageError, InputError
@@ -22,7 +23,7 @@ from graphshoal.settings import Settings
 from graphshoal.shape import Need, Shape
 from graphshoal.stages.cluster.candidates import COMMUNITIES_NAME
 from graphshoal.stages.context import Context
-from graphshoal.stages.update import sketches
+from graphshoal.stages.update import fit, sketches
 from graphshoal.storage.artifacts import carried
 from graphshoal.storage.artifacts.clusters import CENTRES
 from graphshoal.storage.artifacts.graph import GRAPH, Graph
@@ -77,13 +78,21 @@ def _carry(context: Context, earlier: RunFolder) -> CarryResult:
     save_hierarchy(out, Hierarchy(aligned(hierarchy.finest, -1), hierarchy.levels))
     unchanged = [np.zeros(len(level), np.float32) for level in hierarchy.levels]
     carried.save_drifts(out, carried.load_drifts(earlier.store("follow")) if is_update else unchanged)
-    nothing, has_features = np.zeros(len(rows), np.float32), earlier.store("features").names(FEATURES.name)
+    nothing, state = np.zeros(len(rows), np.float32), carried.ROW_STATE.open(earlier) if is_update else None
+    sketched, sampled, usual = state.sketches if state else nothing[:0], rows[:0], np.empty((0, 0), np.float16)
+    if earlier.store("features").names(FEATURES.name):
+        features, remaining = FEATURES.open(earlier), np.flatnonzero(successors >= 0)
+        remaining = remaining[sample_rows(len(remaining), fit.SAMPLED_ROWS, key(context.settings.seed, "fit"))]
+        sampled, usual = successors[remaining], features.take(remaining)
+        sketched = sketched if state else sketches.sketches(context, features)
     carried.CarriedNodes(
         aligned(CONFIDENCE.open(earlier).read_all().ravel()),
         _changed(context, GRAPH.open(earlier), rows, successors) if context.shape.entries else nothing,
-        aligned(earlier.store("embed").load_arrays(carried.ROW_STATE)["stale"]) if is_update else nothing,
-        aligned(sketches.sketches(context, FEATURES.open(earlier))) if has_features else nothing[:0],
+        aligned(state.stale) if state else nothing,
+        aligned(sketched) if len(sketched) else sketched,
         CENTRES.open(earlier).points,
+        sampled,
+        usual,
     ).save(out)
     _copy_model(out, earlier, successors)
     source = EMBEDDINGS.open(earlier)
@@ -119,6 +128,12 @@ def _require_same_kind(shape: Shape, earlier: RunFolder) -> None:
         if bool(had) != bool(has):
             said = f"had {what}, and this input has not" if had else f"did not have {what}, as this input has"
             raise InputError(f"The earlier run {said}. Give the same kind of input, or start a fresh run.")
+    if shape.node_types != before.node_types == shape.node_types[::-1]:
+        first, second = before.node_types
+        raise InputError(
+            f"The earlier run's edges led from {first} to {second}, and these lead the other way. Give "
+            "--source-column and --target-column in the earlier order."
+        )
 
 
 def _matched(old: NodeIds, new: NodeIds) -> Labels:

@@ -23,7 +23,7 @@ from graphshoal.stages.blockwise.inferred_rows import Smoothing, inferred_rows
 from graphshoal.stages.context import Context
 from graphshoal.stages.landmarks import graph_rows
 from graphshoal.stages.update.sketches import PIECE_ROWS, differ, sketches
-from graphshoal.storage.artifacts.carried import CARRIED_NODES, EARLIER_LEVELS, ROW_STATE
+from graphshoal.storage.artifacts.carried import CARRIED_NODES, EARLIER_LEVELS, RowState
 from graphshoal.storage.artifacts.graph import GRAPH
 from graphshoal.storage.artifacts.handles import CARRIED_EMBEDDINGS, EMBEDDINGS, FEATURES
 from graphshoal.storage.artifacts.matrix import Matrix
@@ -41,10 +41,10 @@ def run(context: Context) -> EmbedResult:
     carried, results = CARRIED_EMBEDDINGS.open(context), context.results
     out = EMBEDDINGS.create(context.out, context.blocks, carried.width)
     if context.settings.method == "segsc" and results.features.width:
-        stale, altered = np.zeros(context.shape.nodes, np.float32), _encode(context, carried, out)
+        nothing = np.zeros(context.shape.nodes, np.float32)
+        RowState(nothing, _encode(context, carried, out), nothing[:0]).save(context.out)
     else:
-        stale, altered = _refresh(context, carried, out)
-    context.out.save_arrays(ROW_STATE, {"stale": stale, "altered": altered})
+        _refresh(context, carried, out).save(context.out)
     context.out.remove(graph_rows.SPREAD)
     return EmbedResult(backend=_BACKEND, learned_width=results.embed.learned_width)
 
@@ -69,7 +69,7 @@ def _encode(context: Context, carried: Matrix, out: Matrix) -> Mask:
         return np.concatenate(list(found))
 
 
-def _refresh(context: Context, carried: Matrix, out: Matrix) -> tuple[NDArray[np.float32], Mask]:
+def _refresh(context: Context, carried: Matrix, out: Matrix) -> RowState:
     """New nodes get their rows as in `assign`. A stale row goes that way by the share of its edges that changed."""
     nodes, graph, blocks = CARRIED_NODES.open(context), GRAPH.open(context), context.blocks
     smoothing, is_new = Smoothing.of(context.settings, context.results), EARLIER_LEVELS.open(context).finest < 0
@@ -78,8 +78,10 @@ def _refresh(context: Context, carried: Matrix, out: Matrix) -> tuple[NDArray[np
         0, 1
     )
     stale[is_new], altered, exact = 1, is_new.copy(), None
+    sketched = sketches(context, FEATURES.open(context)) if context.results.features.width else nodes.sketches
     if len(nodes.sketches):
-        altered |= differ(nodes.sketches, sketches(context, FEATURES.open(context)))
+        altered |= differ(nodes.sketches, sketched)
+        np.copyto(sketched, nodes.sketches, where=~altered[:, None])  # so that small changes add up
     is_due = (stale >= _STALE_SHARE) | altered
     if smoothing and (is_due.mean() > _EXACT_SHARE or not len(nodes.sketches)):
         spread = context.results.propagate
@@ -115,7 +117,7 @@ def _refresh(context: Context, carried: Matrix, out: Matrix) -> tuple[NDArray[np
                     altered[start:stop][piece] |= differs
         if not out.has(block):
             out.write(block, rows)
-    return np.where(is_due, np.float32(0), stale), altered
+    return RowState(np.where(is_due, np.float32(0), stale), altered, sketched)
 
 
 def _inferred(
@@ -154,12 +156,12 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     refreshing = (
         min(12 * _BATCH_VALUES, 12 * width * (shape.entries + n)) + 4 * min(settings.ingest.block_rows, n) * width
     )
-    least = 64 * n + max(least, task if settings.method == "segsc" else 0, refreshing)
+    least = 80 * n + max(least, task if settings.method == "segsc" else 0, refreshing)
     seconds = 0.05 + n * width / 2e8 + (2 * hop_seconds(shape, resources, columns) if columns else 0)
     return Need(
         least,
-        max(least, 64 * n + max(ample, resources.threads * task)),
-        2 * n * width + 5 * n,
+        max(least, 80 * n + max(ample, resources.threads * task)),
+        2 * n * width + 21 * n,
         4 * n * columns,
         seconds,
         _BACKEND,

@@ -11,12 +11,13 @@ from graphshoal.compute.kernels.randomness import key, sample_rows
 from graphshoal.compute.update.differences import Mask
 from graphshoal.hierarchy import Labels, Level
 from graphshoal.stages.context import Context
+from graphshoal.storage.artifacts.carried import CARRIED_NODES
 from graphshoal.storage.artifacts.handles import FEATURES
 
 _MOST_MOVED, _LEAST_TRAINED, _MOST_UNLIKE = 0.2, 0.5, 0.05
 _MOST_LOSS, _LEAST_LOSS = 0.2, 0.02
 """Of modularity: as a share of the first run's, and in its own units."""
-_SAMPLED_ROWS, _LEAST_ROWS = 4096, 100
+SAMPLED_ROWS, _LEAST_ROWS = 4096, 100
 
 
 def advice(context: Context, level: Level, clusters: Labels, altered: Mask, counts: dict[str, int]) -> str:
@@ -36,12 +37,17 @@ def advice(context: Context, level: Level, clusters: Labels, altered: Mask, coun
 
 
 def _unlike_share(context: Context, clusters: Labels, altered: Mask) -> float:
-    """Of all nodes, those with new features that lie further from every cluster than 99% of the others do."""
-    if not altered.any() or np.count_nonzero(~altered) < _LEAST_ROWS:
+    """Of all nodes, those with new features that lie further from every cluster than 99% of the earlier ones."""
+    if not altered.any():
         return 0
-    stream, features = key(context.settings.seed, "fit"), FEATURES.open(context)
-    old, new = (own[sample_rows(len(own), _SAMPLED_ROWS, stream)] for own in map(np.flatnonzero, (~altered, altered)))
-    rows, labels = to_float32(features.take(old)), compact(clusters[old[::2]])
+    stream, features, carried = key(context.settings.seed, "fit"), FEATURES.open(context), CARRIED_NODES.open(context)
+    same, new = (own[sample_rows(len(own), SAMPLED_ROWS, stream)] for own in map(np.flatnonzero, (~altered, altered)))
+    old, stored = carried.sampled_nodes, carried.sampled_features
+    if not len(old):
+        old, stored = same, features.take(same)
+    if len(old) < _LEAST_ROWS:
+        return 0
+    rows, labels = to_float32(stored), compact(clusters[old[::2]])
     means = (totals(labels, rows[::2]) / sums(labels)[:, None]).astype(np.float32)
     usual = np.quantile(nearest(np.ascontiguousarray(rows[1::2]), means, 1)[1], 0.99)
     return float((nearest(to_float32(features.take(new)), means, 1)[1] > usual).mean() * altered.mean())

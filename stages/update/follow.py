@@ -35,10 +35,7 @@ _BACKEND = "numba, scipy"
 
 def run(context: Context) -> FollowResult:
     out, before, earlier = context.out, context.results.carry, carried.EARLIER_LEVELS.open(context)
-    drifts, altered = (
-        carried.load_drifts(context.store("carry")),
-        context.store("embed").load_arrays(carried.ROW_STATE)["altered"],
-    )
+    drifts, altered = carried.load_drifts(context.store("carry")), carried.ROW_STATE.open(context).altered
     with library_threads(1):  # their number would change the rounding
         clusters, found, chosen = (_of_graph if context.shape.entries else _of_table)(context, earlier, drifts, altered)
     found, shift = levels.numbered(found, chosen), chosen + 1 - before.chosen_level
@@ -78,7 +75,17 @@ def _of_graph(
     )
     seed, most = key(settings.seed, "follow"), settings.levels.max_size
     with swept_graph(context) as graph:
-        follower = Follower(graph, earlier, chosen, nodes.changed, drifts, settings.update.odds, seed, most)
+        follower = Follower(
+            graph,
+            earlier,
+            chosen,
+            nodes.changed,
+            drifts,
+            settings.update.odds,
+            seed,
+            most,
+            moves.feature_share(context),
+        )
         clusters = moves.of_graph(context, follower, nodes, altered)
         if context.results.carry.has_levels:
             found = follower.levels(clusters.labels)

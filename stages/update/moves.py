@@ -34,14 +34,13 @@ class Clusters(NamedTuple):
 
 
 def of_graph(context: Context, follower: Follower, nodes: CarriedNodes, altered: Mask) -> Clusters:
-    found, graph, is_new = context.results.cluster, follower.graph, follower.earlier.finest < 0
+    graph, is_new = follower.graph, follower.earlier.finest < 0
     labels, active, is_regrouped = follower.clusters()
     state, refinement = State.first(labels), None
     state.leads = np.where(is_regrouped, np.float32(1), nodes.confidence / _confidence_factor(context))
     if count(labels) > 1:
         strays = (labels < 0) | (graph.degrees == 0)
-        # Runs of 0.2.0 and before did not measure what their clusters rest on.
-        weight = float(context.results.features.width > 0) if found.feature_share is None else found.feature_share
+        weight = feature_share(context)
         refinement = refinement_of(context, Sample(context, strays if strays.any() else None), state, strays, weight)
         active |= is_new | (altered & (weight > 0))
         if follower.rules[follower.chosen].is_modular:  # the moves are made, and only the confidence is left
@@ -53,6 +52,12 @@ def of_graph(context: Context, follower: Follower, nodes: CarriedNodes, altered:
     labels, order = _by_size(np.where(state.labels < 0, np.int32(sums(state.labels).argmax()), state.labels))
     confidence = np.where(active, state.leads * _confidence_factor(context), nodes.confidence)
     return Clusters(labels, confidence.astype(np.float32), refinement.arrays(order) if refinement else {})
+
+
+def feature_share(context: Context) -> float:
+    """Runs of 0.2.0 and before did not measure what their clusters rest on."""
+    found = context.results.cluster.feature_share
+    return float(context.results.features.width > 0) if found is None else found
 
 
 def _move(

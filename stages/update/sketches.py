@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from graphshoal.compute.clustering.assignment import Rows
 from graphshoal.compute.kernels.float16 import to_float32
+from graphshoal.compute.kernels.pools import library_threads
 from graphshoal.compute.kernels.randomness import generator
 from graphshoal.stages.context import Context
 from graphshoal.storage.artifacts.matrix import Matrix
@@ -26,7 +27,9 @@ def sketches(context: Context, features: Matrix) -> Rows:
         )
 
     blocks = range(len(features.blocks))
-    return np.concatenate(list(context.local().map(of_block, blocks, "features", 8 * PIECE_ROWS * features.width)))
+    with library_threads(1):  # their number would change the rounding
+        found = context.local().map(of_block, blocks, "features", 8 * PIECE_ROWS * features.width)
+        return np.concatenate(list(found))
 
 
 def differ(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:

@@ -15,11 +15,8 @@ PREPARED = "prepared"
 """The folder with the earlier run's feature preparation."""
 DRIFTS = "drifts.npz"
 """For each community of each level, the share of its edges that has changed since it was last searched."""
-ROW_STATE = "rows.npz"
-"""For each node, `stale`, the share of its edges that has changed since its row of the embedding last did, and
-`altered`, whether its features have changed."""
 CONFIDENCES = "confidence.npz"
-_NODES = "nodes.npz"
+_NODES, _ROWS = "nodes.npz", "rows.npz"
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,9 @@ class CarriedNodes:
     """A short projection of its earlier features. There are no rows if those were freed."""
     points: NDArray[np.float32]
     """The earlier centres."""
+    sampled_nodes: NDArray[np.int32]
+    sampled_features: NDArray[np.float16]
+    """Their earlier prepared features. There are none if those were freed."""
 
     @classmethod
     def open(cls, store: Store) -> "CarriedNodes":
@@ -39,6 +39,25 @@ class CarriedNodes:
 
     def save(self, store: Store) -> None:
         store.save_arrays(_NODES, vars(self))
+
+
+@dataclass(frozen=True)
+class RowState:
+    """Of each node's row of the embedding."""
+
+    stale: NDArray[np.float32]
+    """The share of the node's edges that has changed since the row last did."""
+    altered: NDArray[np.bool_]
+    """Whether its features have changed in this update."""
+    sketches: NDArray[np.float32]
+    """Of the features that the row stands for. Empty where there are none, or where an encoder gives the rows."""
+
+    @classmethod
+    def open(cls, store: Store) -> "RowState":
+        return cls(**store.load_arrays(_ROWS))
+
+    def save(self, store: Store) -> None:
+        store.save_arrays(_ROWS, vars(self))
 
 
 def save_drifts(store: Store, drifts: list[NDArray[np.float32]]) -> None:
@@ -60,6 +79,7 @@ def change_batch(level: int, changes: dict[str, Any]) -> pa.RecordBatch:
 
 
 CARRIED_NODES = Readable("carry", _NODES, CarriedNodes.open)
+ROW_STATE = Readable("embed", _ROWS, RowState.open)
 EARLIER_LEVELS = Readable("carry", "hierarchy.npz", load_hierarchy)
 """The earlier run's, with a finest label for each present node. That of a new node is -1."""
 FOLLOWED_LEVELS = Readable("follow", "hierarchy.npz", load_hierarchy)

@@ -9,7 +9,9 @@ import pytest
 
 import graphshoal
 import released
+from graphshoal.compute.update.lineage import trace
 from graphshoal.errors import InputError
+from graphshoal.hierarchy import Level
 from graphshoal.pipeline import runner, upkeep
 from graphshoal.resources import Resources
 from graphshoal.storage.run.store import digest
@@ -152,6 +154,35 @@ def test_what_cannot_be_an_update_is_refused(earlier, tmp_path, shift, features,
     assert not (tmp_path / "refused" / "run.json").exists()
 
 
+def test_features_on_another_scale_get_advice(earlier, tmp_path):
+    table = pq.read_table(earlier.path.parent / "first-x.parquet")
+    scaled = {name: 10 * table[name].to_numpy() for name in table.column_names[1:]}
+    pq.write_table(pa.table({"id": table["id"], **scaled}), tmp_path / "x.parquet")
+    files = {"edges": earlier.path.parent / "first.parquet", "features": tmp_path / "x.parquet"}
+    found = graphshoal.run(tmp_path / "scaled", **files, from_run=earlier.path, threads=1, until="evaluate")
+    assert "features unlike" in found.scores["update"]["advice"]
+
+
+def test_the_graph_may_shrink_below_the_earlier_k(earlier, tmp_path):
+    found = run(tmp_path, "shrunk", np.array([[0, 1], [1, 2]]), 10, from_run=earlier.path, until="evaluate")
+    assert found.scores["update"]["went"] == 8 * SIZE - 3
+
+
+def test_two_folders_take_turns_and_a_fresh_run_leaves_no_changes(earlier, updated, tmp_path):
+    shutil.copytree(earlier.path, tmp_path / "first")
+    third = run(tmp_path, "first", changed_graph(), 10, from_run=updated.path)
+    assert third.clusters() == updated.clusters() and (third.path / "changes.parquet").exists()
+    fresh = run(tmp_path, "first", groups_graph(), 10, k=8)
+    assert fresh.clusters() == earlier.clusters() and not (fresh.path / "changes.parquet").exists()
+
+
+def test_a_cluster_that_loses_a_part_as_it_merges_has_merged():
+    level = Level(np.zeros(2, np.int32), np.array([12, 10]), np.zeros(2), np.zeros(2))
+    before, after = np.repeat([0, 1], [12, 10]), np.repeat([0, 1], [20, 2])
+    changes = trace(level, before.astype(np.int32), after.astype(np.int32), 2).changes
+    assert dict(zip(changes["cluster"], changes["change"], strict=True)) == {0: "merged", 1: "merged", 2: "split"}
+
+
 def test_an_update_is_not_written_into_the_earlier_run(earlier):
     with pytest.raises(InputError, match="only reads"):
         run(earlier.path.parent, "first", groups_graph(), 10, from_run=earlier.path)
@@ -182,6 +213,18 @@ def test_two_sides_are_matched_each_by_its_own_ids(tmp_path):
     )
     assert after.pop(("source", "n999")) == before["target", f"n{3 * SIZE}"]
     assert after == before
+
+
+def test_two_sides_in_the_other_order_are_refused(tmp_path):
+    for name, columns in (("first", ["user", "item"]), ("second", ["item", "user"])):
+        pq.write_table(pa.table(list(groups_graph().T), columns), tmp_path / f"{name}.parquet")
+    options = {"bipartite": True, "settings": QUICK, "threads": 1, "until": "levels"}
+    first = graphshoal.run(tmp_path / "first", edges=tmp_path / "first.parquet", **options)
+    options |= {"edges": tmp_path / "second.parquet", "from_run": first.path}
+    with pytest.raises(InputError, match="from user to item"):
+        graphshoal.run(tmp_path / "second", **options)
+    second = graphshoal.run(tmp_path / "second", **options, source_column="user", target_column="item")
+    assert second.clusters().num_rows == first.clusters().num_rows and not any(second.changes()["came"].to_pylist())
 
 
 @pytest.mark.parametrize("kind", [graphshoal.S3GC, graphshoal.SEGSC])
