@@ -154,12 +154,12 @@ def test_what_cannot_be_an_update_is_refused(earlier, tmp_path, shift, features,
     assert not (tmp_path / "refused" / "run.json").exists()
 
 
-def test_features_on_another_scale_get_advice(earlier, tmp_path):
+def test_features_that_have_all_shifted_get_advice(earlier, tmp_path):
     table = pq.read_table(earlier.path.parent / "first-x.parquet")
-    scaled = {name: 10 * table[name].to_numpy() for name in table.column_names[1:]}
-    pq.write_table(pa.table({"id": table["id"], **scaled}), tmp_path / "x.parquet")
+    shifted = {name: 20 + table[name].to_numpy() for name in table.column_names[1:]}
+    pq.write_table(pa.table({"id": table["id"], **shifted}), tmp_path / "x.parquet")
     files = {"edges": earlier.path.parent / "first.parquet", "features": tmp_path / "x.parquet"}
-    found = graphshoal.run(tmp_path / "scaled", **files, from_run=earlier.path, threads=1, until="evaluate")
+    found = graphshoal.run(tmp_path / "shifted", **files, from_run=earlier.path, threads=1, until="evaluate")
     assert "features unlike" in found.scores["update"]["advice"]
 
 
