@@ -44,7 +44,7 @@ def _unlike_share(context: Context, clusters: Labels, altered: Mask) -> float:
     same, new = (own[sample_rows(len(own), SAMPLED_ROWS, stream)] for own in map(np.flatnonzero, (~altered, altered)))
     old, stored = carried.sampled_nodes, carried.sampled_features
     if not len(old):
-        old, stored = same, features.take(same)
+        old, stored = same.astype(np.int32), features.take(same)
     if len(old) < _LEAST_ROWS:
         return 0
     rows, labels = to_float32(stored), compact(clusters[old[::2]])
