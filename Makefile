@@ -44,6 +44,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV); the first time takes a few minutes."
 	$(PIP) --editable ".[dev]"
 	$(if $(wildcard $(VENV)/.gpu),$(swap-faiss))
+	@$(BIN)/python -m compileall -q src compute pipeline stages storage
 	$(BIN)/python -m graphshoal.compute.kernels.ahead
 	@touch $@
 

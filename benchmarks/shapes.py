@@ -21,7 +21,7 @@ from scale import evict
 SIZES = {"1k": 1000, "100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
 ROLES = ("edges", "features", "labels")
 NODES, DEGREE, K = 200_000, 16, 20
-STAGES = ("ingest", "features", "propagate", "train", "embed", "cluster", "evaluate", "summary", "report")
+STAGES = ("ingest", "propagate", "train", "embed", "communities", "cluster", "levels", "summary", "report")
 
 _ESTIMATORS = """
 import json, sys, time
