@@ -40,7 +40,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
     scratch = max(6 * words * shape.entries - shape.graph_bytes, 0)
     # Before that, the codes lie beside a sorted copy of the ids.
     scratch = max(scratch, 4 * words * edges + (shape.id_bytes + 13) * shape.nodes - shape.graph_bytes)
-    # One thread reads. Of the input, it passes over what dense features take.
+    # At worst one thread reads, as from compressed text. It passes over what dense features take.
     reading = _SECONDS_AN_INPUT_BYTE * max(shape.input_bytes - 4 * shape.values, 4 * shape.entries)
     reading += _SECONDS_A_PACKED_ENTRY * shape.entries * shape.packed  # the edges are then in an archive too, as a rule
     seconds = reading + _SECONDS_AN_ENTRY * shape.entries / resources.threads
