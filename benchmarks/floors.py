@@ -177,10 +177,6 @@ def terms(run, machine):
             machine.products((n + answer["sample_rows"]) * k * whole),
             lookups(sweeps * entries),
         ],
-        # One such sweep.
-        "evaluate": [machine.read(graph_bytes + 4 * (n + shape.labelled)), lookups(entries)],
-        # Every node's degree and confidence. The rest is sampled.
-        "summary": [machine.read(12 * n)],
     }
 
 
