@@ -121,3 +121,14 @@ def schedule(
         phase(epochs * shape.nodes, batch, steps, uses_encoder and train.joint, True),
         epochs,
     )
+
+
+def gains_from_communities(settings: Settings, shape: Shape, homophily: Homophily | None, closure: float) -> bool:
+    """Whether `auto` would train for less from them. It does not depend on `train.epochs`, which may be raised later.
+
+    The paper's own configurations start from random rows.
+    """
+    if settings.train.joint or settings.train.loss == "paper":
+        return False
+    auto = settings.model_copy(update={"train": settings.train.model_copy(update={"epochs": "auto"})})
+    return schedule(auto, shape, homophily, False, closure, True) != schedule(auto, shape, homophily, False, closure)

@@ -34,6 +34,7 @@ _WORK = 1e10  # operations; a graph that needs more gets fewer sweeps
 _SETTLED = 5e-4
 _SURE_LEAD = 0.99  # where sweeps are dear, a node with this lead is not visited again
 _LEAST_SHARE = 0.1  # of its first size, that a cluster keeps
+_MOST_COPIED_ENTRIES = 2**17  # of a task's other nodes; with more, it visits all
 _PIECE_ROWS = 1024
 _TASK_ROWS = 16384
 
@@ -165,7 +166,8 @@ class Refinement:
             words = self.sample.words.block(block) if self.sample.words and self._evidence.words is not None else None
         step, visited = _PIECE_ROWS if self.model.votes.ndim == 2 else _TASK_ROWS, np.arange(*nodes)
         if len(state.scores) and _SWEEPS[0] * sweep_work(context.shape, self.k) > _WORK:
-            visited = visited[state.leads[slice(*nodes)] < _SURE_LEAD]
+            is_unsure, degrees = state.leads[slice(*nodes)] < _SURE_LEAD, np.diff(offsets[first:][: len(visited) + 1])
+            visited = visited[is_unsure] if degrees[is_unsure].sum() <= _MOST_COPIED_ENTRIES else visited
         for start in range(0, len(visited), step):
             own, scores = visited[start : start + step], None
             rows = own - nodes[0] + first

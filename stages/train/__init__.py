@@ -6,7 +6,7 @@ from graphshoal.compute.kernels.randomness import generator, key
 from graphshoal.compute.report.loss_curve import thinned
 from graphshoal.compute.s3gc.first_rows import CommunityRows
 from graphshoal.compute.s3gc.homophily import Homophily
-from graphshoal.compute.s3gc.schedule import schedule
+from graphshoal.compute.s3gc.schedule import gains_from_communities, schedule
 from graphshoal.compute.s3gc.weights import first_weights
 from graphshoal.errors import InputError
 from graphshoal.resources import Resources
@@ -44,10 +44,9 @@ def _train(context: Context, cuda: bool) -> TrainResult:
     plan = schedule(settings, context.shape, homophily, cuda, found.closure)
     if not (plan.uses_encoder or plan.epochs.walks):
         raise InputError("Without features there is only I to train. Set train.epochs above 0.")
-    shorter = schedule(settings, context.shape, homophily, cuda, found.closure, from_communities=True)
-    started = time.monotonic()
-    if rungs := rough_levels(context) if shorter != plan else None:
-        plan = shorter
+    started, rungs = time.monotonic(), None
+    if gains_from_communities(settings, context.shape, homophily, found.closure) and (rungs := rough_levels(context)):
+        plan = schedule(settings, context.shape, homophily, cuda, found.closure, from_communities=True)
     outline_seconds = (time.monotonic() - started) * bool(rungs)
     inputs = [ONE_HOP.open(context), DIFFUSED.open(context)] if plan.uses_encoder else []
     reached = Checkpoint.latest(context.out, plan.epochs.walks, plan.epoch_count)
@@ -88,7 +87,7 @@ def estimate(shape: Shape, settings: Settings, resources: Resources) -> Need:
         work *= 1 + (kind == "fused") * budget.input_width / 32
         seconds += work / (_WALKS_A_SECOND[kind] * resources.threads) + shape.graph_bytes / 5e8
         backends.append({"cuda": "torch on CUDA", "fused": "fused Numba kernel", "torch": "torch on the CPU"}[kind])
-    if schedule(settings, shape, None, cuda, from_communities=True) != schedule(settings, shape, None, cuda):
+    if gains_from_communities(settings, shape, None, closure=1):
         limits = [(least + 8 * shape.nodes, ample + 8 * shape.nodes) for least, ample in limits]
         limits.append((search_bytes(shape), search_bytes(shape) + shape.graph_bytes))
     least, ample = map(max, zip(*limits, strict=True))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -7,7 +9,7 @@ from embedded import blobs, planted_graph
 from graphshoal import S3GC
 from graphshoal.compute.graph import wedges
 from graphshoal.compute.s3gc.homophily import Homophily
-from graphshoal.compute.s3gc.schedule import hop_weights, schedule, smoothing_hops
+from graphshoal.compute.s3gc.schedule import gains_from_communities, hop_weights, schedule, smoothing_hops
 from graphshoal.settings import Settings
 from graphshoal.shape import Shape
 from graphshoal.stages.blockwise.graph_sample import spaced_entries
@@ -95,3 +97,12 @@ def test_noise_for_features_gives_the_clusters_of_the_graph_alone():
     alone = model.fit_predict(None, graph=graph)
     assert nmi(labels, alone) > 0.5
     assert nmi(alone, model.fit_predict(np.random.default_rng(0).normal(size=(600, 32)), graph=graph)) > 0.95
+
+
+def test_the_start_from_communities_does_not_depend_on_the_epochs_asked_for():
+    huge = replace(SMALL, nodes=40_000_000, entries=2_200_000_000)
+    for epochs in "auto", 2, 50:
+        settings = Settings(train={"epochs": epochs})
+        assert gains_from_communities(settings, huge, None, 0) and not gains_from_communities(settings, SMALL, None, 0)
+    assert not gains_from_communities(Settings(), huge, WEAK, 0)
+    assert not gains_from_communities(Settings(train={"loss": "paper"}), huge, None, 0)
