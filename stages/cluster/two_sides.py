@@ -43,11 +43,9 @@ class TwoSides(Refinement):
             is_sampled = [span.start <= sample.nodes[0] < span.stop for span in spans]
             evidence = [evidence[0] if own else evidence[0].without_features() for own in is_sampled]
         tempers = [row[~np.isnan(row)] for row in state.tempers] or [state.tempers] * 2
-        unscored = replace(state, scores=state.scores[:0])  # a side's every sweep visits all of its nodes, as a first
+        first = replace(state, scores=state.scores[:0])  # as before a first sweep, so that a side visits all its nodes
         self._sides = [
-            Refinement(
-                context, sample, replace(unscored, tempers=own), strays, has_features, (span, side), feature_weight
-            )
+            Refinement(context, sample, replace(first, tempers=own), strays, has_features, (span, side), feature_weight)
             for span, side, own in zip(spans, evidence, tempers, strict=True)
         ]
         state.tempers = np.array([side.state.tempers if side.has_features else [np.nan] * 2 for side in self._sides])

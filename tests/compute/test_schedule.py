@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -100,9 +98,8 @@ def test_noise_for_features_gives_the_clusters_of_the_graph_alone():
 
 
 def test_the_start_from_communities_does_not_depend_on_the_epochs_asked_for():
-    huge = replace(SMALL, nodes=40_000_000, entries=2_200_000_000)
     for epochs in "auto", 2, 50:
         settings = Settings(train={"epochs": epochs})
-        assert gains_from_communities(settings, huge, None, 0) and not gains_from_communities(settings, SMALL, None, 0)
-    assert not gains_from_communities(Settings(), huge, WEAK, 0)
-    assert not gains_from_communities(Settings(train={"loss": "paper"}), huge, None, 0)
+        assert gains_from_communities(settings, HUGE, None, 0) and not gains_from_communities(settings, SMALL, None, 0)
+    assert not gains_from_communities(Settings(), HUGE, WEAK, 0)
+    assert not gains_from_communities(Settings(train={"loss": "paper"}), HUGE, None, 0)
