@@ -1,12 +1,10 @@
 """Find or download the input files, fingerprint them, and notice when they change."""
 
 import os
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -110,16 +108,12 @@ def _digests(sizes: dict[str, int], threads: int) -> list[str]:
     """Of some files. One file's hash cannot be shared out, so there are no more threads than large files."""
     from graphshoal.compute.kernels.threads import Team
 
-    turn, large = threading.Lock(), sum(size >= _LARGE_BYTES for size in sizes.values())
-    with progress.bar("hash inputs", sum(sizes.values()) / 2**20, "MiB") as advance:
-        context = copy_context()  # it says whether progress is shown
-
-        def count(size_bytes: int) -> None:
-            with turn:
-                context.run(advance, size_bytes / 2**20)
-
-        with Team(max(min(threads, large), 1)) as team:
-            return team.each(partial(digest, count=count), sizes)
+    large = sum(size >= _LARGE_BYTES for size in sizes.values())
+    with (
+        progress.bar("hash inputs", sum(sizes.values()) / 2**20, "MiB") as advance,
+        Team(max(min(threads, large), 1)) as team,
+    ):
+        return team.each(partial(digest, count=lambda size_bytes: advance(size_bytes / 2**20)), sizes)
 
 
 def _role_hash(role: str, paths: list[Path], contents: list[str], earlier: Data | None) -> str:

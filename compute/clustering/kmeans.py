@@ -92,17 +92,11 @@ class KMeans:
         order = np.argsort(-np.bincount(fit.labels), kind="stable")
         return Fit(fit.centres[order], np.argsort(order).astype(np.int32)[fit.labels], fit.squares)
 
-    def _each(
-        self, lloyd: Lloyd, job: Callable[[Lloyd, int], R], count: int, advance: progress.Advance = lambda _: None
-    ) -> list[R]:
+    def _each(self, lloyd: Lloyd, job: Callable[[Lloyd, int], R], count: int) -> list[R]:
         """`job(lloyd, number)` for each number: side by side on the CPU's threads, or in turn on the GPU."""
         with Team(1 if self.gpu else min(self.threads, count)) as team:
             own = replace(lloyd, threads=self.threads // team.size)
-            results = []
-            for result in team.stream(lambda number: job(own, number), range(count), count):
-                results.append(result)
-                advance(1)
-            return results
+            return team.each(lambda number: job(own, number), range(count))
 
     def _best_restart(self, lloyd: Lloyd, rows: Rows, k: int) -> Rows:
         def restart(lloyd: Lloyd, number: int) -> tuple[float, Rows]:
@@ -122,10 +116,12 @@ class KMeans:
         shares = np.diff(ends * k // len(rows), prepend=0).tolist()
 
         def within(lloyd: Lloyd, part: int) -> Rows:
-            own = rows[members[part]]
-            if not shares[part]:
-                return own[:0]
-            return settle(lloyd, own, lloyd.seed(own, shares[part], key(self.seed, "part", part)), 8, repairs=2).centres
+            own, centres = rows[members[part]], rows[:0]
+            if shares[part]:
+                start = lloyd.seed(own, shares[part], key(self.seed, "part", part))
+                centres = settle(lloyd, own, start, 8, repairs=2).centres
+            advance(1)
+            return centres
 
         with progress.bar("place centres", len(members), "parts") as advance:
-            return np.concatenate(self._each(lloyd, within, len(members), advance))
+            return np.concatenate(self._each(lloyd, within, len(members)))

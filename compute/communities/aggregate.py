@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.communities import dense
-from graphshoal.compute.communities.graph import SweptGraph, Window, in_memory
-from graphshoal.compute.communities.labels import Labels, sums
+from graphshoal.compute.communities.graph import SweptGraph, Window, in_memory, swept
+from graphshoal.compute.communities.labels import Labels, singletons, sums
 from graphshoal.compute.communities.null_model import Tilts, Volumes, volumes_of
 from graphshoal.compute.kernels.jit import kernel
 from graphshoal.compute.kernels.randomness import draw, key, uniform
@@ -54,6 +54,17 @@ def aggregate(graph: SweptGraph, labels: Labels, seed: int, parents: Labels | No
         windows=coarse.windows, degrees=volumes.astype(np.float32), entries=coarse.entries, unit=unit,
         is_aggregate=True, sizes=None if graph.sizes is None else sums(labels, graph.sizes).astype(np.int32),
     )  # fmt: skip
+
+
+def subgraph(
+    graph: SweptGraph, nodes: NDArray[np.intp], seed: int, parents: Labels | None = None
+) -> tuple[SweptGraph, bool]:
+    """The graph among some nodes, with degrees of its own, and whether it has all their edges and not a sample."""
+    numbers = np.full(graph.nodes, -1, np.int32)
+    numbers[nodes] = singletons(len(nodes))
+    among = aggregate(graph, numbers, seed, parents)
+    tilts = graph.tilts[nodes] if len(graph.tilts) else graph.tilts
+    return replace(swept(among.windows, graph.team), tilts=tilts), among.unit == graph.unit
 
 
 def _sparse_pairs(

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graphshoal.compute.communities import null_model
-from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.aggregate import subgraph
 from graphshoal.compute.communities.components import beneath
-from graphshoal.compute.communities.graph import SweptGraph, in_memory, swept
-from graphshoal.compute.communities.labels import compact, drawn, numbers_among, singletons
+from graphshoal.compute.communities.graph import SweptGraph, in_memory
+from graphshoal.compute.communities.labels import compact, drawn, singletons
 from graphshoal.compute.communities.leiden import split
 from graphshoal.compute.communities.merges import regrouped
 from graphshoal.compute.communities.selection import LEAST_STEP, MODULARITY_SLACK, graph_evidence
@@ -137,8 +137,6 @@ def _sample(graph: SweptGraph, found: Hierarchy, seed: int) -> tuple[SweptGraph,
     level = len(found) - 1 - has_small_parents
     chosen = drawn(entries[level], _SAMPLED_ENTRIES, generator(seed, "sample"))
     nodes = np.flatnonzero(chosen[found.ancestors(level)][found.finest])
-    numbers, finest = numbers_among(nodes, graph.nodes), found.finest[nodes]
-    sample = swept(aggregate(graph, numbers, seed).windows, graph.team)
-    sample = replace(sample, tilts=graph.tilts[nodes]) if len(graph.tilts) else sample
+    (sample, _), finest = subgraph(graph, nodes, seed), found.finest[nodes]
     above = beneath(None, sample, compact(found.ancestors(level)[finest]), 0.0) if has_small_parents else None
     return sample, beneath(above, sample, compact(finest), 0.0)

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from graphshoal.compute.communities import search
-from graphshoal.compute.communities.aggregate import aggregate
+from graphshoal.compute.communities.aggregate import aggregate, subgraph
 from graphshoal.compute.communities.components import beneath
-from graphshoal.compute.communities.graph import SweptGraph, swept
-from graphshoal.compute.communities.labels import Labels, compact, drawn, numbers_among, sums
+from graphshoal.compute.communities.graph import SweptGraph
+from graphshoal.compute.communities.labels import Labels, compact, drawn, sums
 from graphshoal.compute.communities.selection import LEAST_STEP, best_chain, graph_evidence
 from graphshoal.compute.kernels.randomness import generator, key
 from graphshoal.hierarchy import Hierarchy, entropy
@@ -28,8 +28,7 @@ def best_rungs(graph: SweptGraph, cells: Labels, seed: int) -> Hierarchy | None:
     rungs = search.ladder(coarse, Hierarchy(cells, (level,)), level.resolution, seed)
     if not (chain := best_chain(rungs, graph_evidence(graph, rungs))):
         return None
-    found = search.regroup(coarse, rungs, [rung for rung in chain if rung < len(rungs) - 1], seed)
-    found = found.only(range(len(chain)))
+    found = search.regrouped_chain(coarse, rungs, chain, seed)
     return None if _has_finer(graph, found, seed) else found
 
 
@@ -37,12 +36,9 @@ def _has_finer(graph: SweptGraph, found: Hierarchy, seed: int) -> bool:
     """Whether the search from single nodes finds a finer level inside some whole communities, drawn by volume."""
     chosen = drawn(found.levels[-1].volumes, _PROBED_SHARE * graph.volume, generator(seed, "probe"))
     nodes = np.flatnonzero(chosen[found.finest])
-    numbers, own = numbers_among(nodes, graph.nodes), compact(found.finest[nodes])
-    inside = aggregate(graph, numbers, seed, own)
-    if inside.unit != graph.unit:  # they hold so much of the graph that only a sample of their edges was kept
-        return True
-    probe = replace(swept(inside.windows, graph.team), tilts=inside.tilts)
-    if not probe.entries:
+    own = compact(found.finest[nodes])
+    probe, is_whole = subgraph(graph, nodes, seed, own)
+    if not (is_whole and probe.entries):
         return True
     wholes = beneath(None, probe, own, 0.0)
     both = beneath(wholes, probe, search.first_rungs(probe, key(seed, "probe")).finest, 0.0)

@@ -54,13 +54,6 @@ def drawn(weights: NDArray[Any], total: float, random: np.random.Generator) -> N
     return chosen & (weights > 0)
 
 
-def numbers_among(nodes: NDArray[np.intp], count: int) -> Labels:
-    """Labels under which each of these nodes is alone, and the others are left out."""
-    numbers = np.full(count, -1, np.int32)
-    numbers[nodes] = singletons(len(nodes))
-    return numbers
-
-
 def sums(labels: Labels, values: NDArray[Any] | None = None, length: int = 0) -> NDArray[np.float64]:
     """Like `np.bincount`, which would copy both arrays in 64 bits. Without values, the sizes."""
     totals = np.zeros(length or count(labels))

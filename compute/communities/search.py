@@ -9,7 +9,7 @@
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -118,8 +118,13 @@ def first_rungs(graph: SweptGraph, seed: int, checkpoint: Checkpoint = unsaved) 
     rungs = rungs if coarse.unit == graph.unit else weighed(graph, rungs)
     chain = best_chain(rungs, graph_evidence(graph, rungs)) or {0: 0}
     if is_sampled(graph):  # in such a graph, `refit` moves only single nodes and whole communities
-        return regroup(coarse, rungs, [rung for rung in chain if rung < len(rungs) - 1], seed).only(range(len(chain)))
+        return regrouped_chain(coarse, rungs, chain, seed)
     return with_chain(rungs, chain)
+
+
+def regrouped_chain(coarse: SweptGraph, rungs: Hierarchy, chain: Collection[int], seed: int) -> Hierarchy:
+    """`regroup`, with the bottom rung only if the chain has it."""
+    return regroup(coarse, rungs, [rung for rung in chain if rung < len(rungs) - 1], seed).only(range(len(chain)))
 
 
 def regroup(coarse: SweptGraph, rungs: Hierarchy, kept: Sequence[int], seed: int) -> Hierarchy:

@@ -1,11 +1,12 @@
 """Progress on stderr: bars on a terminal, plain lines elsewhere, and nothing unless asked for."""
 
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from datetime import timedelta
 
 from graphshoal.errors import InputWarning
@@ -46,9 +47,10 @@ def warn(notes: Iterable[str]) -> None:
 
 @contextmanager
 def bar(label: str, total: float, unit: str, done: float = 0) -> Iterator[Advance]:
-    """Yield a function that counts finished work. `done` is what an earlier process finished."""
+    """Yield a function that counts finished work, from any thread. `done` is what an earlier process finished."""
     started = last_line = time.monotonic()
     count, is_first = done, True
+    turn, context = threading.Lock(), copy_context()  # another thread's own context shows no progress
 
     def add(amount: float) -> None:
         """The rate counts from the end of the first piece of work, which also waits for set-up."""
@@ -73,18 +75,20 @@ def bar(label: str, total: float, unit: str, done: float = 0) -> Iterator[Advanc
             task = live.add_task("", total=total, completed=int(done))
 
             def draw(amount: float) -> None:
-                add(amount)
-                live.update(task, completed=count, description=pace())
+                with turn:
+                    add(amount)
+                    live.update(task, completed=count, description=pace())
 
             yield draw
         return
 
     def log(amount: float) -> None:
         nonlocal last_line
-        add(amount)
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            say(f"  {label}: {count / max(total, count, 1):.0%}, {pace()}")
+        with turn:
+            add(amount)
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                context.run(say, f"  {label}: {count / max(total, count, 1):.0%}, {pace()}")
 
     yield log
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from graphshoal.storage.artifacts.handles import Readable
+from graphshoal.storage.artifacts.handles import ArrayRecord, Readable
 from graphshoal.storage.artifacts.levels import load_hierarchy
 from graphshoal.storage.run.store import Store
 
@@ -20,7 +20,9 @@ _NODES, _ROWS = "nodes.npz", "rows.npz"
 
 
 @dataclass(frozen=True)
-class CarriedNodes:
+class CarriedNodes(ArrayRecord):
+    FILE = _NODES
+
     confidence: NDArray[np.float32]
     changed: NDArray[np.float32]
     """The weight that the node's edges have gained or lost."""
@@ -33,17 +35,12 @@ class CarriedNodes:
     sampled_features: NDArray[np.float16]
     """Their earlier prepared features. There are none if those were freed."""
 
-    @classmethod
-    def open(cls, store: Store) -> "CarriedNodes":
-        return cls(**store.load_arrays(_NODES))
-
-    def save(self, store: Store) -> None:
-        store.save_arrays(_NODES, vars(self))
-
 
 @dataclass(frozen=True)
-class RowState:
+class RowState(ArrayRecord):
     """Of each node's row of the embedding."""
+
+    FILE = _ROWS
 
     stale: NDArray[np.float32]
     """The share of the node's edges that has changed since the row last did."""
@@ -51,13 +48,6 @@ class RowState:
     """Whether its features have changed in this update."""
     sketches: NDArray[np.float32]
     """Of the features that the row stands for. Empty where there are none, or where an encoder gives the rows."""
-
-    @classmethod
-    def open(cls, store: Store) -> "RowState":
-        return cls(**store.load_arrays(_ROWS))
-
-    def save(self, store: Store) -> None:
-        store.save_arrays(_ROWS, vars(self))
 
 
 def save_drifts(store: Store, drifts: list[NDArray[np.float32]]) -> None:

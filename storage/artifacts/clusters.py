@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from graphshoal.storage.artifacts.handles import ASSIGNMENTS, CONFIDENCE, Readable
+from graphshoal.storage.artifacts.handles import ASSIGNMENTS, CONFIDENCE, ArrayRecord, Readable
 from graphshoal.storage.artifacts.ids import NodeIds
 from graphshoal.storage.artifacts.matrix import Blocks, Matrix
 from graphshoal.storage.run.store import Store
@@ -25,8 +25,10 @@ _LABELS = "labels.npz"
 
 
 @dataclass(frozen=True)
-class Centres:
+class Centres(ArrayRecord):
     """One row for each cluster. Where there are very many, only `sizes` goes beyond the largest."""
+
+    FILE = _CENTRES
 
     points: NDArray[np.float32]
     """What nodes are assigned to, fitted on a sample."""
@@ -39,13 +41,6 @@ class Centres:
     @staticmethod
     def saved(store: Store) -> bool:
         return store.has(_CENTRES)
-
-    @classmethod
-    def open(cls, store: Store) -> "Centres":
-        return cls(**store.load_arrays(_CENTRES))
-
-    def save(self, store: Store) -> None:
-        store.save_arrays(_CENTRES, vars(self))
 
 
 def save_commonest_labels(store: Store, levels: list[tuple[NDArray[np.intp], NDArray[np.float64]]]) -> None:

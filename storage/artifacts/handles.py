@@ -6,7 +6,7 @@ context or a run folder. An artifact with a class of its own has its handle besi
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,6 +19,19 @@ T = TypeVar("T")
 
 class Stores(Protocol):
     def store(self, stage: str) -> Store: ...
+
+
+class ArrayRecord:
+    """A dataclass whose fields are all arrays, stored together in the file `FILE`."""
+
+    FILE: ClassVar[str]
+
+    @classmethod
+    def open(cls, store: Store) -> Self:
+        return cls(**store.load_arrays(cls.FILE))
+
+    def save(self, store: Store) -> None:
+        store.save_arrays(self.FILE, vars(self))
 
 
 @dataclass(frozen=True)

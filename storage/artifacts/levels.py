@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from graphshoal.hierarchy import Hierarchy, Labels, Level
-from graphshoal.storage.artifacts.handles import Readable
+from graphshoal.storage.artifacts.handles import ArrayRecord, Readable
 from graphshoal.storage.artifacts.ids import NodeIds
 from graphshoal.storage.run.store import Store
 
@@ -54,20 +54,15 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class CommunityMeans:
+class CommunityMeans(ArrayRecord):
     """The mean rows of the finest communities that a sample of nodes reaches, for placing new nodes."""
+
+    FILE = _MEANS
 
     communities: Labels
     means: NDArray[np.float32]
     of_features: NDArray[np.bool_]
     """One value: whether they are means of the prepared features, and not of the embedding."""
-
-    @classmethod
-    def open(cls, store: Store) -> "CommunityMeans":
-        return cls(**store.load_arrays(_MEANS))
-
-    def save(self, store: Store) -> None:
-        store.save_arrays(_MEANS, vars(self))
 
 
 def level_columns(levels: Labels) -> dict[str, Labels]:
